@@ -1,0 +1,5 @@
+cmake_minimum_required(VERSION 3.19)
+project(overlap C)
+find_package(skew 0.1 REQUIRED)
+add_executable(overlap overlap.c)
+target_link_libraries(overlap PRIVATE skew::skew)

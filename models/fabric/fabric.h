@@ -1,0 +1,52 @@
+// Transfers in flight on a machine's links.
+//
+// A transfer that has its links to itself ends at a time that its pattern gives. As soon as another meets one of
+// them, both become SimGrid flows for what they have left, and share the links there. SimGrid starts on that first
+// need, so a process can have only one fabric that contends.
+#pragma once
+
+#include "models/fabric/pattern.h"
+#include "sim/base/picos.h"
+
+typedef struct Fabric Fabric;
+
+typedef struct {
+    double bytes;
+    Picos busy; // with a transfer on it
+} LinkUse;
+
+// With `always_share`, even a lone transfer goes through SimGrid, which must give the same times, and a crowd of flows
+// is shared out anew at every start and end.
+Fabric *fabric_new(const Topology *topology, bool always_share);
+void fabric_free(Fabric *fabric);
+
+// The pattern of a copy, which the fabric keeps. The route must have links.
+Pattern *fabric_copy_pattern(Fabric *fabric, Location from, Location to);
+
+typedef struct {
+    Pattern *pattern;
+    double bytes;
+    double us;   // with the links to itself
+    double duty; // the share of its busiest link that it can fill; the rest is left to others
+    bool timed;  // it takes `us` whatever else is on its links, and slows nothing
+} Shipment;
+
+// What the fabric hands back when a transfer ends.
+typedef struct {
+    void *owner;
+    int purpose;
+} Receipt;
+
+// `now` never goes back, nor past fabric_next.
+void fabric_start(Fabric *fabric, Picos now, const Shipment *shipment, Receipt receipt);
+// When the next transfer may end, or PICOS_NEVER.
+Picos fabric_next(Fabric *fabric);
+// Removes a transfer that has ended by now, and gives its receipt. Returns whether there is one.
+bool fabric_finish(Fabric *fabric, Picos now, Receipt *receipt);
+
+// It is told of each transfer as that ends.
+typedef void FabricWatcher(void *context, const Pattern *pattern, double bytes, Picos start);
+void fabric_watch(Fabric *fabric, FabricWatcher *watcher, void *context);
+
+// By link.
+const LinkUse *fabric_use(const Fabric *fabric);

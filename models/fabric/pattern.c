@@ -1,0 +1,112 @@
+#include "models/fabric/pattern.h"
+
+#include <math.h>
+
+// Loads that differ only by rounding are one flow.
+static const double SAME_LOAD = 1 + 1e-9;
+
+Pattern *pattern_new(uint32_t crowd) {
+    Pattern *pattern = g_new(Pattern, 1);
+    *pattern = (Pattern){.loads = g_array_new(false, false, sizeof(Load)), .crowd = crowd, .first_route = -1};
+    return pattern;
+}
+
+void pattern_free(Pattern *pattern) {
+    g_array_unref(pattern->loads);
+    g_clear_pointer(&pattern->flows, g_array_unref);
+    g_clear_pointer(&pattern->flow_loads, g_array_unref);
+    g_free(pattern);
+}
+
+void pattern_add(Pattern *pattern, const Route *route, double share) {
+    for (uint32_t i = 0; i < route->count && share > 0; i++)
+        g_array_append_vals(pattern->loads, &(Load){route->links[i], share, 0}, 1);
+}
+
+// The share of a link's rate that is payload. A bridge loses more, the more GPUs stream through the host at once.
+static double efficiency(const Pattern *pattern, const SkewSystem *system, LinkKind kind) {
+    if (kind == LINK_BRIDGE)
+        return pattern->crowd > 2 ? pow(2.0 / pattern->crowd, system->bridge.crowding) : 1;
+    if (kind == LINK_SOCKET)
+        return 1;
+    return pattern->crowd ? system->links[kind].nccl_efficiency : system->links[kind].copy_efficiency;
+}
+
+double pattern_seconds_on(const Pattern *pattern, const Topology *topology, LinkKind kind) {
+    const SkewSystem *system = topology->system;
+    return pattern->peak[kind] > 0
+               ? pattern->peak[kind] / (system->links[kind].gb_per_s * 1e9 * efficiency(pattern, system, kind))
+               : 0;
+}
+
+double pattern_seconds_per_byte(const Pattern *pattern, const Topology *topology) {
+    double seconds = 0;
+    for (LinkKind kind = 0; kind < LINK_KINDS; kind++)
+        seconds = fmax(seconds, pattern_seconds_on(pattern, topology, kind));
+    return seconds;
+}
+
+static int by_link(const void *a, const void *b) {
+    const Load *left = a, *right = b;
+    return (left->link > right->link) - (left->link < right->link);
+}
+
+static int by_wire(const void *a, const void *b) {
+    const Load *left = a, *right = b;
+    return (left->wire > right->wire) - (left->wire < right->wire);
+}
+
+Pattern *pattern_seal(Pattern *pattern, const Topology *topology) {
+    g_array_sort(pattern->loads, by_link);
+    Load *loads = (Load *)pattern->loads->data;
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < pattern->loads->len; i++) {
+        if (count && loads[count - 1].link == loads[i].link)
+            loads[count - 1].payload += loads[i].payload;
+        else
+            loads[count++] = loads[i];
+    }
+    GArray *merged = g_array_append_vals(g_array_sized_new(false, false, sizeof(Load), count), loads, count);
+    g_array_unref(pattern->loads);
+    pattern->loads = merged;
+    for (uint32_t i = 0; i < count; i++) {
+        const Load *load = pattern_at(pattern, i);
+        double *peak = &pattern->peak[link_kind(topology, load->link)];
+        *peak = fmax(*peak, load->payload / link_share(topology, load->link));
+    }
+    return pattern;
+}
+
+void pattern_make_flows(Pattern *pattern, const Topology *topology) {
+    pattern->flow_loads = g_array_copy(pattern->loads);
+    Load *loads = (Load *)pattern->flow_loads->data;
+    uint32_t count = pattern->loads->len;
+    for (uint32_t i = 0; i < count; i++)
+        loads[i].wire = loads[i].payload / efficiency(pattern, topology->system, link_kind(topology, loads[i].link));
+    g_array_sort(pattern->flow_loads, by_wire);
+    pattern->flows = g_array_new(false, false, sizeof count);
+    for (uint32_t i = 0; i < count; i++)
+        if (!i || loads[i].wire > loads[i - 1].wire * SAME_LOAD)
+            g_array_append_val(pattern->flows, i);
+    g_array_append_val(pattern->flows, count);
+}
+
+LinkKind pattern_slowest(const Pattern *pattern, const Topology *topology) {
+    LinkKind slowest = LINK_KINDS;
+    double most = 0;
+    for (LinkKind kind = 0; kind < LINK_KINDS; kind++) {
+        double seconds = pattern_seconds_on(pattern, topology, kind);
+        slowest = seconds > most ? kind : slowest;
+        most = MAX(most, seconds);
+    }
+    return slowest;
+}
+
+double pattern_copy_us(const Topology *topology, Location from, Location to, double bytes) {
+    Route route = topology_route(topology, from, to);
+    Pattern *pattern = pattern_new(0);
+    pattern_add(pattern, &route, 1);
+    double us = bytes * pattern_seconds_per_byte(pattern_seal(pattern, topology), topology) * 1e6;
+    pattern_free(pattern);
+    return route.count ? us + topology->system->comm.copy_setup_us + route_latency_us(topology, &route) : 0;
+}

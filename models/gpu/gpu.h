@@ -1,0 +1,41 @@
+// One GPU's SMs and HBM: how long work takes alone, and how work that runs together shares them.
+#pragma once
+
+#include "models/system/system.h"
+#include "sim/base/picos.h"
+
+// What a piece of work needs.
+typedef struct {
+    double us;  // alone
+    double sms; // how many it fills
+    double hbm; // the share of the bandwidth that it uses
+} Demand;
+
+// A roofline: the longer of its arithmetic and its memory traffic. `sms` counts blocks that each fill an SM, and 0 is
+// the whole GPU.
+Demand gpu_kernel_demand(const SkewSystem *system, double flops, double bytes, Dtype dtype, uint32_t sms);
+// A kernel that takes `us` on `sms`, which may be 0 for one that competes with nothing.
+Demand gpu_timed_demand(const SkewSystem *system, double us, uint32_t sms);
+// A memset or a copy within the GPU, which moves `bytes` through HBM and fills no SM.
+Demand gpu_memory_demand(const SkewSystem *system, double bytes);
+
+// SMs go to the jobs of the lowest priority number first. Jobs that want more SMs or bandwidth than is left all slow
+// down in proportion. A zeroed Gpu with its `sms` set is idle. Every function takes the present time, which never goes
+// back.
+typedef struct {
+    double sms, reserved;
+    Picos updated;
+    Picos next;   // when the first job ends, if there are any
+    GArray *jobs; // by priority
+} Gpu;
+
+void gpu_start(Gpu *gpu, Picos now, Demand demand, int priority, void *owner);
+// NCCL's channels take SMs ahead of kernels. A negative number gives them back.
+void gpu_reserve(Gpu *gpu, Picos now, double sms);
+// Removes a job that has ended by now, and returns its owner; NULL if there is none.
+void *gpu_finish(Gpu *gpu, Picos now);
+void gpu_clear(Gpu *gpu);
+
+static inline Picos gpu_next(const Gpu *gpu) {
+    return gpu->jobs && gpu->jobs->len ? gpu->next : PICOS_NEVER;
+}

@@ -1,0 +1,206 @@
+// Chooses as NCCL's tuner does: the algorithm and protocol with the least estimate of latency plus size over bandwidth.
+// The estimates only rank the choices; cost.c says what the winner takes. Every figure here is NCCL's own, from
+// src/graph/{tuning.cc,search.cc,connect.cc,topo.h} and src/enqueue.cc of version 2.27.7. Times are in us, and rates
+// in GB/s.
+#include "models/nccl/comm.h"
+
+#include <math.h>
+
+typedef struct {
+    double base, nvlink, pcie, net;
+} Latencies;
+
+static const Latencies RING_LATENCIES[PROTO_COUNT] = {
+    [PROTO_LL] = {.base = 6.6, .nvlink = 0.6, .pcie = 1.0, .net = 2.7},
+    [PROTO_LL128] = {.base = 14, .nvlink = 1.9, .pcie = 2.5, .net = 4.0},
+    [PROTO_SIMPLE] = {.base = 8.4, .nvlink = 3.4, .pcie = 5.7, .net = 14},
+};
+static const Latencies TREE_LATENCIES[PROTO_COUNT] = {
+    [PROTO_LL] = {.base = 6.8, .nvlink = 0.6, .pcie = 1.0, .net = 5.0},
+    [PROTO_LL128] = {.base = 14, .nvlink = 1.25, .pcie = 1.9, .net = 8.5},
+    [PROTO_SIMPLE] = {.base = 8.4, .nvlink = 4.0, .pcie = 4.0, .net = 14},
+};
+static const Latencies NVLS_LATENCIES = {.base = 25, .net = 14};
+
+// Limits on bandwidth. An array is for one node, two, and more. All but LL's are for each channel of the search.
+static const struct {
+    double ll, ring_ll128, tree_ll128[3], tree[3];
+} CAPS[] = {
+    [GENERATION_VOLTA] = {.ll = 39, .ring_ll128 = 20, .tree_ll128 = {20, 20, 20}, .tree = {26.5, 18.5, 10}},
+    [GENERATION_AMPERE] = {.ll = 87.7, .ring_ll128 = 20, .tree_ll128 = {20, 20, 20}, .tree = {24, 23.6, 17.8}},
+    [GENERATION_HOPPER] = {.ll = 141, .ring_ll128 = 36.7, .tree_ll128 = {36.7, 36.7, 29}, .tree = {38.7, 41.4, 36}},
+    [GENERATION_BLACKWELL] = {.ll = 282, .ring_ll128 = 73.4, .tree_ll128 = {73.4, 73.4, 58}, .tree = {77.4, 82.8, 72}},
+};
+static const double LL_CAP_ON_TWO_NODES = 39, LL_CAP_ON_MORE = 20.4; // with Intel CPUs
+
+// The share of a link's rate that the search counts on, such as 360 of an H100's 450; and its rate between sockets.
+static const double COUNTED_SHARE[] = {[LINK_NVLINK] = 0.8, [LINK_PCIE] = 48.0 / 63, [LINK_NET] = 0.96};
+static const double COUNTED_SOCKET_RATE = 22;
+
+// NCCL lowers a tree's bandwidth at middle sizes. This is a bell over log2 of the size, drawn through its factors.
+static const struct {
+    double depth, centre, width;
+} TREE_DIPS[PROTO_COUNT] = {
+    [PROTO_LL] = {0.56, 18.2, 4.6}, [PROTO_LL128] = {0.43, 18.2, 5}, [PROTO_SIMPLE] = {0.5, 19, 6.5}};
+
+// An op gets a channel for this many bytes: the threads of a block, times what each should have.
+static const double BYTES_A_CHANNEL[PROTO_COUNT] = {512 * 8, 640 * 8, 512 * 64};
+
+enum { PCIE_CHANNELS = 4, MOST_NET_CHANNELS = 16 };
+
+typedef struct {
+    const NcclComm *comm;
+    const SkewSystem *system;
+    Collective collective;
+    double bytes, ranks, nodes;
+    double rate;   // of a ring, as the search counts it
+    double nic_us; // the latency that the NIC reports
+    uint32_t channels;
+    int span; // 0 for one node, 1 for two, 2 for more
+} Question;
+
+static double counted_rate(const SkewSystem *system, const Pattern *ring) {
+    double rate = ring->peak[LINK_SOCKET] > 0 ? COUNTED_SOCKET_RATE / ring->peak[LINK_SOCKET] : INFINITY;
+    for (LinkKind kind = 0; kind <= LINK_NET; kind++)
+        if (ring->peak[kind] > 0)
+            rate = fmin(rate, system->links[kind].gb_per_s * COUNTED_SHARE[kind] / ring->peak[kind]);
+    return rate;
+}
+
+static uint32_t channel_count(const NcclComm *comm, const Pattern *ring) {
+    const SkewSystem *system = comm->topology->system;
+    double channels = PCIE_CHANNELS;
+    if (comm->hosts->len > 1)
+        channels = fmin(comm->heads * (system->nccl.generation >= GENERATION_HOPPER ? 4 : 2), MOST_NET_CHANNELS);
+    else if (comm->near == LINK_NVLINK)
+        channels = fmax(round(system->nccl.sms / ring->peak[LINK_NVLINK]), 2);
+    return (uint32_t)fmin(channels, system->nccl.sms);
+}
+
+static double ll_cap(const Question *ask) {
+    const double caps[] = {CAPS[(int)ask->system->nccl.generation].ll, LL_CAP_ON_TWO_NODES, LL_CAP_ON_MORE};
+    return caps[ask->span];
+}
+
+static double inner_us(const Question *ask, const Latencies *latencies) {
+    return ask->comm->near == LINK_NVLINK ? latencies->nvlink : latencies->pcie;
+}
+
+static double outer_us(const Question *ask, const Latencies *latencies, Protocol protocol) {
+    return latencies->net + ask->nic_us * (protocol == PROTO_SIMPLE ? 2 : 1);
+}
+
+static double ring_estimate(const Question *ask, Protocol protocol) {
+    const Latencies *latencies = &RING_LATENCIES[protocol];
+    double rate = ask->rate, inner = inner_us(ask, latencies);
+    if (protocol == PROTO_LL)
+        rate = fmin(rate / 2, ll_cap(ask));
+    else if (protocol == PROTO_LL128)
+        rate = fmin(rate * 0.92, ask->channels / 2.0 * CAPS[(int)ask->system->nccl.generation].ring_ll128);
+    if (ask->collective == NCCL_BROADCAST || ask->collective == NCCL_REDUCE) {
+        double chain = ask->ranks * (protocol == PROTO_SIMPLE ? TREE_LATENCIES[protocol].net : latencies->net);
+        double hops = ask->comm->heads > 1 ? chain : latencies->net;
+        return latencies->base + (ask->span ? hops : inner) + ask->bytes / rate / 1e3;
+    }
+    double laps = ask->collective == NCCL_ALL_REDUCE ? 2 : 1, steps = laps * (ask->ranks - 1);
+    double outer_steps = laps * (ask->nodes - 1);
+    double outer = outer_us(ask, ask->comm->crowd == 1 ? &TREE_LATENCIES[protocol] : latencies, protocol);
+    if (ask->span)
+        inner = fmax(inner, protocol == PROTO_SIMPLE ? 3 : 1); // posting to the NIC
+    double latency = latencies->base + (steps - outer_steps) * inner + outer_steps * outer;
+    if (ask->span && protocol == PROTO_SIMPLE && laps == 2 && ask->bytes >= 64 * ask->channels * ask->ranks)
+        latency *= ask->system->nccl.generation == GENERATION_VOLTA ? 1.9 : 1.4;
+    return latency + ask->bytes * steps / ask->ranks / rate / 1e3;
+}
+
+static double tree_estimate(const Question *ask, Protocol protocol) {
+    const Latencies *latencies = &TREE_LATENCIES[protocol];
+    int generation = (int)ask->system->nccl.generation;
+    // Two nodes are judged by the rate within them, which the search lets a tree have at twice the network's.
+    const LinkModel *near = &ask->system->links[ask->comm->near];
+    double rate = ask->span == 1 ? fmin(2 * ask->rate, near->gb_per_s * COUNTED_SHARE[ask->comm->near]) : ask->rate;
+    rate = fmin(rate * 0.92, ask->channels / 2.0 * CAPS[generation].tree[ask->span]);
+    if (protocol == PROTO_LL)
+        rate = fmin(rate / 3.8, ll_cap(ask));
+    else if (protocol == PROTO_LL128)
+        rate = fmin(rate * (ask->span ? 120.0 / 128 : 7.0 / 9),
+                    ask->channels / 2.0 * CAPS[generation].tree_ll128[ask->span]);
+    double away = (log2(ask->bytes) - TREE_DIPS[protocol].centre) / TREE_DIPS[protocol].width;
+    rate *= 1 - TREE_DIPS[protocol].depth * exp(-away * away);
+    return latencies->base + 2 * ask->bytes / rate / 1e3 +
+           2 * ((ask->comm->crowd - 1) * inner_us(ask, latencies) +
+                floor(log2(ask->nodes)) * outer_us(ask, latencies, protocol));
+}
+
+// The search gives each head an equal part of the NVLinks, and at most a sixth.
+static double nvls_estimate(const Question *ask) {
+    const LinkModel *links = ask->system->links;
+    double heads = ask->span ? ask->comm->heads : ask->ranks;
+    double rate = links[LINK_NVLINK].gb_per_s * COUNTED_SHARE[LINK_NVLINK] * heads / fmax(heads + 1, 6);
+    if (ask->span)
+        rate = fmin(rate, ask->rate) / (ask->span > 1 ? 2 : 1);
+    return NVLS_LATENCIES.base + 2 * floor(log2(ask->nodes)) * outer_us(ask, &NVLS_LATENCIES, PROTO_SIMPLE) +
+           ask->bytes / (rate * 5 / 6) / 1e3;
+}
+
+// INFINITY where NCCL has no such way to run it.
+static double estimate(const Question *ask, Algorithm algorithm, Protocol protocol) {
+    const NcclComm *comm = ask->comm;
+    if (protocol == PROTO_LL128 && comm->near != LINK_NVLINK && ask->system->nccl.proto == 0)
+        return INFINITY;
+    if (algorithm == ALGO_RING)
+        return ring_estimate(ask, protocol);
+    if (ask->collective != NCCL_ALL_REDUCE)
+        return INFINITY;
+    if (algorithm == ALGO_TREE)
+        return tree_estimate(ask, protocol);
+    bool possible = ask->system->nccl.nvls_sms > 0 && comm->switched && comm->crowd > 2 && protocol == PROTO_SIMPLE;
+    return possible ? nvls_estimate(ask) : INFINITY;
+}
+
+// `algo` is as `nccl.algo` has it. Returns whether there is a way.
+static bool choose_among(const Question *ask, double algo, Choice *choice) {
+    double least = INFINITY, proto = ask->system->nccl.proto;
+    for (Algorithm algorithm = 0; algorithm < ALGO_P2P; algorithm++) {
+        for (Protocol protocol = 0; protocol < PROTO_COUNT; protocol++) {
+            bool allowed = (algo == 0 || algo == algorithm + 1) && (proto == 0 || proto == protocol + 1);
+            double us = allowed ? estimate(ask, algorithm, protocol) : INFINITY;
+            if (us < least)
+                *choice = (Choice){algorithm, protocol, 0};
+            least = fmin(least, us);
+        }
+    }
+    return least < INFINITY;
+}
+
+Choice tuner_choose(NcclComm *comm, Collective collective, double bytes) {
+    const SkewSystem *system = comm->topology->system;
+    const Pattern *ring = comm_outline(comm, ALGO_RING, NCCL_ALL_REDUCE, 0)->pattern;
+    // The tuner's own figures cover InfiniBand, whose NICs report no latency.
+    Question ask = {.comm = comm,
+                    .system = system,
+                    .collective = collective,
+                    .bytes = bytes,
+                    .ranks = comm->count,
+                    .nodes = comm->hosts->len,
+                    .rate = counted_rate(system, ring),
+                    .nic_us = fmax(system->links[LINK_NET].latency_us - TREE_LATENCIES[PROTO_LL].net, 0),
+                    .channels = channel_count(comm, ring),
+                    .span = (int)MIN(comm->hosts->len - 1, 2)};
+    Choice choice = {0};
+    if (!choose_among(&ask, system->nccl.algo, &choice))
+        choose_among(&ask, 0, &choice);
+    bool ring_ll = choice.algorithm == ALGO_RING && choice.protocol == PROTO_LL;
+    double worthwhile = floor(bytes / BYTES_A_CHANNEL[choice.protocol] / (ring_ll ? ask.ranks : 1));
+    choice.channels =
+        (uint32_t)(choice.algorithm == ALGO_NVLS ? system->nccl.nvls_sms : CLAMP(worthwhile, 1, ask.channels));
+    return choice;
+}
+
+char *nccl_unmet_algorithm(Collective collective, Algorithm wanted) {
+    return g_strdup_printf("`nccl.algo` is %s, which %s; the tuner chose for %s", ALGORITHM_NAMES[wanted],
+                           collective == NCCL_ALL_REDUCE
+                               ? "needs the Simple protocol, and three GPUs or more a node on an NVSwitch that can sum"
+                               : "is only for all_reduce",
+                           COLLECTIVE_NAMES[collective]);
+}

@@ -1,0 +1,4 @@
+#include "models/system/dtype.h"
+
+const char *const DTYPE_NAMES[DTYPE_COUNT] = {"",    "fp64",  "fp32",  "tf32", "fp16", "bf16",
+                                              "fp8", "int64", "int32", "int8", "uint8"};

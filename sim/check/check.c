@@ -1,0 +1,281 @@
+// Checks a program in as few passes as it needs, which is one for most, and sorts what they find into a verdict.
+#include "sim/check/check.h"
+
+#include "sim/base/text.h"
+#include "sim/check/detector.h"
+#include "sim/check/interleavings.h"
+#include "sim/check/reference.h"
+#include "sim/check/screen.h"
+#include "sim/trace/trace.h"
+
+#include <string.h>
+
+// Up to this many ranks, exact clocks are cheap, and settle every doubt. Beyond it they settle only those that decide
+// whether a finding stands, and not on how many ranks; a few instances are tried first, since one is enough if it
+// holds.
+enum { FEW_RANKS = 64, FIRST_DOUBTS_SETTLED = 4 };
+
+// The ops that one interleaving counts as, at least.
+enum { LEAST_INTERLEAVING_COST = 200 };
+
+typedef struct {
+    bool rendezvous;
+    uint8_t *doubted_by_waits, *doubted_by_accesses; // by home
+    uint64_t interleavings;                          // stepped
+    bool exhausted;                                  // there are more
+} Pass;
+
+static bool step_once(SkewCheck *check, const Pass *pass, Interleavings *interleavings, GError **error) {
+    StepperOptions options = {.rendezvous = pass->rendezvous,
+                              .footprints = true,
+                              .clocks = true,
+                              .exact_homes = check->exact_homes,
+                              .doubted_homes = pass->doubted_by_waits,
+                              .orderings = interleavings->orderings,
+                              .choices = check->plan->has_value_waits ? &interleavings->choices : NULL,
+                              .doing = "checking",
+                              .retire = shadow_retire};
+    g_autoptr(Reference) reference = reference_new(check->plan, &options, check->all, error);
+    Detector detector = {.findings = check->all,
+                         .thorough = check->thorough,
+                         .doubted_homes = pass->doubted_by_accesses,
+                         .most_doubts = check->exact_homes ? UINT64_MAX : FIRST_DOUBTS_SETTLED};
+    check->all->schedule = interleavings->reversed;
+    const Node *node = NULL;
+    bool valid = reference != NULL;
+    while (valid && (valid = reference_next(reference, &node, error)) && node)
+        detector_observe(&detector, node);
+    check->all->schedule = NULL;
+    detector_clear(&detector);
+    return valid;
+}
+
+static bool step_through(SkewCheck *check, Pass *pass, GError **error) {
+    findings_free(check->all);
+    check->all = findings_new(check->plan->program, check->plan->ranks);
+    g_auto(Interleavings) interleavings;
+    interleavings_init(&interleavings);
+    for (check->spent = 0; !pass->exhausted;) {
+        if (!step_once(check, pass, &interleavings, error))
+            return false;
+        pass->interleavings++;
+        uint64_t pairs = interleavings.choices.pairs->len;
+        if (findings_gravest(check->all, false) < FINDING_RACE || !interleavings_next(&interleavings))
+            break;
+        // Each flag op looks through the orderings, and the pairs are kept until they have been tried.
+        check->spent += MAX(check->plan->op_count + check->plan->ranks, LEAST_INTERLEAVING_COST) *
+                            (1 + interleavings.orderings->len / 64) +
+                        4 * pairs;
+        pass->exhausted = check->spent > check->budget;
+    }
+    pass->exhausted |= interleavings.choices.lost;
+    return true;
+}
+
+static void warn_of_unexplored(SkewCheck *check, const Pass *pass) {
+    if (!pass->exhausted && (pass->interleavings == 1 || !check->plan->has_one_way_nccl))
+        return;
+    Finding *warning =
+        findings_note(check->all, WARNING_UNEXPLORED, NULL, NULL, "not every interleaving of the flag ops was checked");
+    if (pass->exhausted)
+        finding_line(warning,
+                     "%s were, within the budget of %s ops. Fewer ranks or iterations have fewer, and flags that only "
+                     "count up, from one writer, have one.",
+                     text_count(pass->interleavings).text, text_count(check->budget).text);
+    else
+        finding_line(
+            warning,
+            "They were with all sends, broadcasts and reduces blocking, and with none, but not with only some.");
+}
+
+// Makes exact the clocks of the homes that the pass left in doubt. Returns whether there are any.
+static bool settle_doubts(SkewCheck *check, const Pass *pass) {
+    uint32_t ranks = check->plan->ranks;
+    bool matters = memchr(pass->doubted_by_waits, true, ranks);
+    for (uint32_t i = 0; i < check->all->all->len; i++) {
+        const Finding *finding = check->all->all->pdata[i];
+        matters |= finding->doubts && (!finding->sure || ranks <= FEW_RANKS);
+    }
+    if (matters && !check->exact_homes)
+        check->exact_homes = g_malloc0(ranks);
+    for (uint32_t home = 0; matters && home < ranks; home++)
+        check->exact_homes[home] |=
+            ranks <= FEW_RANKS || pass->doubted_by_waits[home] || pass->doubted_by_accesses[home];
+    return matters;
+}
+
+static bool has_faults(const Findings *findings) {
+    for (uint32_t i = 0; i < findings->all->len; i++)
+        if (((const Finding *)findings->all->pdata[i])->kind <= FINDING_USE_BEFORE_ALLOC)
+            return true;
+    return false;
+}
+
+// The first pass lets NCCL block wherever it may, to find deadlocks. Any order of stepping finds the same buffers at
+// fault, so that settles a clean program. Which pairs of ops to report depends on the true reference order.
+static bool find_faults(SkewCheck *check, GError **error) {
+
+    for (bool rendezvous = check->plan->has_one_way_nccl;;) {
+        g_autofree uint8_t *doubts = g_malloc0_n(2, check->plan->ranks);
+        Pass pass = {rendezvous, doubts, doubts + check->plan->ranks, 0, false};
+        if (!step_through(check, &pass, error))
+            return false;
+        if (findings_gravest(check->all, false) < FINDING_RACE)
+            return true;
+        if (settle_doubts(check, &pass))
+            continue;
+        if (!rendezvous || (pass.interleavings == 1 && !has_faults(check->all))) {
+            check->interleaves = pass.interleavings > 1 || pass.exhausted;
+            warn_of_unexplored(check, &pass);
+            return true;
+        }
+        rendezvous = false;
+    }
+}
+
+static SkewSite show_site(const Program *program, const Site *site) {
+    const Op *op = site->op;
+    if (!op)
+        return (SkewSite){0};
+    return (SkewSite){op->line, site->rank, op->name ? program_text(program, op->name) : OP_NAMES[op->kind],
+                      site->on_host ? NULL : program_text(program, op->stream),
+                      op->at ? program_text(program, op->at) : NULL};
+}
+
+static void report(SkewCheck *check, Finding *finding) {
+    static const char *const hazards[] = {
+        [HAZARD_RAW] = "RAW", [HAZARD_WAR] = "WAR", [HAZARD_WAW] = "WAW", [HAZARD_NONE] = NULL};
+    const Program *program = check->plan->program;
+    bool firm = finding_is_firm(check->all, finding), on_buffer = !finding->message;
+    if (on_buffer)
+        finding_describe(finding, check->plan);
+    finding_add_schedule(finding, program);
+    if (!firm && finding->kind <= FINDING_USE_BEFORE_ALLOC)
+        finding_line(finding, finding->guessed
+                                  ? "Not certain: it rests on a guessed extent."
+                                  : "Not certain: the trace is incomplete, and may lack what would prevent it.");
+
+    finding_align(finding);
+    Reported reported = {{FINDING_NAMES[finding->kind], hazards[finding->hazard],
+                          on_buffer ? program_text(program, finding->buffer) : NULL,
+                          show_site(program, &finding->first), show_site(program, &finding->second),
+                          finding->message->str},
+                         finding};
+    g_array_append_val(firm ? check->findings : check->warnings, reported);
+}
+
+// For a finding that rests on a guess, the one on the same lines that does not, or NULL.
+static const Finding *certain_twin(const Findings *findings, const Finding *finding) {
+    Finding certain = *finding;
+    certain.guessed = false;
+    return finding->guessed ? findings_find(findings, &certain) : NULL;
+}
+
+static bool is_hidden(const Findings *findings, const Finding *finding, FindingKind gravest) {
+    if (gravest < FINDING_RACE && finding->kind > gravest && finding->kind <= FINDING_USE_BEFORE_ALLOC)
+        return true;
+    const Finding *twin = certain_twin(findings, finding);
+    return !finding->sure || (twin && twin->sure);
+}
+
+static int compare_reported(const void *a, const void *b) {
+    const SkewFinding *left = a, *right = b;
+    return left->first.line != right->first.line ? compare_numbers(&left->first.line, &right->first.line)
+                                                 : compare_numbers(&left->second.line, &right->second.line);
+}
+
+static SkewVerdict verdict_of(const Findings *findings) {
+    bool unknown = !findings->program->complete;
+    for (uint32_t i = 0; i < findings->all->len; i++) {
+        const Finding *finding = findings->all->pdata[i];
+        const Finding *twin = certain_twin(findings, finding);
+        if (finding->accepted || (twin && twin->accepted))
+            continue;
+        if (finding_is_firm(findings, finding))
+            return SKEW_FAULTY;
+        unknown |= finding->kind <= FINDING_USE_BEFORE_ALLOC || finding->kind == WARNING_UNEXPLORED;
+    }
+    return unknown ? SKEW_UNKNOWN : SKEW_CLEAN;
+}
+
+static void report_all(SkewCheck *check) {
+    if (!check->plan->program->complete) {
+        Finding *warning = findings_note(check->all, WARNING_INCOMPLETE, NULL, NULL,
+                                         "the trace says that accesses or waits are missing from it");
+        finding_line(warning, "It cannot be shown free of races. For that, check a trace from `skew record`.");
+    }
+    FindingKind gravest = findings_gravest(check->all, false);
+    for (uint32_t i = 0; i < check->all->all->len; i++)
+        if (!is_hidden(check->all, check->all->all->pdata[i], gravest))
+            report(check, check->all->all->pdata[i]);
+    g_array_sort(check->findings, compare_reported);
+    g_array_sort(check->warnings, compare_reported);
+}
+
+SkewCheck *check_briefly(const SkewTrace *trace, uint32_t gpus, uint64_t budget, bool screen, GError **error) {
+    g_autoptr(SkewCheck) check = g_new0(SkewCheck, 1);
+    check->budget = budget;
+    check->findings = g_array_new(false, false, sizeof(Reported));
+    check->warnings = g_array_new(false, false, sizeof(Reported));
+    check->plan = plan_new(trace->program, gpus, error);
+    if (check->plan && screen && screen_is_silent(check->plan))
+        check->all = findings_new(trace->program, check->plan->ranks);
+    else if (!check->plan || !find_faults(check, error))
+        return NULL;
+    check->verdict = verdict_of(check->all);
+    return g_steal_pointer(&check);
+}
+
+SkewCheck *skew_check(const SkewTrace *trace, uint32_t gpus, GError **error) {
+    SkewCheck *check = check_briefly(trace, gpus, INTERLEAVING_BUDGET, true, error);
+    if (check)
+        report_all(check);
+    return check;
+}
+
+bool check_thoroughly(SkewCheck *check, const uint8_t *buffers, GError **error) {
+    g_array_set_size(check->findings, 0);
+    g_array_set_size(check->warnings, 0);
+    check->thorough = buffers;
+    bool valid = find_faults(check, error);
+    check->thorough = NULL;
+    check->verdict = verdict_of(check->all);
+    if (valid)
+        report_all(check);
+    return valid;
+}
+
+void check_set_aside_accepted(SkewCheck *check) {
+    g_autoptr(GArray) all = check->findings;
+    check->findings = g_array_new(false, false, sizeof(Reported));
+    check->accepted = g_array_new(false, false, sizeof(Reported));
+    for (uint32_t i = 0; i < all->len; i++) {
+        const Reported *reported = &g_array_index(all, Reported, i);
+        g_array_append_vals(reported->finding->accepted ? check->accepted : check->findings, reported, 1);
+    }
+    check->verdict = verdict_of(check->all);
+}
+
+void skew_check_free(SkewCheck *check) {
+    if (!check)
+        return;
+    g_array_unref(check->findings);
+    g_array_unref(check->warnings);
+    g_clear_pointer(&check->accepted, g_array_unref);
+    findings_free(check->all);
+    plan_free(check->plan);
+    g_free(check->exact_homes);
+    g_free(check);
+}
+
+SkewVerdict skew_check_verdict(const SkewCheck *check) {
+    return check->verdict;
+}
+
+const SkewFinding *skew_check_finding(const SkewCheck *check, size_t index) {
+    return index < check->findings->len ? &g_array_index(check->findings, Reported, index).shown : NULL;
+}
+
+const SkewFinding *skew_check_warning(const SkewCheck *check, size_t index) {
+    return index < check->warnings->len ? &g_array_index(check->warnings, Reported, index).shown : NULL;
+}

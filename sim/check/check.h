@@ -1,0 +1,41 @@
+// The result of a check.
+#pragma once
+
+#include "sim/order/findings.h"
+#include "sim/skew.h"
+#include "sim/trace/plan.h"
+
+typedef struct {
+    SkewFinding shown; // what the public interface gives
+    Finding *finding;
+} Reported;
+
+// The ops that may be stepped again for other interleavings of flags.
+enum { INTERLEAVING_BUDGET = 10000000 };
+
+struct SkewCheck {
+    Plan *plan;
+    Findings *all;
+    uint8_t *exact_homes;   // what the clocks needed (see clock.h), for whoever steps the program again; may be NULL
+    bool interleaves;       // flag ops can go in orders that matter, so data can vary with no race
+    uint64_t budget, spent; // on interleavings
+    SkewVerdict verdict;
+    GArray *findings, *warnings; // Reported, by line
+    GArray *accepted;            // the same, or NULL if no suppressions were applied
+    const uint8_t *thorough;     // see Detector
+};
+
+// skew_check with another budget, for a caller that needs only `verdict` and `all`, and no messages. `screen` saves
+// time where there is likely nothing to report, and changes no result.
+SkewCheck *check_briefly(const SkewTrace *trace, uint32_t gpus, uint64_t budget, bool screen, GError **error);
+
+// A check reports enough pairs of ops that repairing those repairs all, and so one race can stand in for others. This
+// does the check again, and on `buffers` (by Name) lets none do so.
+bool check_thoroughly(SkewCheck *check, const uint8_t *buffers, GError **error);
+// Moves the findings that have been marked as `accepted` aside, and gives the verdict on the rest.
+void check_set_aside_accepted(SkewCheck *check);
+
+// describe.c: writes the message of a race or a lifetime fault.
+void finding_describe(Finding *finding, const Plan *plan);
+// Adds the interleaving of flag ops that a finding needs, if it needs one.
+void finding_add_schedule(Finding *finding, const Program *program);

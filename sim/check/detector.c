@@ -1,0 +1,193 @@
+#include "sim/check/detector.h"
+
+enum { PLACES_OF_A_NAME = 16 };
+
+// The access, or the free, being tested.
+typedef struct {
+    Detector *detector;
+    const Node *node;
+    const Buffer *buffer;
+    bool guessed;
+} Subject;
+
+Shadow *shadow_of(Buffer *buffer) {
+    if (!buffer->shadow)
+        buffer->shadow = g_new0(Shadow, 1);
+    return buffer->shadow;
+}
+
+void shadow_retire(G_GNUC_UNUSED void *context, Buffer *buffer) {
+    Shadow *shadow = g_steal_pointer(&buffer->shadow);
+    if (shadow)
+        history_clear(&shadow->history);
+    g_free(shadow);
+}
+
+// Counts one instance. The finding shows its first sure instance of the first hazard that any has.
+static Finding *add_instance(const Subject *subject, Finding instance, Order order, const Lane *lane) {
+    Detector *detector = subject->detector;
+    instance.buffer = buffer_name(subject->buffer);
+    instance.bytes = subject->buffer->alloc.op->bytes;
+    Finding *finding = findings_add(detector->findings, &instance);
+    if (order == ORDER_IN_DOUBT) {
+        if (finding->doubts++ < detector->most_doubts)
+            detector->doubted_homes[lane_home(lane)] = true;
+        return finding;
+    }
+    if (!finding->sure || instance.hazard < finding->hazard || instance.needs_absence < finding->needs_absence) {
+        instance.doubts = finding->doubts;
+        instance.ranks = finding->ranks ? finding->ranks : g_malloc0(detector->findings->ranks / 8 + 1);
+
+        instance.sure = true;
+        findings_replace(detector->findings, finding, &instance);
+    }
+    uint32_t rank = instance.kind == FINDING_USE_AFTER_FREE ? instance.first.rank : instance.second.rank;
+    finding->ranks[rank / 8] |= 1U << rank % 8;
+    return finding;
+}
+
+// Sets the race's hazard from all the accesses of its two ops to the buffer.
+static void classify(Finding *race, const Buffer *buffer, const Footprint *first, const Footprint *second) {
+    for (const Access *a = first->accesses; a < first->accesses + first->count; a++) {
+        for (const Access *b = second->accesses; a->buffer == buffer && b < second->accesses + second->count; b++) {
+            if (b->buffer != buffer || !modes_conflict(a->mode, b->mode) || (a->guessed || b->guessed) != race->guessed)
+                continue;
+            Hazard hazard = a->mode == MODE_READ ? HAZARD_WAR : HAZARD_WAW;
+            hazard = b->mode == MODE_READ ? HAZARD_RAW : hazard;
+            if (hazard < race->hazard && span_intersects(&a->span, &b->span)) {
+                race->hazard = hazard;
+                race->views[0] = a->name;
+                race->views[1] = b->name;
+                race->from = MAX(a->span.begin, b->span.begin);
+                race->to = MIN(a->span.end, b->span.end);
+            }
+        }
+    }
+}
+
+// A kernel's two parts end together, so all of it that has started races with whatever one part does.
+static const Footprint *all_started(const Footprint *part) {
+    return part->rest && part->rest->observed ? part->rest : part;
+}
+
+static void report_race(void *context, Footprint *earlier, bool guessed, Order order) {
+    const Subject *subject = context;
+    Footprint *later = subject->node->footprint;
+    bool swapped = site_before(&later->site, &earlier->site);
+    const Footprint *first = swapped ? later : earlier, *second = swapped ? earlier : later;
+    Finding race = {.kind = FINDING_RACE,
+                    .first = first->site,
+                    .second = second->site,
+                    .hazard = HAZARD_NONE,
+                    .guessed = guessed || subject->guessed,
+                    .needs_absence = true};
+    race.one_group = first->end.lane == second->end.lane && first->end.tick == second->end.tick;
+    for (const Footprint *a = all_started(first); a; a = a->early)
+        for (const Footprint *b = all_started(second); b; b = b->early)
+            classify(&race, subject->buffer, a, b);
+    Finding *finding = add_instance(subject, race, order, earlier->end.lane);
+    if (subject->detector->raced && order == ORDER_NONE)
+        subject->detector->raced(subject->detector->context, finding, earlier);
+}
+
+static Finding lifetime_fault(FindingKind kind, const Site *first, const Site *second, bool guessed) {
+    return (Finding){.kind = kind,
+                     .first = *first,
+                     .second = *second,
+                     .guessed = guessed,
+                     .hazard = HAZARD_NONE,
+                     .needs_absence = true};
+}
+
+static void report_freed_early(void *context, Footprint *earlier, bool guessed, Order order) {
+    const Subject *subject = context;
+    add_instance(subject, lifetime_fault(FINDING_USE_AFTER_FREE, &earlier->site, &subject->node->site, guessed), order,
+                 earlier->end.lane);
+}
+
+G_GNUC_NO_INLINE static void check_life(const Subject *subject, const Shadow *shadow) {
+    const Node *node = subject->node;
+    const Site *alloc = &subject->buffer->alloc;
+    if (alloc->op->has_stream) {
+        Order order = shadow->allocated.lane ? clock_order(node->start.clock, shadow->allocated) : ORDER_NONE;
+        if (order != ORDER_CERTAIN)
+            add_instance(subject, lifetime_fault(FINDING_USE_BEFORE_ALLOC, alloc, &node->site, subject->guessed), order,
+                         shadow->allocated.lane);
+    }
+    if (shadow->free.op) {
+        Finding fault = lifetime_fault(FINDING_USE_AFTER_FREE, &node->site, &shadow->free, subject->guessed);
+        // No wait that a trace lacks could put an access before a free that it comes after.
+        fault.needs_absence = !shadow->freed.lane || clock_order(node->start.clock, shadow->freed) != ORDER_CERTAIN;
+        add_instance(subject, fault, ORDER_NONE, NULL);
+    }
+}
+
+static void raise_alarm(void *context, G_GNUC_UNUSED Footprint *earlier, G_GNUC_UNUSED bool guessed,
+                        G_GNUC_UNUSED Order order) {
+    ((Subject *)context)->detector->alarmed = true;
+}
+
+static uint32_t first_line(IdMap *lines, uint64_t key, uint32_t line) {
+    if (!idmap_get(lines, key))
+        idmap_put(lines, key, GUINT_TO_POINTER(line));
+    return GPOINTER_TO_UINT(idmap_get(lines, key));
+}
+
+// A trace that is not rolled has many lines for one place in the source, and the first stands for all. With no source
+// to tell, the lines of one name take a few places in turn.
+G_GNUC_NO_INLINE static uint32_t place_of(Detector *detector, const Op *op) {
+    uint32_t name = op->name ? op->name : (uint32_t)MAX_NAMES + op->kind,
+             stack = program_stack(detector->findings->program, op);
+    if (!stack && !idmap_get(&detector->turns, op->line)) {
+        uint32_t *count = idmap_ensure(&detector->lines_of_name, name, sizeof *count);
+        idmap_put(&detector->turns, op->line, GUINT_TO_POINTER(MAX_NAMES + (*count)++ % PLACES_OF_A_NAME));
+    }
+    stack = stack ? stack : GPOINTER_TO_UINT(idmap_get(&detector->turns, op->line));
+    return first_line(&detector->places, id_pair(name, stack), op->line);
+}
+
+void detector_observe(Detector *detector, const Node *node) {
+    if (!detector->scratch)
+        detector->scratch = g_ptr_array_new();
+    Subject subject = {detector, node, NULL, false};
+    Visit visit = {node->start.clock,
+                   node->role == ROLE_FREE ? report_freed_early : report_race,
+                   &subject,
+                   detector->scratch,
+                   0,
+                   0};
+    if (detector->screening) {
+        visit.report = raise_alarm;
+        visit.serial = detector->serial = detector->serial % UINT32_MAX + 1;
+    }
+    if (node->role == ROLE_FREE) {
+        Shadow *shadow = shadow_of(node->buffer);
+        subject.buffer = node->buffer;
+
+        history_sweep(&shadow->history, &visit);
+        shadow->free = node->site;
+        shadow->freed = node->epoch;
+    } else if (node_has_buffer(node)) {
+        shadow_of(node->buffer)->allocated = node->epoch;
+    }
+    if (node->footprint)
+        node->footprint->observed = true;
+    for (uint32_t i = 0; node->footprint && i < node->footprint->count; i++) {
+        const Access *access = &node->footprint->accesses[i];
+        Shadow *shadow = shadow_of(access->buffer);
+        subject.buffer = access->buffer;
+        subject.guessed = access->guessed;
+        if (shadow->free.op || access->buffer->alloc.op->has_stream)
+            check_life(&subject, shadow);
+        if (detector->thorough)
+            visit.place = detector->thorough[buffer_name(access->buffer)] ? place_of(detector, node->site.op) : 0;
+        history_access(&shadow->history, node->footprint, access, &visit);
+    }
+}
+
+void detector_clear(Detector *detector) {
+    g_clear_pointer(&detector->scratch, g_ptr_array_unref);
+    idmap_clear(&detector->places, NULL);
+    idmap_clear(&detector->turns, NULL);
+    idmap_clear(&detector->lines_of_name, g_free);
+}

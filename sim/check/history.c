@@ -1,0 +1,304 @@
+// Each tree is a treap of cells, one for each span, ordered by span. A cell knows the furthest end below it, and a
+// clock that is past every access there, so one read of many pieces that it comes after visits none of them.
+#include "sim/check/history.h"
+
+#include <string.h>
+
+enum { LINES_KEPT_A_LANE = 16, PLACES_KEPT_A_LANE = 256, LEAST_COMPACTED = 4, MARKS_WITHIN = 2 };
+
+typedef struct {
+    Footprint *footprint; // NULL when screening
+    Epoch end;
+    uint32_t line; // when screening, the op's serial number, or 0 for several ops
+    bool guessed;
+    bool placed; // `line` is a Visit's `place`
+} Mark;
+
+struct Cell {
+    Span span;
+    uint64_t furthest;
+    Clock *latest; // of the marks in and below it, and maybe of some that have gone; may be NULL for a lone root
+    Cell *below[2];
+    uint32_t priority, count, capacity;
+    Mark *marks;
+    Mark within[MARKS_WITHIN]; // where `marks` begins
+};
+
+static void forget(const Mark *mark) {
+    if (mark->footprint)
+        footprint_unref(mark->footprint);
+}
+
+// Most buffers are only ever touched whole.
+static bool is_alone(const Cell *root, const Span *span) {
+    return root && !root->below[0] && !root->below[1] && span_equal(&root->span, span);
+}
+
+static bool span_before(const Span *a, const Span *b) {
+    if (a->begin != b->begin || a->end != b->end)
+        return a->begin != b->begin ? a->begin < b->begin : a->end < b->end;
+    return a->row != b->row ? a->row < b->row : a->stride < b->stride;
+}
+
+static Cell *refresh(Cell *cell) {
+    cell->furthest = cell->span.end;
+    for (int side = 0; side < 2; side++)
+        if (cell->below[side])
+            cell->furthest = MAX(cell->furthest, cell->below[side]->furthest);
+    return cell;
+}
+
+static Cell *insert(Cell *root, Cell *cell) {
+    if (!root)
+        return refresh(cell);
+    int side = span_before(&root->span, &cell->span);
+    Cell *child = root->below[side] = insert(root->below[side], cell);
+    if (child->priority <= root->priority)
+        return refresh(root);
+    clock_join(&child->latest, root->latest);
+    root->below[side] = child->below[!side];
+    child->below[!side] = refresh(root);
+    return refresh(child);
+}
+
+static Cell *concatenate(Cell *left, Cell *right) {
+    if (!left || !right)
+        return left ? left : right;
+    if (left->priority > right->priority) {
+        clock_join(&left->latest, right->latest);
+        left->below[1] = concatenate(left->below[1], right);
+        return refresh(left);
+    }
+    clock_join(&right->latest, left->latest);
+    right->below[0] = concatenate(left, right->below[0]);
+    return refresh(right);
+}
+
+static Cell *without(Cell *root, const Cell *cell) {
+    if (root == cell)
+        return concatenate(root->below[0], root->below[1]);
+    int side = span_before(&root->span, &cell->span);
+    root->below[side] = without(root->below[side], cell);
+    return refresh(root);
+}
+
+// The cell for a new mark that ends at `end`.
+G_GNUC_NO_INLINE static Cell *cell_for(Cell **root, const Span *span, Epoch end) {
+    Cell *cell = *root;
+    if (is_alone(cell, span)) {
+        clock_unref(g_steal_pointer(&cell->latest));
+        return cell;
+    }
+    if (cell && !cell->latest)
+        for (uint32_t i = 0; i < cell->count; i++)
+            clock_advance(&cell->latest, cell->marks[i].end);
+    for (; cell; cell = cell->below[span_before(&cell->span, span)]) {
+        clock_advance(&cell->latest, end);
+        if (span_equal(&cell->span, span))
+            break;
+    }
+    if (!cell) {
+        cell = g_new0(Cell, 1);
+        cell->span = *span;
+        cell->marks = cell->within;
+        cell->capacity = MARKS_WITHIN;
+        clock_advance(&cell->latest, end);
+        cell->priority =
+            (uint32_t)id_hash(id_hash(id_hash(span->begin) + span->end) + span->row + (span->stride << 20));
+        *root = insert(*root, cell);
+    }
+    return cell;
+}
+
+// Finds the cells that meet the span. It may pass over those that `past`, unless that is NULL, comes after.
+static void collect(Cell *cell, const Span *span, const Clock *past, GPtrArray *found) {
+    for (; cell && cell->furthest > span->begin; cell = cell->below[1]) {
+        if (past && cell->latest && clock_includes(past, cell->latest))
+            return;
+        if (cell->below[0])
+            collect(cell->below[0], span, past, found);
+        if (cell->span.begin >= span->end)
+            return;
+        if (span_intersects(&cell->span, span))
+            g_ptr_array_add(found, cell);
+    }
+}
+
+// By lane, and latest first.
+static int compare_marks(const void *a, const void *b) {
+    const Mark *left = a, *right = b;
+    if (left->end.lane != right->end.lane)
+        return left->end.lane->key < right->end.lane->key ? -1 : 1;
+    if (left->guessed != right->guessed)
+        return left->guessed - right->guessed;
+    if (left->end.tick != right->end.tick)
+        return left->end.tick > right->end.tick ? -1 : 1;
+    return compare_numbers(&right->line, &left->line);
+}
+
+static void compact(Cell *cell) {
+    qsort(cell->marks, cell->count, sizeof(Mark), compare_marks);
+    uint32_t kept = 0, lane_first = 0;
+    for (uint32_t i = 0; i < cell->count; i++) {
+        Mark mark = cell->marks[i];
+        if (mark.end.lane != cell->marks[lane_first].end.lane || mark.guessed != cell->marks[lane_first].guessed)
+            lane_first = kept;
+        bool needless = kept - lane_first == (mark.placed ? PLACES_KEPT_A_LANE : LINES_KEPT_A_LANE);
+        for (uint32_t later = lane_first; later < kept && !needless; later++)
+            needless = cell->marks[later].line == mark.line;
+        if (needless)
+            forget(&mark);
+        else
+            cell->marks[kept++] = mark;
+    }
+    cell->count = kept;
+}
+
+G_GNUC_NO_INLINE static void make_room(Cell *cell) {
+    if (cell->count > LEAST_COMPACTED)
+        compact(cell);
+    if (cell->count < cell->capacity / 2)
+        return;
+    cell->capacity = MAX(2 * cell->capacity, MARKS_WITHIN);
+    if (cell->marks == cell->within)
+        cell->marks = memcpy(g_new(Mark, cell->capacity), cell->within, sizeof cell->within);
+    else
+        cell->marks = g_renew(Mark, cell->marks, cell->capacity);
+}
+
+static inline void remember(Cell *cell, Mark mark) {
+    if (mark.footprint)
+        footprint_ref(mark.footprint);
+    for (uint32_t i = cell->count; i-- && cell->count - i <= LEAST_COMPACTED;) {
+        Mark *old = &cell->marks[i];
+        if ((old->line == mark.line || !mark.footprint) && old->end.lane == mark.end.lane &&
+            old->guessed == mark.guessed && old->end.tick <= mark.end.tick) {
+            mark.line = old->end.tick == mark.end.tick && old->line != mark.line ? 0 : mark.line;
+            forget(old);
+            *old = mark;
+            return;
+        }
+    }
+    if (cell->count == cell->capacity)
+        make_room(cell);
+    cell->marks[cell->count++] = mark;
+}
+
+static void cell_free(Cell *cell) {
+    for (uint32_t i = 0; i < cell->count; i++)
+        forget(&cell->marks[i]);
+    if (cell->marks != cell->within)
+        g_free(cell->marks);
+    clock_unref(cell->latest);
+    g_free(cell);
+}
+
+// Keeps a mark on the bytes of a run that `hole`, another run, leaves.
+static void keep_outside(Cell **root, const Span *run, const Span *hole, Mark mark) {
+    const Span rest[] = {span_of_run(run->begin, hole->begin), span_of_run(hole->end, run->end)};
+    for (size_t i = 0; i < G_N_ELEMENTS(rest); i++)
+        if (rest[i].begin < rest[i].end)
+            remember(cell_for(root, &rest[i], mark.end), mark);
+}
+
+static bool overwrites(const Access *access, const Visit *visit) {
+    return access->mode == MODE_WRITE && !access->guessed && !visit->place;
+}
+
+static bool is_own(const Mark *mark, const Footprint *footprint, const Visit *visit) {
+    if (mark->footprint)
+        return site_same(&mark->footprint->site, &footprint->site);
+    return mark->line == visit->serial && mark->end.lane == footprint->end.lane &&
+           mark->end.tick == footprint->end.tick;
+}
+
+static void visit_cell(Cell **root, Cell *cell, const Footprint *footprint, const Access *access, const Visit *visit) {
+    bool same = span_equal(&access->span, &cell->span), runs = !access->span.stride && !cell->span.stride;
+    bool replaces = overwrites(access, visit) && (same || runs || span_covers(&access->span, &cell->span));
+    uint32_t kept = 0;
+    for (uint32_t i = 0; i < cell->count; i++) {
+        Mark mark = cell->marks[i];
+        Order order = clock_order(visit->clock, mark.end);
+        if (order != ORDER_CERTAIN && !is_own(&mark, footprint, visit))
+            visit->report(visit->context, mark.footprint, mark.guessed, order);
+        if (order != ORDER_CERTAIN || !replaces) {
+            cell->marks[kept++] = mark;
+            continue;
+        }
+        if (runs && !same)
+            keep_outside(root, &cell->span, &access->span, mark);
+        forget(&mark);
+    }
+    cell->count = kept;
+    if (!kept && !same) {
+        *root = without(*root, cell);
+        cell_free(cell);
+    }
+}
+
+G_GNUC_NO_INLINE static void visit_tree(Cell **root, const Footprint *footprint, const Access *access,
+                                        const Visit *visit) {
+    if (is_alone(*root, &access->span)) {
+        visit_cell(root, *root, footprint, access, visit);
+        return;
+    }
+    collect(*root, &access->span, overwrites(access, visit) ? NULL : visit->clock, visit->scratch);
+    for (uint32_t i = 0; i < visit->scratch->len; i++)
+        visit_cell(root, visit->scratch->pdata[i], footprint, access, visit);
+    g_ptr_array_set_size(visit->scratch, 0);
+}
+
+// Does what visit_tree would, if the tree has only these bytes and the access comes after all in it.
+static inline bool visit_quickly(Cell *root, const Access *access, const Visit *visit) {
+    if (!is_alone(root, &access->span))
+        return false;
+    for (uint32_t i = 0; i < root->count; i++)
+        if (clock_order(visit->clock, root->marks[i].end) != ORDER_CERTAIN)
+            return false;
+    while (overwrites(access, visit) && root->count)
+        forget(&root->marks[--root->count]);
+    return true;
+}
+
+void history_access(History *history, Footprint *footprint, const Access *access, const Visit *visit) {
+    Cell **trees = history->trees;
+#pragma GCC unroll 3
+    for (Mode mode = MODE_READ; mode <= MODE_ATOMIC; mode++)
+        if (trees[mode] && modes_conflict(mode, access->mode) && !visit_quickly(trees[mode], access, visit))
+            visit_tree(&trees[mode], footprint, access, visit);
+    Cell *own = trees[access->mode];
+    if (!is_alone(own, &access->span) || own->latest)
+        own = cell_for(&trees[access->mode], &access->span, footprint->end);
+    uint32_t number = visit->serial ? visit->serial : visit->place;
+    remember(own, (Mark){visit->serial ? NULL : footprint, footprint->end, number ? number : footprint->site.op->line,
+                         access->guessed, visit->place != 0});
+}
+
+static void sweep(const Cell *cell, const Visit *visit) {
+    for (; cell; cell = cell->below[1]) {
+        sweep(cell->below[0], visit);
+        for (const Mark *mark = cell->marks; mark < cell->marks + cell->count; mark++) {
+            Order order = clock_order(visit->clock, mark->end);
+            if (order != ORDER_CERTAIN)
+                visit->report(visit->context, mark->footprint, mark->guessed, order);
+        }
+    }
+}
+
+void history_sweep(const History *history, const Visit *visit) {
+    for (Mode mode = MODE_READ; mode <= MODE_ATOMIC; mode++)
+        sweep(history->trees[mode], visit);
+}
+
+static void tree_free(Cell *cell) {
+    if (cell) {
+        tree_free(cell->below[0]);
+        tree_free(cell->below[1]);
+        cell_free(cell);
+    }
+}
+
+void history_clear(History *history) {
+    for (Mode mode = MODE_READ; mode <= MODE_ATOMIC; mode++)
+        tree_free(g_steal_pointer(&history->trees[mode]));
+}

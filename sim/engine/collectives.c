@@ -1,0 +1,203 @@
+// NCCL ops in the engine. A meeting's hub does the work, once those that it waits for have started: a latency, and
+// then a transfer. With buffered data, or step by step, each member has work of its own too.
+//
+// An op with `us` takes that long, times the model's time on this machine over its time on the anchor.
+#include "sim/engine/state.h"
+
+G_STATIC_ASSERT(OP_REDUCE - OP_ALL_REDUCE == NCCL_REDUCE);
+
+// When the data of a buffered broadcast or reduce has passed every hop.
+typedef struct {
+    Picos due;
+    uint32_t takers; // that have not ended
+} Delivery;
+
+void collectives_init(Engine *engine) {
+    engine->comms = g_new0(NcclComm *, engine->plan->program->comms->len);
+    engine->anchor_comms = g_new0(NcclComm *, engine->plan->program->comms->len);
+    engine->costs = g_new0(KnownCost, KNOWN_COSTS);
+    engine->deliveries = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+    engine->plays = g_hash_table_new_full(NULL, NULL, NULL, steps_free_play);
+}
+
+void collectives_clear(Engine *engine) {
+    g_hash_table_unref(engine->plays);
+    g_hash_table_unref(engine->deliveries);
+    for (uint32_t comm = 0; comm < engine->plan->program->comms->len; comm++) {
+        g_clear_pointer(&engine->comms[comm], nccl_comm_free);
+        g_clear_pointer(&engine->anchor_comms[comm], nccl_comm_free);
+    }
+    g_free(engine->comms);
+    g_free(engine->anchor_comms);
+    g_free(engine->costs);
+}
+
+// The GPUs that the model takes a communicator to have on a machine.
+static uint32_t span_size(const Engine *engine, const Topology *topology, uint32_t comm) {
+    const GArray *spans = program_comm(engine->plan->program, comm)->spans;
+    if (spans)
+        return spans->len ? spans->len : topology->gpus;
+    return comm ? plan_comm_size(engine->plan, comm) : topology->gpus;
+}
+
+// NULL if the machine lacks a member.
+static NcclComm *comm_on(Engine *engine, const Topology *topology, uint32_t index) {
+    NcclComm **comm = &(topology == engine->simulation->topology ? engine->comms : engine->anchor_comms)[index];
+    const GArray *spans = program_comm(engine->plan->program, index)->spans;
+    if (*comm)
+        return *comm;
+    uint32_t count = span_size(engine, topology, index);
+    g_autofree uint32_t *gpus = g_new(uint32_t, count);
+    for (uint32_t place = 0; place < count; place++) {
+        if (spans)
+            gpus[place] = spans->len ? g_array_index(spans, uint32_t, place) : place;
+        else
+            gpus[place] = index ? plan_comm_gpu(engine->plan, index, place) : place;
+        if (gpus[place] >= topology->gpus)
+            return NULL;
+    }
+    return *comm = nccl_comm_new(topology, gpus, count);
+}
+
+uint32_t collectives_peer(const Engine *engine, const Node *hub) {
+    return plan_resolve(engine->plan, hub->site.op->peer, hub->site.gpu);
+}
+
+static NcclCost cost_on(const Engine *engine, NcclComm *comm, const Node *hub, uint32_t gpus) {
+    const Op *op = hub->site.op;
+    uint32_t own = hub->site.gpu % gpus, peer = collectives_peer(engine, hub) % gpus;
+    double bytes = (double)hub->bytes;
+    if (op_is_collective(op->kind))
+        return nccl_collective(comm, collective_of(op), peer, bytes);
+    return nccl_message(comm, op->kind == OP_SEND ? own : peer, op->kind == OP_SEND ? peer : own, hub->site.grouped,
+                        bytes);
+}
+
+const NcclCost *collectives_cost(Engine *engine, const Node *hub) {
+    const Op *op = hub->site.op;
+    uint32_t own = hub->site.gpu, peer = collectives_peer(engine, hub);
+    uint32_t from = op->kind == OP_SEND ? own : peer, to = op->kind == OP_RECV ? own : peer;
+    if (op->kind < OP_BROADCAST)
+        from = to = 0;
+    KnownCost *known = &engine->costs[id_hash(id_pair(op->line, from * 31 + to)) % KNOWN_COSTS];
+    if (known->op != op || known->bytes != hub->bytes || known->from != from || known->to != to ||
+        known->grouped != hub->site.grouped) {
+        NcclComm *comm = comm_on(engine, engine->simulation->topology, op->comm);
+        *known =
+            (KnownCost){op, hub->bytes, from, to, hub->site.grouped, cost_on(engine, comm, hub, engine->plan->ranks)};
+        if (engine->simulation->one_thread)
+            nccl_share_thread(comm, &known->cost);
+    }
+    return &known->cost;
+}
+
+static double anchor_ratio(Engine *engine, const Node *hub) {
+    const Topology *anchor = engine->simulation->anchor;
+    NcclComm *comm = anchor ? comm_on(engine, anchor, hub->site.op->comm) : NULL;
+    if (!comm)
+        return 1;
+    NcclCost then = cost_on(engine, comm, hub, anchor->gpus);
+    const NcclCost *now = collectives_cost(engine, hub);
+    return (now->latency_us + now->shipment.us) / (then.latency_us + then.shipment.us);
+}
+
+// Each simulated rank of a group may replay the same collective alone. Its bytes count once.
+static double share_of_bytes(const Engine *engine, uint32_t comm) {
+    const Plan *plan = engine->plan;
+    const GArray *spans = program_comm(plan->program, comm)->spans;
+    uint32_t present = 0;
+    for (uint32_t i = 0; spans && i < span_size(engine, engine->simulation->topology, comm); i++)
+        present += !plan_is_absent(plan, spans->len ? g_array_index(spans, uint32_t, i) : i);
+    return present ? (double)plan_comm_size(plan, comm) / present : 1;
+}
+
+Shipment collectives_shipment(Engine *engine, const Node *hub) {
+    Shipment shipment = collectives_cost(engine, hub)->shipment;
+    if (hub->site.op->has_us) {
+        shipment.us = hub->site.op->us * anchor_ratio(engine, hub);
+        shipment.bytes *= share_of_bytes(engine, hub->site.op->comm);
+        shipment.timed = true;
+    }
+    return shipment;
+}
+
+bool collectives_is_buffered(void *engine, const Node *hub) {
+    return !hub->site.op->has_us && hub->site.op->kind >= OP_BROADCAST && collectives_cost(engine, hub)->buffered;
+}
+
+static bool goes_by_step(const Engine *engine, const Node *hub, const NcclCost *cost) {
+    return engine->simulation->by_step && hub->rendezvous && cost->choice.algorithm != ALGO_P2P &&
+           !hub->site.op->has_us && !program_comm(engine->plan->program, hub->site.op->comm)->spans;
+}
+
+// Whether a member of a broadcast or a reduce is one that the data comes from.
+static bool gives(const Engine *engine, const Node *node) {
+    return (node->site.gpu == collectives_peer(engine, node->hub)) == (node->hub->site.op->kind == OP_BROADCAST);
+}
+
+void collectives_start_member(Engine *engine, Node *node) {
+    const Node *hub = node->hub;
+    if (hub->rendezvous && !engine->simulation->by_step)
+        return;
+    const NcclCost *cost = collectives_cost(engine, hub);
+    if (goes_by_step(engine, hub, cost))
+        steps_join(engine, node);
+    if (hub->rendezvous)
+        return;
+    work_for(engine, node, picos_from_us(cost->own_us * work_comm_stretch(engine, hub)));
+    if (!op_is_collective(hub->site.op->kind) || !gives(engine, node))
+        return;
+    uint32_t takers = hub->site.op->kind == OP_REDUCE ? 1 : plan_comm_size(engine->plan, hub->site.op->comm) - 1;
+    Picos way = picos_from_us((cost->latency_us + cost->shipment.us) * work_comm_stretch(engine, hub));
+    g_hash_table_insert(engine->deliveries, (void *)hub,
+                        g_memdup2(&(Delivery){engine->now + way, takers}, sizeof(Delivery)));
+}
+
+Picos collectives_delivery_time(Engine *engine, const Node *node) {
+    const Op *op = node->site.op;
+    if (node->role == ROLE_STREAM && op_is_nccl(op->kind) && op->has_us && node->hub->rendezvous)
+        return picos_from_us(program_pace(engine->plan->program, op).tail_us * anchor_ratio(engine, node->hub) *
+                             work_comm_stretch(engine, node->hub));
+    if (node->role != ROLE_STREAM || !op_is_collective(node->site.op->kind) || node->hub->rendezvous ||
+        gives(engine, node))
+        return 0;
+    Delivery *delivery = g_hash_table_lookup(engine->deliveries, node->hub);
+    Picos time = MAX(delivery->due - engine->now, 0);
+    if (!--delivery->takers)
+        g_hash_table_remove(engine->deliveries, node->hub);
+    return time;
+}
+
+static void note_use(Engine *engine, const Node *hub, Choice choice) {
+    const Op *op = hub->site.op;
+    Summary *summary = engine->summary;
+    NcclUse *use = &summary->nccl[collective_of(op)][choice.algorithm][choice.protocol];
+    use->least_bytes = use->count++ ? MIN(use->least_bytes, hub->bytes) : hub->bytes;
+    use->most_bytes = MAX(use->most_bytes, hub->bytes);
+    use->most_channels = MAX(use->most_channels, choice.channels);
+    if (hub->bytes <= summary->extrapolated_bytes)
+        return;
+    const char *why = system_why_extrapolated(engine->system, span_size(engine, engine->simulation->topology, op->comm),
+                                              nccl_comm_nodes(engine->comms[op->comm]), (double)hub->bytes);
+    if (why) {
+        summary->extrapolated = why;
+        summary->extrapolated_bytes = hub->bytes;
+    }
+}
+
+void collectives_start_hub(Engine *engine, Node *hub) {
+    const NcclCost *cost = collectives_cost(engine, hub);
+    note_use(engine, hub, cost->choice);
+    if (goes_by_step(engine, hub, cost))
+        return;
+    if (hub->site.op->has_us) {
+        graph_hold(&hub->end);
+        engine_spend(engine, picos_from_us(program_pace(engine->plan->program, hub->site.op).wait_us), EVENT_TRANSFER,
+                     hub, SPENT_PEERS);
+        return;
+    }
+    // A buffered chain's hops hold up only those who take its data.
+    bool chain = !hub->rendezvous && op_is_collective(hub->site.op->kind);
+    double latency_us = chain ? cost->own_us - cost->shipment.us : cost->latency_us;
+    work_transfer_after(engine, hub, picos_from_us(latency_us * work_comm_stretch(engine, hub)));
+}

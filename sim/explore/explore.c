@@ -1,0 +1,103 @@
+#include "sim/explore/explore.h"
+
+#include <math.h>
+
+void wrong_share_interval(uint32_t wrong, uint32_t runs, double *low, double *high) {
+    const double z = 1.959963984540054;
+    double n = runs, middle = (wrong + z * z / 2) / (n + z * z);
+    double reach = runs ? z * sqrt(wrong * (n - wrong) / n + z * z / 4) / (n + z * z) : 1;
+    *low = wrong ? middle - reach : 0;
+    *high = wrong < runs ? middle + reach : 1;
+}
+
+static int compare_times(const void *a, const void *b) {
+    Picos left = *(const Picos *)a, right = *(const Picos *)b;
+    return (left > right) - (left < right);
+}
+
+bool explore_at_random(SkewExplore *explore, GError **error) {
+    Simulation simulation = explore->run->simulation;
+    simulation.jitter = explore->jitter;
+    bool ran = true;
+    Meter meter = meter_begin(simulation.check->plan->program->progress, "exploring", "runs", explore->runs);
+    for (uint32_t i = 0; i < explore->runs && ran; i++) {
+        simulation.seed = explore->seed + i;
+        Outcome outcome;
+        outcome_init(&outcome);
+        ran = simulate(&simulation, &outcome, error);
+        if (outcome_is_wrong(&outcome, simulation.check) && !explore->wrong_runs++)
+            explore->first_wrong_seed = simulation.seed;
+        g_array_append_val(explore->times, outcome.summary.time);
+        meter_count(&meter);
+        outcome_clear(&outcome);
+    }
+    g_array_sort(explore->times, compare_times);
+    return ran;
+}
+
+static void witness_clear(void *data) {
+    Witness *witness = data;
+    skew_delays_free(witness->delays);
+    outcome_clear(&witness->outcome);
+}
+
+SkewExplore *skew_explore(const SkewTrace *trace, const SkewSystem *system, const SkewExploreOptions *options,
+                          GError **error) {
+    const SkewExploreOptions defaults = {0};
+    options = options ? options : &defaults;
+    g_autoptr(SkewExplore) explore = g_new(SkewExplore, 1);
+    *explore = (SkewExplore){.run = run_prepare(trace, system, &options->run, error),
+                             .jitter = options->run.jitter,
+                             .seed = options->run.seed,
+                             .runs = options->runs,
+                             .times = g_array_new(false, false, sizeof(Picos)),
+                             .witnesses = g_array_new(false, false, sizeof(Witness))};
+    g_array_set_clear_func(explore->witnesses, witness_clear);
+    if (!explore->run)
+        return NULL;
+    explore->run->simulation.jitter = 0;
+    if (!run_simulate(explore->run, error) || !explore_at_random(explore, error))
+        return NULL;
+    const SkewCheck *check = explore->run->check;
+    Meter meter = meter_begin(check->plan->program->progress, "seeking witnesses", "findings",
+                              MIN(check->findings->len, MOST_FINDINGS_SEARCHED));
+    for (uint32_t i = 0; i < check->findings->len; i++, meter_count(&meter)) {
+        g_array_append_vals(explore->witnesses, &(Witness){.status = WITNESS_NOT_SOUGHT}, 1);
+        Witness *witness = &g_array_index(explore->witnesses, Witness, i);
+        outcome_init(&witness->outcome);
+        if (i < MOST_FINDINGS_SEARCHED && !witness_search(explore->run, i, options->run.delays, witness, error))
+            return NULL;
+    }
+    return g_steal_pointer(&explore);
+}
+
+void skew_explore_free(SkewExplore *explore) {
+    if (!explore)
+        return;
+    g_array_unref(explore->witnesses);
+    g_array_unref(explore->times);
+    skew_run_free(explore->run);
+    g_free(explore);
+}
+
+const SkewCheck *skew_explore_check(const SkewExplore *explore) {
+    return explore->run->check;
+}
+
+uint32_t skew_explore_wrong_runs(const SkewExplore *explore) {
+    return explore->wrong_runs;
+}
+
+const SkewDelays *skew_explore_witness(const SkewExplore *explore, size_t finding) {
+    return finding < explore->witnesses->len ? g_array_index(explore->witnesses, Witness, finding).delays : NULL;
+}
+
+const SkewDelays *skew_explore_best_witness(const SkewExplore *explore) {
+    const SkewDelays *best = NULL;
+    for (uint32_t i = 0; i < explore->witnesses->len; i++) {
+        const SkewDelays *delays = skew_explore_witness(explore, i);
+        if (delays && (!best || delays_total_us(delays) < delays_total_us(best)))
+            best = delays;
+    }
+    return best;
+}

@@ -1,0 +1,258 @@
+// An edge has a giving side, as early as it can be, and a waiting side, as late. Both stand in the innermost loop
+// around the two ops, so that they run equally often. Where the edge goes to the next iteration, an event needs nothing
+// more, and a counted flag is given once before the loop.
+#include "sim/fix/edges.h"
+
+enum { MOST_LEVELS_SPLIT = 3 };
+
+typedef enum {
+    BY_RECORD_STREAM,
+    BY_FENCE,
+    BY_EVENT,
+    BY_NOTIFY,
+    BY_SIGNAL,
+    BY_SYNC,
+    BY_SYNC_AND_NOTIFY,
+    MEANS_COUNT
+} Means;
+
+static const Means PREFERENCE[STYLE_COUNT][MEANS_COUNT] = {
+    [STYLE_PLAIN] = {BY_RECORD_STREAM, BY_FENCE, BY_NOTIFY, BY_EVENT, BY_SIGNAL, BY_SYNC, BY_SYNC_AND_NOTIFY},
+    [STYLE_OFF_HOST] = {BY_FENCE, BY_EVENT, BY_SIGNAL, BY_RECORD_STREAM, BY_NOTIFY, BY_SYNC, BY_SYNC_AND_NOTIFY},
+    [STYLE_PAIRED] = {BY_RECORD_STREAM, BY_FENCE, BY_NOTIFY, BY_EVENT, BY_SIGNAL, BY_SYNC, BY_SYNC_AND_NOTIFY},
+    [STYLE_HOST] = {BY_RECORD_STREAM, BY_FENCE, BY_SYNC, BY_NOTIFY, BY_SYNC_AND_NOTIFY, BY_EVENT, BY_SIGNAL},
+};
+
+typedef struct {
+    const Original *original;
+    const Conflict *conflict;
+    uint32_t gpus;
+    uint32_t only_rank; // the one that waits, or UINT32_MAX if there are several
+    const char *giving_ranks, *waiting_ranks;
+    Style style;
+    GArray *patches;
+} Proposer;
+
+// Where an edge's sides stand: each is an Insert but for its kind and peer.
+typedef struct {
+    Insert give, wait;
+    uint32_t primer; // the gap before the outermost loop, if the edge goes to the next iteration; otherwise 0
+} Route;
+
+static const char *rank_field(const Original *original, const uint32_t *ranks, uint32_t count) {
+    g_autoptr(GString) json = g_string_new(count > 1 ? "[" : "");
+    for (uint32_t i = 0; i < count; i++)
+        g_string_append_printf(json, "%s%u", i ? "," : "", ranks[i]);
+    return g_string_chunk_insert_const(original->strings, g_string_append(json, count > 1 ? "]" : "")->str);
+}
+
+const char *edges_rank_set(const Original *original, uint32_t set) {
+    const RankSet *ranks = original->program->rank_sets->pdata[set];
+    return ranks ? rank_field(original, ranks->ranks, ranks->count) : NULL;
+}
+
+// The ranks that have a flag `shift` ahead of them.
+static const char *shifted_ranks(Proposer *proposer, const uint8_t *flags, int32_t shift) {
+    g_autofree uint32_t *ranks = g_new(uint32_t, proposer->gpus);
+    uint32_t count = 0;
+    for (uint32_t rank = 0; rank < proposer->gpus; rank++)
+        if (flags[ring_step(rank, shift, proposer->gpus)])
+            ranks[count++] = rank;
+    if (count == proposer->gpus)
+        return NULL;
+    if (count == 1 && !shift)
+        proposer->only_rank = ranks[0];
+    return rank_field(proposer->original, ranks, count);
+}
+
+// The rank or GPU `target` from the waiting rank, as an op at `own` from that rank names it.
+static Peer peer_at(const Proposer *proposer, int32_t target, int32_t own) {
+    if (proposer->only_rank != UINT32_MAX)
+        return (Peer){(int32_t)ring_step(proposer->only_rank, target, proposer->gpus), true};
+    return (Peer){ring_shift((int64_t)target - own, proposer->gpus), false};
+}
+
+static Insert side(const Proposer *proposer, const Op *op, bool waits, uint32_t gap) {
+    const End *end = waits ? &proposer->conflict->to : &proposer->conflict->from;
+    int32_t rank = waits ? 0 : -proposer->conflict->shift;
+    Peer gpu = end->gpu_shift ? peer_at(proposer, rank + end->gpu_shift, rank) : (Peer){0};
+    return (Insert){.gap = gap,
+                    .waits = waits,
+                    .ranks = waits ? proposer->waiting_ranks : proposer->giving_ranks,
+                    .thread = op->thread,
+                    .stream = end->on_host ? NAME_NONE : op->stream,
+                    .gpu = gpu.number && !gpu.absolute && !op->gpu.absolute ? op->gpu : gpu,
+                    .beside = op};
+}
+
+static void add(Patch *patch, Insert insert, OpKind kind, Peer peer) {
+    insert.kind = kind;
+    insert.peer = peer;
+    if (!insert_has_stream(&insert))
+        insert.gpu = (Peer){0};
+    patch->inserts[patch->count++] = insert;
+}
+
+// A counted edge: `kind` is OP_NOTIFY or OP_SIGNAL, and the kind after it is its wait.
+static void add_flag(const Proposer *proposer, Patch *patch, const Route *route, OpKind kind) {
+    const Conflict *conflict = proposer->conflict;
+    int32_t giver = -conflict->shift + (kind == OP_SIGNAL ? conflict->from.gpu_shift : 0);
+    int32_t waiter = kind == OP_SIGNAL ? conflict->to.gpu_shift : 0;
+    add(patch, route->give, kind, peer_at(proposer, waiter, giver));
+    add(patch, route->wait, kind + 1, peer_at(proposer, giver, waiter));
+    if (kind == OP_SIGNAL && conflict->to.on_host)
+        add(patch, route->wait, OP_STREAM_SYNC, (Peer){0});
+    if (route->primer) {
+        Insert primer = route->give;
+        primer.gap = route->primer;
+        primer.primes = true;
+        add(patch, primer, kind, peer_at(proposer, waiter, giver));
+    }
+}
+
+static void propose_means(const Proposer *proposer, const Route *route, Means means) {
+    const Conflict *conflict = proposer->conflict;
+    const End *from = &conflict->from, *to = &conflict->to;
+    bool one_rank = !conflict->shift, one_gpu = one_rank && from->gpu_shift == to->gpu_shift;
+    Patch patch = {.cause = *conflict};
+    patch.cause.ranks = NULL;
+    Insert on_source = route->wait; // the waiting thread's call, about the giving stream
+    on_source.stream = route->give.stream;
+    on_source.gpu = route->give.gpu;
+    on_source.buffer = to->op->object;
+    if (means == BY_RECORD_STREAM && conflict->kind == FINDING_USE_AFTER_FREE && one_gpu && !from->on_host &&
+        !to->on_host) {
+        add(&patch, on_source, OP_RECORD_STREAM, (Peer){0});
+    } else if (means == BY_FENCE && to->early && one_gpu && route->wait.beside == to->op) {
+        add(&patch, route->wait, OP_RECORD, (Peer){0});
+    } else if (means == BY_EVENT && one_rank && !(from->on_host && to->on_host)) {
+        add(&patch, route->give, OP_RECORD, (Peer){0});
+        add(&patch, route->wait, to->on_host ? OP_EVENT_SYNC : OP_WAIT, (Peer){0});
+    } else if (means == BY_SYNC && one_rank && !from->on_host) {
+        add(&patch, on_source, OP_STREAM_SYNC, (Peer){0});
+    } else if (means == BY_NOTIFY && from->on_host) {
+        add_flag(proposer, &patch, route, OP_NOTIFY);
+    } else if (means == BY_SYNC_AND_NOTIFY && !from->on_host) {
+        add(&patch, route->give, OP_STREAM_SYNC, (Peer){0});
+        add_flag(proposer, &patch, route, OP_NOTIFY);
+    } else if (means == BY_SIGNAL) {
+        add_flag(proposer, &patch, route, OP_SIGNAL);
+    }
+    if (patch.count)
+        g_array_append_val(proposer->patches, patch);
+}
+
+static void propose_route(const Proposer *proposer, const Route *route) {
+    for (int i = 0; i < MEANS_COUNT; i++)
+        propose_means(proposer, route, PREFERENCE[proposer->style][i]);
+}
+
+static bool reaches_peer(const Program *program, const Op *op) {
+    for (uint32_t i = 0; i < op->region_count; i++)
+        if (program_region(program, op, i)->gpu.number || program_region(program, op, i)->gpu.absolute)
+            return true;
+    return false;
+}
+
+// Both sides stand beside the op that reaches into the other's memory, on the stream of that name on both ranks. That
+// works where the peer's stream is in step with its other work.
+static void propose_handshake(const Proposer *proposer, const Route *apart) {
+    const Conflict *conflict = proposer->conflict;
+    bool before = reaches_peer(proposer->original->program, conflict->to.op);
+    if (!conflict->shift || conflict->from.on_host || conflict->to.on_host)
+        return;
+    Route route = *apart;
+    const Insert *fixed = before ? &route.wait : &route.give;
+    Insert *moved = before ? &route.give : &route.wait;
+    moved->gap = fixed->gap;
+    moved->stream = fixed->stream;
+    moved->beside = fixed->beside;
+    propose_means(proposer, &route, BY_SIGNAL);
+}
+
+// `from` and `to` are the conflict's ops, or the launches of their graphs.
+static void propose_between(const Proposer *proposer, const Op *from, const Op *to) {
+    const Original *original = proposer->original;
+    const Conflict *conflict = proposer->conflict;
+    const Op *queued = from;
+    if (conflict->from.grouped && from == conflict->from.op)
+        queued = original_group_end(original, from, ring_step(conflict->rank, -conflict->shift, proposer->gpus), NULL);
+    uint32_t level = common_loop(original, queued, to);
+    Route route = {side(proposer, from, false, gap_after(original, queued, level)),
+                   side(proposer, to, true, gap_before(original, to, level)), 0};
+    if (proposer->style == STYLE_PAIRED)
+        propose_handshake(proposer, &route);
+    Route carried = route;
+    carried.primer = gap_before(original, to, 0);
+    bool wraps = level && route.give.gap > route.wait.gap;
+    if (wraps && conflict->by_line)
+        propose_route(proposer, &carried);
+    propose_route(proposer, &route);
+    if (wraps && !conflict->by_line)
+        propose_route(proposer, &carried);
+    if (wraps || queued != from) {
+        Route late = route;
+        late.give.gap = route.wait.gap;
+        propose_route(proposer, &late);
+    }
+    if (conflict->to.grouped && to == conflict->to.op) {
+        route.wait.gap = gap_before(original, original_group_end(original, to, conflict->rank, NULL), level);
+        propose_route(proposer, &route);
+    }
+}
+
+// Cuts the group of one of the two ops in two, at the gap `cut`. That may order them by itself, or make room for an
+// edge there.
+static void propose_split(const Proposer *proposer, bool of_waiter, uint32_t cut) {
+    const Conflict *conflict = proposer->conflict;
+    const Op *from = conflict->from.op, *to = conflict->to.op;
+    Route route = {side(proposer, from, false, cut), side(proposer, to, true, cut), 0};
+    uint32_t levels = 0, first = proposer->patches->len;
+    const Op *end =
+        original_group_end(proposer->original, of_waiter ? to : from,
+                           ring_step(conflict->rank, of_waiter ? 0 : -conflict->shift, proposer->gpus), &levels);
+    if (cut > end->line || levels > MOST_LEVELS_SPLIT)
+        return;
+    Patch split = {.cause = *conflict};
+    split.cause.ranks = NULL;
+    g_array_append_val(proposer->patches, split);
+    propose_route(proposer, &route);
+    Insert mark = of_waiter ? route.wait : route.give;
+    for (uint32_t i = 0; i < 2 * levels; i++) {
+        mark.waits = i >= levels;
+        add(&split, mark, mark.waits ? OP_GROUP_START : OP_GROUP_END, (Peer){0});
+    }
+    for (uint32_t i = first; i < proposer->patches->len; i++) {
+        Patch *edge = &g_array_index(proposer->patches, Patch, i), both = split;
+        for (uint32_t k = 0; k < edge->count; k++)
+            both.inserts[both.count++] = edge->inserts[k];
+        *edge = both;
+    }
+}
+
+void edges_propose(const Original *original, const Conflict *conflict, const uint8_t *ranks, uint32_t gpus, Style style,
+                   GArray *patches) {
+    Proposer proposer = {original, conflict, gpus, UINT32_MAX, .style = style, .patches = patches};
+    proposer.giving_ranks = shifted_ranks(&proposer, ranks, conflict->shift);
+    proposer.waiting_ranks = shifted_ranks(&proposer, ranks, 0);
+    const End *from = &conflict->from, *to = &conflict->to;
+    bool one_launch = from->launch && from->launch == to->launch;
+    if (one_launch)
+        propose_between(&proposer, from->op, to->op);
+    propose_between(&proposer, end_call(from), end_call(to));
+    if (from->launch)
+        propose_between(&proposer, from->op, end_call(to));
+    if (to->launch)
+        propose_between(&proposer, end_call(from), to->op);
+    if (from->launch && to->launch && !one_launch)
+        propose_between(&proposer, from->op, to->op);
+    if (from->op->line >= to->op->line)
+        return;
+    uint32_t level = common_loop(original, from->op, to->op);
+    if (from->grouped)
+        propose_split(&proposer, false, gap_before(original, to->op, level));
+    if (from->grouped && gap_after(original, from->op, level) != gap_before(original, to->op, level))
+        propose_split(&proposer, false, gap_after(original, from->op, level));
+    if (to->grouped && (!from->grouped || conflict->shift))
+        propose_split(&proposer, true, gap_before(original, to->op, level));
+}

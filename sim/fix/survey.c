@@ -1,0 +1,229 @@
+#include "sim/fix/survey.h"
+
+#include "sim/base/json.h"
+#include "sim/base/text.h"
+#include "sim/check/check.h"
+#include "sim/check/detector.h"
+#include "sim/check/reference.h"
+#include "sim/engine/contents.h"
+
+enum { MOST_ROWS = 1 << 22 };
+
+// How far a stream's accesses go, and how far some host thread has waited for them when it ends.
+typedef struct {
+    Epoch last;
+    bool awaited;
+} Tail;
+
+typedef struct {
+    Survey *survey;
+    const Original *original;
+    const Program *program; // the draft's
+    const GArray *origins;
+    uint32_t gpus;
+    const Node *node;
+    GHashTable *tails; // Lane to Tail
+    GPtrArray *exits;  // Clock *: of each thread's end
+} Surveyor;
+
+// NULL for an added op.
+static const Op *original_op(const Surveyor *surveyor, const Op *op) {
+    uint32_t line = op->line < surveyor->origins->len ? g_array_index(surveyor->origins, uint32_t, op->line) : 0;
+    return surveyor->original->ops[line];
+}
+
+static uint64_t call_identity(const Surveyor *surveyor, const Op *op, uint64_t position) {
+    return id_hash(id_hash(original_op(surveyor, op)->line) + iteration_at(surveyor->program, op, position));
+}
+
+// The same number in every draft.
+static uint64_t identity(const Surveyor *surveyor, const Site *site) {
+    uint64_t call = call_identity(surveyor, site->op, site->inner ? site->inner - 1 : site->position);
+    if (site->inner)
+        call = id_hash(call) + call_identity(surveyor, op_at(surveyor->program, site->position), site->position);
+    return id_hash(call + ((uint64_t)site->rank << 2 | site->on_host << 1 | site->early)) | 1;
+}
+
+static End end_of(const Surveyor *surveyor, const Site *site) {
+    return (End){original_op(surveyor, site->op),
+                 site->inner ? original_op(surveyor, op_at(surveyor->program, site->position)) : NULL,
+                 site->on_host ? 0 : ring_shift((int64_t)site->gpu - site->rank, surveyor->gpus),
+                 site->on_host,
+                 site->early,
+                 site->grouped};
+}
+
+static Conflict *note_conflict(Surveyor *surveyor, const Finding *finding, const Site *from, const Site *to) {
+    Conflict key = {finding->kind, end_of(surveyor, from), end_of(surveyor, to),
+                    ring_shift((int64_t)to->rank - from->rank, surveyor->gpus), .by_line = site_before(from, to)};
+    Conflict *conflict = g_hash_table_lookup(surveyor->survey->index, &key);
+    if (!conflict) {
+        conflict = g_memdup2(&key, sizeof key);
+        conflict->buffer =
+            program_intern(surveyor->original->program, program_text(surveyor->program, finding->buffer));
+        conflict->rank = to->rank;
+        conflict->ranks = g_malloc0(surveyor->gpus);
+        g_ptr_array_add(surveyor->survey->conflicts, conflict);
+        g_hash_table_add(surveyor->survey->index, conflict);
+    }
+    conflict->firm |= !finding->guessed && (surveyor->program->complete || !finding->needs_absence);
+    conflict->ranks[to->rank] = true;
+    return conflict;
+}
+
+static void raced(void *context, const Finding *finding, Footprint *earlier) {
+    Surveyor *surveyor = context;
+    note_conflict(surveyor, finding, &earlier->site, &surveyor->node->site);
+}
+
+// Lifetime faults, and the races that show only where a `wait_value` sees another write than in reference order.
+static void note_findings(Surveyor *surveyor, const Findings *all, const Findings *seen) {
+    for (uint32_t i = 0; i < all->all->len; i++) {
+        const Finding *finding = all->all->pdata[i], *twin = findings_find(seen, finding);
+        if (finding->kind < FINDING_RACE || finding->kind > FINDING_USE_BEFORE_ALLOC || !finding->sure ||
+            (finding->kind == FINDING_RACE && twin && twin->sure))
+            continue;
+        Conflict *conflict = note_conflict(surveyor, finding, &finding->first, &finding->second);
+        int32_t shift = finding->kind == FINDING_USE_AFTER_FREE ? conflict->shift : 0;
+        for (uint32_t rank = 0; rank < surveyor->gpus; rank++)
+            conflict->ranks[ring_step(rank, shift, surveyor->gpus)] |= finding->ranks[rank / 8] >> rank % 8 & 1;
+    }
+}
+
+static void retire(void *context, Buffer *buffer) {
+    Surveyor *surveyor = context;
+    g_autofree Contents *contents = shadow_of(buffer)->data;
+    if (contents) {
+        Reading reading = contents_read(contents, &(Span){.end = buffer->alloc.op->bytes});
+        if (!buffer->freed_on)
+            surveyor->survey->digest += id_hash(identity(surveyor, &buffer->alloc) + reading.digest);
+        contents_clear(contents);
+    }
+    shadow_retire(NULL, buffer);
+}
+
+static bool follow_data(Surveyor *surveyor, const Footprint *footprint, GError **error) {
+    uint64_t data = identity(surveyor, &footprint->site);
+    for (uint32_t i = 0; i < footprint->count; i++) {
+        const Access *access = &footprint->accesses[i];
+        if (span_rows(&access->span) > MOST_ROWS)
+            return program_fail(surveyor->original->program, original_op(surveyor, footprint->site.op), error,
+                                "a repair follows the data row by row, and this region has more than the limit of %s; "
+                                "use fewer rows",
+                                text_count(MOST_ROWS).text);
+        Shadow *shadow = shadow_of(access->buffer);
+        if (!shadow->data)
+            shadow->data = g_new0(Contents, 1);
+        if (access->mode == MODE_READ)
+            surveyor->survey->digest += id_hash(id_hash(data + i) + contents_read(shadow->data, &access->span).digest);
+        else
+            (access->mode == MODE_WRITE ? contents_write : contents_add)(shadow->data, &access->span, data,
+                                                                         &footprint->site);
+    }
+    if (!footprint->site.on_host) {
+        Tail *tail = g_hash_table_lookup(surveyor->tails, footprint->end.lane);
+        if (!tail)
+            g_hash_table_insert(surveyor->tails, footprint->end.lane, tail = g_new0(Tail, 1));
+        tail->last = (Epoch){footprint->end.lane, MAX(tail->last.tick, footprint->end.tick)};
+    }
+    return true;
+}
+
+static void count_drained(Surveyor *surveyor) {
+    for (uint32_t i = 0; i < surveyor->exits->len; i++) {
+        const Clock *clock = surveyor->exits->pdata[i];
+        for (uint32_t k = 0; clock && k < clock->count; k++) {
+            Tail *tail = g_hash_table_lookup(surveyor->tails, &clock->entries[k].key);
+            if (tail)
+                tail->awaited |= clock->entries[k].tick >= tail->last.tick;
+        }
+    }
+    g_autofree bool *busy = g_new0(bool, surveyor->gpus);
+    GHashTableIter tails;
+    g_hash_table_iter_init(&tails, surveyor->tails);
+    for (void *tail = NULL; g_hash_table_iter_next(&tails, NULL, &tail);)
+        busy[lane_home(((Tail *)tail)->last.lane)] |= !((Tail *)tail)->awaited;
+    for (uint32_t gpu = 0; gpu < surveyor->gpus; gpu++)
+        surveyor->survey->drained += !busy[gpu];
+}
+
+static void drop_clock(void *clock) {
+    clock_unref(clock);
+}
+
+static bool walk(Surveyor *surveyor, const SkewCheck *check, GError **error) {
+    g_autoptr(GHashTable) tails = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, g_free);
+    g_autoptr(GPtrArray) exits = g_ptr_array_new_with_free_func(drop_clock);
+    surveyor->tails = tails;
+    surveyor->exits = exits;
+    g_autoptr(Findings) seen = findings_new(surveyor->program, surveyor->gpus);
+    StepperOptions options = {
+        .footprints = true, .clocks = true, .exact_homes = check->exact_homes, .retire = retire, .context = surveyor};
+    g_autoptr(Reference) reference = reference_new(check->plan, &options, seen, error);
+    Detector detector = {.findings = seen, .raced = raced, .context = surveyor};
+    bool valid = reference != NULL;
+    while (valid && (valid = reference_next(reference, &surveyor->node, error)) && surveyor->node) {
+        const Node *node = surveyor->node;
+        if (!original_op(surveyor, node->site.op)) {
+            g_ptr_array_add(exits, clock_ref(node->start.clock));
+            continue;
+        }
+        if (check->verdict != SKEW_CLEAN)
+            detector_observe(&detector, node);
+        valid = !node->footprint || follow_data(surveyor, node->footprint, error);
+    }
+    detector_clear(&detector);
+    if (valid) {
+        note_findings(surveyor, check->all, seen);
+        count_drained(surveyor);
+    }
+    return valid;
+}
+
+// Ends each thread with a read of a buffer of its own, whose clock tells what the thread has waited for.
+static void append_exits(GString *text, const Original *original) {
+    const Program *program = original->program;
+    g_autofree bool *ended = g_new0(bool, program->texts->len);
+    g_string_append_printf(text, "{\"op\":\"alloc\",\"buf\":\"%s0\",\"bytes\":1,\"space\":\"pinned\"}\n",
+                           original->prefix);
+    for (uint32_t i = 0; i < program->ops->len; i++) {
+        Name thread = program_op(program, i)->thread;
+        if (ended[thread])
+            continue;
+        ended[thread] = true;
+        g_autoptr(cJSON) name = cJSON_CreateString(program_text(program, thread));
+        g_autofree char *quoted = json_print(name, false);
+        g_string_append_printf(text, "{\"op\":\"host\",\"thread\":%s,\"us\":0,\"reads\":[\"%s0\"]}\n", quoted,
+                               original->prefix);
+    }
+}
+
+static void conflict_free(void *conflict) {
+    g_free(((Conflict *)conflict)->ranks);
+    g_free(conflict);
+}
+
+Survey *survey_take(const Draft *draft, uint32_t gpus, GError **error) {
+    g_autoptr(GArray) origins = g_array_new(false, false, sizeof(uint32_t));
+    g_autoptr(GString) text = draft_render(draft, origins);
+    append_exits(text, draft->original);
+    g_autoptr(SkewTrace) trace = skew_trace_parse(draft->original->program->file, text->str, error);
+    g_autoptr(SkewCheck) check = trace ? check_briefly(trace, gpus, draft->original->budget, true, error) : NULL;
+    if (!check)
+        return NULL;
+    g_autoptr(Survey) survey = g_new(Survey, 1);
+    *survey = (Survey){.runs = findings_gravest(check->all, true) == FINDING_RACE,
+                       .verdict = check->verdict,
+                       .conflicts = g_ptr_array_new_with_free_func(conflict_free),
+                       .index = g_hash_table_new(conflict_hash, conflict_equal)};
+    Surveyor surveyor = {survey, draft->original, trace->program, origins, .gpus = gpus};
+    return !survey->runs || walk(&surveyor, check, error) ? g_steal_pointer(&survey) : NULL;
+}
+
+void survey_free(Survey *survey) {
+    if (!survey)
+        return;
+    g_hash_table_unref(survey->index);
+    g_ptr_array_unref(survey->conflicts);
+    g_free(survey);
+}

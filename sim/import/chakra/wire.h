@@ -1,0 +1,26 @@
+// Protobuf's wire format, as far as Chakra needs it. Nothing is read outside the bytes that are given.
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef struct {
+    const uint8_t *at, *end;
+    bool damaged;
+} Wire;
+
+typedef struct {
+    uint64_t number;
+    bool nested;    // it has a length: a message, a string or a packed list
+    uint64_t value; // otherwise
+    Wire bytes;
+} WireField;
+
+// Each returns false at the end, and also sets `damaged` if the end comes too soon.
+bool wire_varint(Wire *wire, uint64_t *value);
+bool wire_field(Wire *wire, WireField *field);
+
+static inline size_t wire_length(Wire wire) {
+    return (size_t)(wire.end - wire.at);
+}

@@ -1,0 +1,301 @@
+// What each NCCL kernel does, how much it moves and with whom. From 2024 the kernel says so. Before that, only the
+// annotation around its launch does, and the kernel's own name is the last resort: all-to-all runs as SendRecv.
+#include "sim/base/hash.h"
+#include "sim/base/text.h"
+#include "sim/import/profile/job.h"
+
+#include <string.h>
+
+// A transfer of unknown size is taken to have moved this many bytes a nanosecond.
+enum { GUESSED_RATE = 25, MOST_MEMBERS = 1 << 21, MOST_NESTED_ANNOTATIONS = 8 };
+
+// The lower-case letters and digits of a name, up to its first bracket.
+static char *letters_of(const char *name) {
+    GString *letters = g_string_new(NULL);
+    for (; *name && *name != '('; name++)
+        if (g_ascii_isalnum(*name))
+            g_string_append_c(letters, g_ascii_tolower(*name));
+    return g_string_free(letters, false);
+}
+
+// 0 if the name does not say.
+static uint8_t kind_in(const char *name) {
+    static const struct {
+        const char *part;
+        OpKind kind;
+    } kinds[] = {{"reducescatter", OP_REDUCE_SCATTER},
+                 {"allreduce", OP_ALL_REDUCE},
+                 {"barrier", OP_ALL_REDUCE},
+                 {"allgather", OP_ALL_GATHER},
+                 {"alltoall", OP_ALL_TO_ALL},
+                 {"sendrecv", OP_ALL_TO_ALL},
+                 {"gather", OP_ALL_TO_ALL},
+                 {"scatter", OP_ALL_TO_ALL},
+                 {"broadcast", OP_BROADCAST},
+                 {"reduce", OP_REDUCE},
+                 {"send", OP_SEND},
+                 {"recv", OP_RECV}};
+    g_autofree char *letters = letters_of(name);
+    for (size_t i = 0; i < G_N_ELEMENTS(kinds); i++)
+        if (strstr(letters, kinds[i].part))
+            return (uint8_t)kinds[i].kind;
+    return 0;
+}
+
+// An element's size, or 0, from PyTorch's name for its type or from C++'s.
+static uint64_t element_bytes(const char *name, uint8_t *dtype) {
+    static const struct {
+        const char *part;
+        uint8_t bytes, dtype;
+    } types[] = {{"complexdouble", 16, DTYPE_NONE}, {"complex", 8, DTYPE_NONE},       {"bfloat16", 2, DTYPE_BF16},
+                 {"float8", 1, DTYPE_FP8},          {"float16", 2, DTYPE_FP16},       {"half", 2, DTYPE_FP16},
+                 {"double", 8, DTYPE_FP64},         {"float64", 8, DTYPE_FP64},       {"float", 4, DTYPE_FP32},
+                 {"long", 8, DTYPE_INT64},          {"int64", 8, DTYPE_INT64},        {"short", 2, DTYPE_NONE},
+                 {"int16", 2, DTYPE_NONE},          {"unsignedchar", 1, DTYPE_UINT8}, {"byte", 1, DTYPE_UINT8},
+                 {"uint8", 1, DTYPE_UINT8},         {"bool", 1, DTYPE_UINT8},         {"char", 1, DTYPE_INT8},
+                 {"int8", 1, DTYPE_INT8},           {"int", 4, DTYPE_INT32}};
+    g_autofree char *letters = letters_of(name);
+    for (size_t i = 0; i < G_N_ELEMENTS(types); i++) {
+        if (strstr(letters, types[i].part)) {
+            *dtype = types[i].dtype;
+            return types[i].bytes;
+        }
+    }
+    return 0;
+}
+
+static uint64_t product(uint64_t a, uint64_t b) {
+    uint64_t result = 0;
+    return g_uint64_checked_mul(&result, a, b) && result < MAX_BYTES ? result : MAX_BYTES - 1;
+}
+
+// Of the first input, or -1.
+static int64_t elements_of(Slice dimensions) {
+    Loose loose = loose_open(slice_first(dimensions), '[');
+    uint64_t count = 1;
+    for (Slice size; loose_item(&loose, &size);) {
+        if (slice_whole(size, -1) < 0)
+            return -1;
+        count = product(count, (uint64_t)slice_whole(size, 0));
+    }
+    return loose.failed ? -1 : (int64_t)count;
+}
+
+static uint32_t small_number(Slice arguments, const char *key, uint32_t otherwise) {
+    int64_t number = slice_whole(slice_member(arguments, key), -1);
+    return number < 0 || number >= NONE ? otherwise : (uint32_t)number;
+}
+
+Facts facts_read(Job *job, const char *name, Slice arguments) {
+    g_autoptr(GString) text = g_string_new(NULL);
+    Facts facts = {.kind = kind_in(name ? name : slice_text(slice_member(arguments, "Collective name"), text)),
+                   .group_size = small_number(arguments, "Group size", 0),
+                   .sequence = small_number(arguments, "Seq", NONE)};
+    facts.group_name = job_intern(job, slice_text(slice_member(arguments, "Process Group Name"), text));
+    facts.group_ranks = job_intern(job, slice_text(slice_member(arguments, "Process Group Ranks"), text));
+    facts.peer = small_number(arguments, facts.kind == OP_SEND ? "Dst Rank" : "Src Rank", NONE);
+    const char *arrow = name ? strstr(name, facts.kind == OP_SEND ? "->" : "<-") : NULL; // as in "nccl:send 0->1"
+    if (arrow && g_ascii_isdigit(arrow[2]))
+        facts.peer = (uint32_t)MIN(g_ascii_strtoull(arrow + 2, NULL, 10), NONE);
+    Slice type = name ? slice_first(slice_member(arguments, "Input type")) : slice_member(arguments, "dtype");
+    uint64_t each = element_bytes(slice_text(type, text), &facts.dtype);
+    int64_t in = name ? elements_of(slice_member(arguments, "Input Dims"))
+                      : slice_whole(slice_member(arguments, "In msg nelems"), -1);
+    int64_t out = slice_whole(slice_member(arguments, "Out msg nelems"), -1);
+    facts.sized = each && (in >= 0 || out >= 0);
+    facts.in_bytes = product(each, (uint64_t)MAX(in, 0));
+    facts.out_bytes = product(each, (uint64_t)MAX(out, 0));
+    return facts;
+}
+
+static void fill_in(Facts *facts, const Facts *more) {
+    Facts had = *facts;
+    if (!had.group_size && !had.group_name && !had.group_ranks) {
+        facts->group_size = more->group_size;
+        facts->group_name = more->group_name;
+        facts->group_ranks = more->group_ranks;
+    }
+    if (!had.sized) {
+        facts->sized = more->sized;
+        facts->in_bytes = more->in_bytes;
+        facts->out_bytes = more->out_bytes;
+        facts->dtype = more->dtype;
+    }
+    facts->kind = had.kind ? had.kind : more->kind;
+    facts->peer = MIN(had.peer, more->peer);
+    facts->sequence = MIN(had.sequence, more->sequence);
+}
+
+static int compare_annotations(const void *a, const void *b) {
+    const Annotation *left = a, *right = b;
+    return left->thread != right->thread ? ORDER(left->thread, right->thread) : ORDER(left->start, right->start);
+}
+
+// The outer annotation, `record_param_comms`, knows more than the inner.
+static void annotate(const GArray *annotations, const HostCall *call, Facts *facts) {
+    const Annotation launch = {.start = call->start, .thread = call->thread};
+    uint32_t low = 0, high = annotations->len;
+    while (low < high) {
+        uint32_t middle = (low + high) / 2;
+        if (compare_annotations(AT(annotations, Annotation, middle), &launch) <= 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    for (uint32_t i = low - MIN(low, MOST_NESTED_ANNOTATIONS); i < low; i++) {
+        const Annotation *around = AT(annotations, Annotation, i);
+        if (around->thread == call->thread && around->end > call->start)
+            fill_in(facts, &around->facts);
+    }
+}
+
+static const Team *team_find(Job *job, const char *name, const GArray *members, bool assumed) {
+    GString *key = g_string_new(name);
+    for (uint32_t i = 0; members && i < members->len; i++)
+        g_string_append_printf(key, " %u", g_array_index(members, uint32_t, i));
+    Team *team = g_hash_table_lookup(job->teams, key->str);
+    if (team) {
+        g_string_free(key, true);
+        return team;
+    }
+    team = g_new(Team, 1);
+    *team = (Team){g_strdup(name), members ? g_array_copy((GArray *)members) : NULL, assumed};
+    g_hash_table_insert(job->teams, g_string_free(key, false), team);
+    return team;
+}
+
+// PyTorch cuts a long list short, as "[0, 8, 16, ..., 504]", so the rest follows the stride.
+static GArray *listed_members(const char *list, uint32_t size) {
+    GArray *members = g_array_new(false, false, sizeof(uint32_t));
+    for (char *at = (char *)list; *(at += strcspn(at, "0123456789.")) && *at != '.';)
+        g_array_append_vals(members, &(uint32_t){(uint32_t)g_ascii_strtoull(at, &at, 10)}, 1);
+    while (members->len >= 2 && members->len < size) {
+        const uint32_t *last = AT(members, uint32_t, members->len - 1);
+        g_array_append_vals(members, &(uint32_t){2 * last[0] - last[-1]}, 1);
+    }
+    return members;
+}
+
+static bool can_be_group(const Job *job, const GArray *members, uint32_t rank) {
+    g_autoptr(GArray) sorted = g_array_copy((GArray *)members);
+    g_array_sort(sorted, compare_numbers);
+    bool has_rank = false;
+    for (uint32_t i = 0; i < sorted->len; i++) {
+        const uint32_t *member = AT(sorted, uint32_t, i);
+        if (*member >= job->gpus || (i && *member == member[-1]))
+            return false;
+        has_rank |= *member == rank;
+    }
+    return has_rank;
+}
+
+// With no word of its group, a kernel is taken to be on every rank, with those on the same `ordinal` of NCCL streams.
+static const Team *team_of(Job *job, const Recording *recording, const Facts *facts, uint32_t ordinal) {
+    bool told = facts->group_size || facts->group_name || facts->group_ranks;
+    g_autofree char *name = facts->group_name ? g_strconcat("pg", job_name(job, facts->group_name), NULL)
+                            : told            ? g_strdup("pg")
+                                              : g_strdup_printf("nccl%u", ordinal);
+    uint32_t size = MIN(facts->group_size, job->gpus);
+    GArray *configured =
+        facts->group_name ? g_hash_table_lookup(recording->groups, job_name(job, facts->group_name)) : NULL;
+    g_autoptr(GArray) members = configured && configured->len && (!size || size == configured->len)
+                                    ? g_array_ref(configured)
+                                    : listed_members(job_name(job, facts->group_ranks), size);
+    if (size == job->gpus || members->len == job->gpus || job->devices->len)
+        return team_find(job, name, NULL, false);
+    if (can_be_group(job, members, recording->rank))
+        return team_find(job, name, members, false);
+    if (!size)
+        return team_find(job, name, NULL, true);
+    g_autoptr(GArray) neighbours = g_array_new(false, false, sizeof(uint32_t));
+    for (uint32_t rank = MIN(recording->rank / size * size, job->gpus - size); neighbours->len < size; rank++)
+        g_array_append_val(neighbours, rank);
+    return team_find(job, name, neighbours, true);
+}
+
+static void find_peer(Job *job, const Recording *recording, Exchange *exchange) {
+    const Team *team = exchange->team;
+    uint32_t size = team_size(job, team), place = exchange->facts.peer;
+    if (size == 2)
+        place = (team->members ? g_array_index(team->members, uint32_t, 0) : 0) == recording->rank;
+    uint32_t peer = place < size && team->members ? g_array_index(team->members, uint32_t, place) : place;
+    if (place >= size || peer == recording->rank || job->devices->len)
+        return;
+    bool sends = exchange->kind == OP_SEND;
+    g_autoptr(GArray) ends = g_array_new(false, false, sizeof(uint32_t));
+    g_array_append_vals(ends, (uint32_t[]){sends ? recording->rank : peer, sends ? peer : recording->rank}, 2);
+    exchange->peer = peer;
+    exchange->team = team_find(job, "message", ends, team->assumed);
+}
+
+static void settle(Job *job, const Recording *recording, Work *work, Exchange *exchange) {
+    const Facts *facts = &exchange->facts;
+    uint8_t by_name = kind_in(job_name(job, work->name));
+    uint32_t size = team_size(job, exchange->team);
+    exchange->kind = facts->kind ? facts->kind : by_name ? by_name : OP_ALL_REDUCE;
+    exchange->kind_known = facts->kind;
+    exchange->size_known = facts->sized;
+    exchange->peer = NONE;
+    uint64_t bytes = MAX(facts->in_bytes, facts->out_bytes);
+    if (exchange->kind == OP_ALL_GATHER && bytes == facts->in_bytes)
+        bytes = product(bytes, size);
+    exchange->bytes = MAX(facts->sized ? bytes : (uint64_t)(work->end - work->start) * GUESSED_RATE, 1);
+    if (!op_is_collective(exchange->kind))
+        find_peer(job, recording, exchange);
+    if (size == 1 && job->gpus > 1) // a group of one only copies
+        work->kind = WORK_KERNEL;
+}
+
+// For each stream with NCCL kernels, how many such streams have a lower number.
+static uint32_t *number_streams(const Recording *recording) {
+    g_autoptr(GArray) numbers = g_array_new(false, false, sizeof(uint32_t));
+    uint32_t *ordinals = g_new0(uint32_t, recording->streams->len);
+    for (uint32_t i = 0; i < recording->works->len; i++) {
+        const Work *work = AT(recording->works, Work, i);
+        if (work->kind == WORK_NCCL && !ordinals[work->stream]++)
+            g_array_append_val(numbers, AT(recording->streams, GpuStream, work->stream)->number);
+    }
+    g_array_sort(numbers, compare_numbers);
+    for (uint32_t stream = 0; stream < recording->streams->len; stream++)
+        if (ordinals[stream])
+            ordinals[stream] =
+                (uint32_t)((uint32_t *)bsearch(&AT(recording->streams, GpuStream, stream)->number, numbers->data,
+                                               numbers->len, sizeof(uint32_t), compare_numbers) -
+                           (uint32_t *)numbers->data);
+    return ordinals;
+}
+
+bool facts_resolve(Job *job, Recording *recording, GError **error) {
+    uint64_t members = 0;
+    g_autofree uint32_t *ordinals = number_streams(recording);
+    g_autoptr(GArray) found = g_steal_pointer(&recording->exchanges);
+    g_autoptr(GHashTable) teams = g_hash_table_new_full(name_hash, g_str_equal, g_free, NULL);
+    recording->exchanges = g_array_new(false, false, sizeof(Exchange));
+    g_array_sort(recording->annotations, compare_annotations);
+    for (uint32_t i = 0; i < recording->works->len; i++) {
+        Work *work = AT(recording->works, Work, i);
+        if (work->kind != WORK_NCCL)
+            continue;
+        Exchange exchange = {.facts = AT(found, Exchange, work->exchange)->facts, .work = i};
+        Facts *facts = &exchange.facts;
+        if (work->call != NONE)
+            annotate(recording->annotations, AT(recording->calls, HostCall, work->call), facts);
+        char *key =
+            g_strdup_printf("%u %u %u %u", facts->group_name, facts->group_ranks, facts->group_size, work->stream);
+        exchange.team = g_hash_table_lookup(teams, key);
+        if (!exchange.team) {
+            exchange.team = team_of(job, recording, facts, ordinals[work->stream]);
+            members += exchange.team->members ? exchange.team->members->len : 0;
+        }
+        g_hash_table_insert(teams, key, (void *)exchange.team);
+        if (members > MOST_MEMBERS)
+            return fail_at(error, recording->file, 0,
+                           "its process groups have more than the limit of %s members in all; export the profile again",
+                           text_count(MOST_MEMBERS).text);
+        settle(job, recording, work, &exchange);
+        work->exchange = recording->exchanges->len;
+        if (work->kind == WORK_NCCL)
+            g_array_append_val(recording->exchanges, exchange);
+    }
+    return true;
+}

@@ -1,0 +1,154 @@
+// The header of a profile's trace: what was recorded, what the replay assumes, and whether its GPU count can change.
+#include "sim/base/text.h"
+#include "sim/import/profile/job.h"
+
+#include <string.h>
+
+// Sums over the job's files.
+typedef struct {
+    uint64_t counts[WORK_NCCL], unlaunched;
+    uint64_t exchanges, sizeless, groupless, partial, subgroup, messages, custom;
+    uint64_t waits[2]; // recorded, and inferred
+    Nanos start, end;
+} Tally;
+
+// Those of vLLM, SGLang, TensorRT-LLM and PyTorch's symmetric memory.
+static bool is_custom_collective(const char *name) {
+    static const char *const parts[] = {"cross_device_reduce", "all_reduce_kernel", "allreduce_kernel",
+                                        "AllReduceKernel",     "allreduce_fusion",  "multimem_all_"};
+    for (size_t i = 0; i < G_N_ELEMENTS(parts); i++)
+        if (strstr(name, parts[i]))
+            return true;
+    return false;
+}
+
+static void tally_exchanges(const Job *job, const Recording *recording, Tally *tally) {
+    for (uint32_t i = 0; i < recording->exchanges->len; i++) {
+        const Exchange *exchange = AT(recording->exchanges, Exchange, i);
+        tally->exchanges++;
+        tally->sizeless += !exchange->size_known;
+        tally->groupless += exchange->team->assumed && job->gpus > 2;
+        tally->partial += !exchange->whole;
+        tally->subgroup += exchange->team->members != NULL;
+        tally->messages += exchange->facts.kind >= OP_SEND;
+    }
+}
+
+static Tally tally_of(const Job *job) {
+    Tally tally = {.start = INT64_MAX, .end = INT64_MIN};
+    g_autofree bool *custom = g_new(bool, job->names->len);
+    for (uint32_t name = 0; name < job->names->len; name++)
+        custom[name] = is_custom_collective(job_name(job, name));
+    for (uint32_t i = 0; i < job->recordings->len; i++) {
+        const Recording *recording = job->recordings->pdata[i];
+        for (WorkKind kind = 0; kind < WORK_NCCL; kind++)
+            tally.counts[kind] += recording->counts[kind];
+        for (uint32_t w = 0; w < recording->works->len; w++) {
+            const Work *work = AT(recording->works, Work, w);
+            tally.custom += work->kind == WORK_KERNEL && custom[work->name];
+            tally.start = MIN(tally.start, work->start);
+            tally.end = MAX(tally.end, work->end);
+        }
+        for (uint32_t d = 0; d < recording->dependencies->len; d++)
+            tally.waits[AT(recording->dependencies, Dependency, d)->inferred]++;
+        tally.unlaunched += recording->unlaunched;
+        tally_exchanges(job, recording, &tally);
+    }
+    return tally;
+}
+
+static const char *why_fixed(const Job *job, const Tally *tally) {
+    if (job->devices->len)
+        return "one process drives all its GPUs";
+    if (tally->custom)
+        return "it has all-reduce kernels that are not NCCL's, whose sizes and groups are not recorded";
+    if (!tally->exchanges)
+        return "the profile has no collective, so nothing says what more GPUs would exchange";
+    if (job->gpus == 1)
+        return "the profile does not say that its collectives had more than one rank";
+    if (tally->messages || tally->subgroup)
+        return "it is not plain data parallelism: it has sends, or groups of only some ranks";
+    if (2 * tally->sizeless > tally->exchanges)
+        return "most of its collectives have no size, which needs record_shapes=True or a PyTorch of 2024";
+    return NULL;
+}
+
+const char *header_why_fixed(const Job *job) {
+    Tally tally = tally_of(job);
+    return why_fixed(job, &tally);
+}
+
+G_GNUC_PRINTF(2, 3) static void assume(cJSON *list, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    g_autofree char *text = g_strdup_vprintf(format, arguments);
+    va_end(arguments);
+    cJSON_AddItemToArray(list, cJSON_CreateString(text));
+}
+
+static void add_assumptions(const Job *job, const Tally *tally, cJSON *list) {
+    assume(
+        list,
+        "a profile has no buffers, so no race can be found or ruled out; `skew record` writes a trace that has them");
+    if (tally->waits[true])
+        assume(list, "%s of %s waits are inferred from the times; one that cost no time may be missing",
+               text_count(tally->waits[true]).text, text_count(tally->waits[true] + tally->waits[false]).text);
+    if (tally->unlaunched)
+        assume(list, "GPU ops whose launch is not in the file (%s) were launched before it, or between its calls",
+               text_count(tally->unlaunched).text);
+    if (job->recordings->len < job->gpus && !job->devices->len)
+        assume(list, "the ranks with no file (%s of %s) %s", text_count(job->gpus - job->recordings->len).text,
+               text_count(job->gpus).text,
+               why_fixed(job, tally) ? "keep pace, and are not simulated" : "do what the recorded ones do");
+    if (tally->partial > tally->sizeless)
+        assume(list, "a collective waited for missing ranks as long as it outlasts the median of its kind and size");
+    if (tally->groupless)
+        assume(
+            list,
+            "NCCL kernels that do not list their group (%s) are on all ranks, or on neighbours if they give its size",
+            text_count(tally->groupless).text);
+    if (tally->sizeless)
+        assume(list, "NCCL kernels with no recorded size (%s) moved as much as their time suggests",
+               text_count(tally->sizeless).text);
+    if (tally->custom)
+        assume(list,
+               "all-reduce kernels that are not NCCL's (%s) are compute, which links and `comm.scale` do not change",
+               text_count(tally->custom).text);
+}
+
+static void add_recorded(const Job *job, const Tally *tally, const char *system, Nanos gap, cJSON *recorded) {
+    const Recording *first = job->recordings->pdata[0];
+    cJSON *ranks = cJSON_AddArrayToObject(recorded, "ranks");
+    for (uint32_t i = 0; i < MAX(job->devices->len, job->recordings->len); i++)
+        cJSON_AddItemToArray(
+            ranks, cJSON_CreateNumber(job->devices->len ? i : ((Recording *)job->recordings->pdata[i])->rank));
+    if (first->gpu)
+        cJSON_AddStringToObject(recorded, "gpu", first->gpu);
+    if (system)
+        cJSON_AddStringToObject(recorded, "system", system);
+    cJSON_AddNumberToObject(recorded, "gpu_span_us", (double)(tally->end - tally->start) / 1e3);
+    cJSON_AddNumberToObject(recorded, "gap_us", (double)gap / 1e3);
+    json_add_integer(recorded, "kernels", tally->counts[WORK_KERNEL]);
+    json_add_integer(recorded, "memcpys", tally->counts[WORK_MEMCPY]);
+    json_add_integer(recorded, "memsets", tally->counts[WORK_MEMSET]);
+    if (job->straggler != NONE)
+        json_add_integer(recorded, "straggler", job->straggler);
+}
+
+cJSON *header_record(const Job *job, const char *title, const char *system, Nanos gap) {
+    Tally tally = tally_of(job);
+    cJSON *header = cJSON_CreateObject();
+    json_add_integer(header, "skew", TRACE_VERSION);
+    json_add_integer(header, "ranks", job->gpus);
+    cJSON_AddStringToObject(header, "name", title);
+    cJSON_AddFalseToObject(header, "complete");
+    if (why_fixed(job, &tally))
+        cJSON_AddStringToObject(header, "fixed_ranks", why_fixed(job, &tally));
+    add_recorded(job, &tally, system, gap, cJSON_AddObjectToObject(header, "recorded"));
+    add_assumptions(job, &tally, cJSON_AddArrayToObject(header, "assumes"));
+    if (job->warnings->len)
+        cJSON_AddItemToObject(
+            header, "warnings",
+            cJSON_CreateStringArray((const char *const *)job->warnings->pdata, (int)job->warnings->len));
+    return header;
+}

@@ -1,0 +1,14 @@
+// PyTorch profiles: one file, or a folder with a file for each rank. docs/profiles.md says what is made of them.
+#pragma once
+
+#include "sim/base/input.h"
+#include "sim/skew.h"
+#include "sim/trace/sink.h"
+
+// It consumes nothing of the input.
+bool profile_detect(Input *input);
+bool profile_import(Input *input, const SkewInputOptions *options, const Sink *sink, GError **error);
+
+// Whether the folder holds any profile.
+bool profile_detect_folder(const char *path);
+bool profile_import_folder(const char *path, const SkewInputOptions *options, const Sink *sink, GError **error);

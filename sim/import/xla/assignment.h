@@ -1,0 +1,35 @@
+// XLA's buffer assignment: which bytes of which allocation each array of each instruction occupies.
+#pragma once
+
+#include "sim/base/error.h"
+
+typedef struct {
+    char *name; // unique in its module: "temp", "parameter 0 (x)", "output {2}"
+    uint64_t bytes;
+    bool shared; // unrelated values may take turns in it, so its name does not tell them apart
+    bool on_host;
+    bool thread_local; // registers of a reducer, and no memory
+} Allocation;
+
+// The bytes of one value.
+typedef struct {
+    char *name; // the instruction that defines it, with its place in a tuple: "custom-call.1{0}"
+    Allocation *allocation;
+    uint64_t offset, bytes;
+    bool placed; // the dump says where it is used
+    bool used;   // the trace names it
+} Slice;
+
+typedef struct {
+    char *path;
+    GPtrArray *allocations; // Allocation *
+    GPtrArray *slices;      // Slice *
+    GHashTable *positions;  // "instruction path" to Slice *
+} Assignment;
+
+// `values` is the file that newer versions keep the positions in, or NULL. `result` names the module's root.
+Assignment *assignment_read(const char *path, const char *values, const char *result, GError **error);
+void assignment_free(Assignment *assignment);
+
+// The slice at tuple path `path` of an instruction's result, or NULL.
+Slice *assignment_find(const Assignment *assignment, const char *instruction, const char *path);

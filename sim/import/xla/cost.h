@@ -1,0 +1,14 @@
+// What a kernel costs. A dump has no durations, so this counts arithmetic and memory traffic from the shapes.
+#pragma once
+
+#include "sim/import/xla/hlo.h"
+
+typedef struct {
+    double flops;
+    double read_bytes, written_bytes;
+    const char *dtype; // of the trace format
+    bool matrix;       // the FLOPs are those of matrix products, beside which the rest is not counted
+} KernelCost;
+
+// `written` is the size of the instruction's results.
+KernelCost cost_of_kernel(const HloInstruction *instruction, double written);

@@ -1,0 +1,21 @@
+// Finds the GPU modules among the files of a dump, and the files that belong to each.
+#pragma once
+
+#include "sim/base/error.h"
+
+typedef struct {
+    char *path;  // of its optimised HLO
+    char *label; // module_0004.jit_step
+    char *name;  // jit_step
+    uint64_t number;
+} DumpModule;
+
+// Whether a folder holds any of XLA's files, or a file is one.
+bool dump_detect(const char *path);
+
+// The modules at `path`, a folder or one module's file, in the order of compilation: those that `wanted` names, or
+// all for NULL. NULL if there is none.
+GPtrArray *dump_list(const char *path, const char *wanted, GError **error);
+
+// The module's file that ends in `suffix` instead of ".txt", plain or gzip, or NULL. The caller frees it.
+char *dump_sibling(const DumpModule *module, const char *suffix);

@@ -1,0 +1,114 @@
+#include "sim/import/xla/kernel.h"
+
+#include "sim/import/xla/cost.h"
+#include "sim/import/xla/scan.h"
+
+#include <math.h>
+
+// Far beyond any real kernel, and within what a trace may say.
+#define MAX_WORK 1e20
+
+static void add_regions(const Lowering *lowering, cJSON *record, const char *key, const GArray *accesses) {
+    if (!accesses->len)
+        return;
+    cJSON *list = cJSON_AddArrayToObject(record, key);
+    for (guint i = 0; i < accesses->len; i++)
+        cJSON_AddItemToArray(list, lowering_region(lowering, launch_access(accesses, i)->slice));
+}
+
+static void put_kernel(const Lowering *lowering, const Launch *launch, cJSON *record) {
+    add_regions(lowering, record, "reads", launch->inputs);
+    add_regions(lowering, record, "writes", launch->outputs);
+    launch_put(lowering, record, lowering->team);
+}
+
+void kernel_lower_accesses(const Lowering *lowering, const Launch *launch) {
+    cJSON *record = launch_record(lowering, launch, "kernel");
+    cJSON_AddNumberToObject(record, "us", 0);
+    put_kernel(lowering, launch, record);
+}
+
+// The first `bytes` of a slice, or of STAGING for NULL.
+static cJSON *front_of(const Lowering *lowering, Slice *slice, uint64_t bytes) {
+    cJSON *region = slice ? lowering_region_object(lowering, slice) : cJSON_CreateObject();
+    if (!slice) {
+        cJSON_AddStringToObject(region, "buf", STAGING);
+        lowering->output->staging_bytes = MAX(lowering->output->staging_bytes, bytes);
+    }
+    json_add_integer(region, "bytes", bytes);
+    return region;
+}
+
+static void put_copy(const Lowering *lowering, const Launch *launch, Slice *from, Slice *to, uint64_t bytes) {
+    cJSON *record = launch_record(lowering, launch, "memcpy");
+    cJSON_AddItemToObject(record, "src", front_of(lowering, from, bytes));
+    cJSON_AddItemToObject(record, "dst", front_of(lowering, to, bytes));
+    if (!from || !to)
+        cJSON_AddTrueToObject(record, "sync");
+    launch_put(lowering, record, lowering->team);
+}
+
+void kernel_lower_host_transfer(const Lowering *lowering, const Launch *launch) {
+    for (guint i = 0; i < launch->inputs->len; i++) {
+        Slice *slice = launch_access(launch->inputs, i)->slice;
+        put_copy(lowering, launch, slice, NULL, slice->bytes);
+    }
+    for (guint i = 0; i < launch->outputs->len; i++) {
+        Slice *slice = launch_access(launch->outputs, i)->slice;
+        put_copy(lowering, launch, NULL, slice, slice->bytes);
+    }
+}
+
+static Slice *largest(const GArray *accesses, bool on_host) {
+    Slice *best = NULL;
+    for (guint i = 0; i < accesses->len; i++) {
+        Slice *slice = launch_access(accesses, i)->slice;
+        if (slice->allocation->on_host == on_host && (!best || slice->bytes > best->bytes))
+            best = slice;
+    }
+    return best;
+}
+
+// Offloading slices an array in host memory, which takes the time of a copy over PCIe. The slice's place is known
+// only at run time, so the copy uses the array's front, and the accesses that follow it cover the whole.
+static bool lower_offload(const Lowering *lowering, const Launch *launch, const KernelCost *cost) {
+    Slice *to = largest(launch->outputs, true), *from = largest(launch->inputs, !to);
+    to = to ? to : largest(launch->outputs, false);
+    if (!from || !to || cost->matrix || hlo_is(launch->op, "custom-call"))
+        return false;
+    put_copy(lowering, launch, from, to, (uint64_t)fmin(cost->written_bytes, (double)MIN(from->bytes, to->bytes)));
+    kernel_lower_accesses(lowering, launch);
+    return true;
+}
+
+static bool is_plain_copy(const Launch *launch) {
+    return hlo_is(launch->op, "copy") && launch->inputs->len == 1 && launch->outputs->len == 1 &&
+           launch_access(launch->inputs, 0)->slice->bytes == launch_access(launch->outputs, 0)->slice->bytes;
+}
+
+void kernel_lower(const Lowering *lowering, const Launch *launch) {
+    // These calls only reserve or mark memory.
+    static const char *const idle[] = {"AllocateBuffer", "CreateBuffer", "Pin", "Unpin", "NopReturnToken", NULL};
+    g_autofree char *target = scan_quoted(hlo_attribute(launch->op, "custom_call_target"));
+    if (target && g_strv_contains(idle, target))
+        return;
+    if (is_plain_copy(launch)) {
+        launch_put_copies(lowering, launch, lowering->team);
+        return;
+    }
+    double written = 0;
+    for (guint i = 0; i < launch->outputs->len; i++)
+        written += launch_access(launch->outputs, i)->array->bytes;
+    KernelCost cost = cost_of_kernel(launch->op, written);
+    if (lower_offload(lowering, launch, &cost))
+        return;
+    if (target && !cost.matrix)
+        output_assume(lowering->output,
+                      "custom calls touch only their operands and results, and take the time to move those bytes",
+                      target);
+    cJSON *record = launch_record(lowering, launch, "kernel");
+    cJSON_AddNumberToObject(record, "flops", fmin(cost.flops, MAX_WORK));
+    cJSON_AddNumberToObject(record, "mem_bytes", fmin(cost.read_bytes + cost.written_bytes, MAX_WORK));
+    cJSON_AddStringToObject(record, "dtype", cost.dtype);
+    put_kernel(lowering, launch, record);
+}

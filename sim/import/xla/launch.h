@@ -1,0 +1,67 @@
+// What the files that lower instructions share: the state of the walk, and an instruction with its buffers found.
+#pragma once
+
+#include "sim/import/xla/assignment.h"
+#include "sim/import/xla/hlo.h"
+#include "sim/import/xla/output.h"
+
+// How the runtime carries out a collective-permute. A dump does not say.
+typedef enum { PERMUTE_NCCL, PERMUTE_MEMCPY, PERMUTE_READY, PERMUTE_READY_DONE, PERMUTE_COUNT } PermuteProtocol;
+
+typedef struct {
+    Output *output;
+    const HloModule *module;
+    const Assignment *assignment;
+    const char *prefix; // in front of buffer names, to keep modules apart
+    PermuteProtocol protocol;
+    Team *team;         // the module's GPUs
+    const char *stream; // where work goes now; NULL for the main stream
+} Lowering;
+
+typedef struct {
+    Slice *slice;
+    const HloArray *array;
+} Access;
+
+typedef struct {
+    const HloInstruction *op;   // says what is done
+    const HloInstruction *site; // gives the name and the buffers: `op`, or the async-start that wraps it
+    GArray *inputs, *outputs;   // Access, in order, without the arrays that have no bytes
+} Launch;
+
+// Fails at the instruction's line, unless something has failed already.
+void lowering_fail(const Lowering *lowering, const HloInstruction *instruction, const char *format, ...)
+    G_GNUC_PRINTF(3, 4);
+
+// Appends the accesses to the arrays under tuple path `path` of an instruction's result.
+void lowering_find(const Lowering *lowering, const HloInstruction *instruction, const char *path, GArray *accesses);
+
+// Writes the module's allocations, and a view for each shared value that the survey used.
+void lowering_declare_buffers(const Lowering *lowering);
+
+// The name of a slice in the trace.
+cJSON *lowering_region(const Lowering *lowering, Slice *slice);
+// The same as an object, to which fields can be added.
+cJSON *lowering_region_object(const Lowering *lowering, Slice *slice);
+
+// Writes an op of all the module's GPUs. `key`, which may be NULL, is its one other field.
+void lowering_put_plain(const Lowering *lowering, const char *op, const char *stream, const char *key,
+                        const char *value);
+
+void launch_init(Launch *launch, const Lowering *lowering, const HloInstruction *op, const HloInstruction *site);
+void launch_clear(Launch *launch);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Launch, launch_clear)
+
+static inline const Access *launch_access(const GArray *accesses, guint index) {
+    return &g_array_index(accesses, Access, index);
+}
+
+// Whether the launch has one output for each input, and fails if not.
+bool launch_check_paired(const Lowering *lowering, const Launch *launch);
+
+// A record with the launch's name, source lines and stream.
+cJSON *launch_record(const Lowering *lowering, const Launch *launch, const char *op);
+// Writes a record as an op of `team`, outside NCCL.
+void launch_put(const Lowering *lowering, cJSON *record, Team *team);
+// Copies each input to its output, on each GPU of `team`.
+void launch_put_copies(const Lowering *lowering, const Launch *launch, Team *team);

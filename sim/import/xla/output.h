@@ -1,0 +1,50 @@
+// The trace being written. Its header and declarations depend on all that follows them, so the modules are lowered
+// twice: a survey, with no sink, gathers them and meets every error, and then the real pass writes.
+#pragma once
+
+#include "sim/trace/sink.h"
+
+// A set of GPUs in a given order. Teams are interned, so equal teams are the same pointer.
+typedef struct {
+    char *name;
+    GArray *gpus;  // uint32_t
+    bool world;    // every GPU of the trace, in order
+    bool declared; // the trace uses it as a communicator
+} Team;
+
+typedef struct {
+    const Sink *sink; // NULL during the survey
+    GError *error;    // the first; after it nothing is written
+    uint32_t ranks;
+    uint64_t records;
+    bool numbered;          // some record names GPUs by number
+    uint64_t staging_bytes; // of the host buffer STAGING
+    GPtrArray *teams, *assumptions;
+    GHashTable *team_index;
+} Output;
+
+// The pinned buffer that stands for the host's side of infeeds, outfeeds and predicates.
+#define STAGING "host staging"
+
+void output_init(Output *output, uint32_t ranks);
+void output_clear(Output *output);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Output, output_clear)
+
+// Ends the survey, and writes the header and the declarations.
+void output_begin(Output *output, const Sink *sink, const char *title);
+
+cJSON *output_record(const char *op);
+// Writes the record and frees it.
+void output_put(Output *output, cJSON *record);
+
+// Adds `text` to the header's assumptions, once, followed by the first few `example`s, which may be NULL.
+void output_assume(Output *output, const char *text, const char *example);
+
+// Teams of the same GPUs with different `purpose`s, which may be NULL, are different communicators.
+Team *output_team(Output *output, const GArray *gpus, const char *purpose);
+// Makes `team` the record's communicator.
+void output_set_comm(Output *output, cJSON *record, Team *team);
+// Lists the team as the ranks that make the call.
+void output_set_ranks(Output *output, cJSON *record, const Team *team);
+// For ops outside NCCL: the shorter of the two.
+void output_set_callers(Output *output, cJSON *record, Team *team);

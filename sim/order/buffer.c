@@ -1,0 +1,219 @@
+#include "sim/order/buffer.h"
+
+#include "sim/base/text.h"
+
+#include <string.h>
+
+typedef struct {
+    Buffer *buffer;
+    uint64_t offset, bytes;
+    uint64_t position; // of its definition
+    Name name;
+    bool is_view;
+} Binding;
+
+bool buffers_init(Buffers *buffers, const Plan *plan, void (*retire)(void *, Buffer *), void *context, GError **error) {
+    *buffers = (Buffers){.plan = plan, .names = g_new0(IdMap, plan->ranks), .retire = retire, .context = context};
+    // A peer's cursor may be ahead of the owner's, so the names that peers use are defined before anything runs.
+    for (uint32_t i = 0; i < plan->peer_allocs->len; i++) {
+        const Op *op = program_op(plan->program, g_array_index(plan->peer_allocs, uint32_t, i));
+        for (uint32_t member = 0; member < plan_set_size(plan, op->ranks); member++) {
+            uint32_t rank = plan_set_rank(plan, op->ranks, member);
+            if (!buffers_define(buffers, &(Site){.op = op, .position = op->position, .rank = rank, .gpu = rank}, error))
+                return false;
+        }
+    }
+    return true;
+}
+
+void buffers_clear(Buffers *buffers) {
+    const Binding *binding = NULL;
+    for (IdMap *names = buffers->names; names < buffers->names + buffers->plan->ranks; names++) {
+        for (size_t at = 0; (binding = idmap_next(names, &at));)
+            buffer_unref(buffers, binding->buffer);
+        idmap_clear(names, g_free);
+    }
+    g_free(buffers->names);
+    for (size_t room = 0; room <= LARGEST_SPARE_FOOTPRINT; room++)
+        g_free(buffers->spare[room]);
+}
+
+void buffer_retire(Buffers *buffers, Buffer *buffer) {
+    if (buffers->retire)
+        buffers->retire(buffers->context, buffer);
+    if (buffer->streams)
+        g_ptr_array_unref(buffer->streams);
+    g_free(buffer);
+}
+
+G_GNUC_NO_INLINE static void reject_name(const Buffers *buffers, const Site *site, Name name, uint32_t gpu,
+                                         GError **error) {
+    const Program *program = buffers->plan->program;
+    g_autoptr(GPtrArray) names = g_ptr_array_new();
+    const Binding *binding = NULL;
+    for (size_t at = 0; (binding = idmap_next(&buffers->names[gpu], &at));)
+        if (binding->position < site->position)
+            g_ptr_array_add(names, (char *)program_show(program, binding->name));
+    int near = text_nearest(program_show(program, name), (const char *const *)names->pdata, names->len);
+    g_autofree char *cure =
+        near >= 0 ? g_strdup_printf("did you mean `%s`? If not, add", (char *)names->pdata[near]) : g_strdup("add");
+    program_fail(program, site->op, error,
+                 "GPU %u has no buffer `%s` here; %s an `alloc` or a `view` of it on an earlier line", gpu,
+                 program_show(program, name), cure);
+}
+
+static inline const Binding *look_up(const Buffers *buffers, const Site *site, Name name, uint32_t gpu,
+                                     GError **error) {
+    const Binding *binding = idmap_get(&buffers->names[gpu], name);
+    if (binding && binding->position <= site->position)
+        return binding;
+    reject_name(buffers, site, name, gpu, error);
+    return NULL;
+}
+
+// Finds `shape` within what a name stands for.
+G_GNUC_NO_INLINE static bool fit(const Buffers *buffers, const Op *op, const Binding *binding, Shape shape,
+                                 Place *place, GError **error) {
+    if (shape.bytes == BYTES_TO_END)
+        shape.bytes = binding->bytes - MIN(shape.offset, binding->bytes);
+    if (shape.stride == BYTES_TO_END)
+        shape.stride = shape.bytes;
+    uint64_t reach = 0, bytes = 0;
+    bool huge = !g_uint64_checked_mul(&bytes, shape.bytes, shape.count) || bytes >= MAX_BYTES ||
+                (bytes && (!g_uint64_checked_mul(&reach, shape.count - 1, shape.stride) || reach >= MAX_BYTES));
+    uint64_t end = shape.offset + (bytes ? reach + shape.bytes : 0);
+    if (huge || end > binding->bytes)
+        return program_fail(buffers->plan->program, op, error,
+                            "the region ends at byte %s, outside `%s`, which has %s bytes; correct its `offset`, "
+                            "`bytes`, `count` or `stride`",
+                            huge ? "2^53 or later" : text_count(end).text,
+                            program_show(buffers->plan->program, binding->name), text_count(binding->bytes).text);
+    *place =
+        (Place){binding->buffer, span_of_rows(binding->offset + shape.offset, shape.bytes, shape.count, shape.stride),
+                bytes, binding->offset + binding->bytes};
+    return true;
+}
+
+Buffer *buffers_define(Buffers *buffers, const Site *site, GError **error) {
+    const Op *op = site->op;
+    Binding *old = idmap_get(&buffers->names[site->gpu], op->object);
+    if (old && !buffers->plan->one_cursor && old->position == site->position)
+        return old->buffer;
+    Binding binding = {
+        .bytes = op->bytes, .position = site->position, .name = op->object, .is_view = op->kind == OP_VIEW};
+    if (binding.is_view) {
+        const Binding *of = look_up(buffers, site, op->detail, site->gpu, error);
+        Shape shape = {op->offset, op->has_bytes ? op->bytes : BYTES_TO_END, 1, BYTES_TO_END};
+        Place place = {0};
+        if (!of || !fit(buffers, op, of, shape, &place, error))
+            return NULL;
+        binding.buffer = buffer_ref(of->buffer);
+        binding.offset = place.span.begin;
+        binding.bytes = place.bytes;
+    } else {
+        binding.buffer = g_memdup2(&(Buffer){.references = 1, .alloc = *site}, sizeof(Buffer));
+    }
+    if (old)
+        buffer_unref(buffers, old->buffer);
+    *(Binding *)idmap_ensure(&buffers->names[site->gpu], op->object, sizeof binding) = binding;
+    return binding.buffer;
+}
+
+Buffer *buffers_find(Buffers *buffers, const Site *site, bool whole, GError **error) {
+    const Program *program = buffers->plan->program;
+    const Binding *binding = look_up(buffers, site, site->op->object, site->gpu, error);
+    if (binding && whole && binding->is_view) {
+        program_fail(program, site->op, error,
+                     "`%s` is a view, and only a whole buffer can be freed; free `%s`, or remove this line",
+                     program_show(program, binding->name), program_show(program, buffer_name(binding->buffer)));
+        return NULL;
+    }
+    return binding ? binding->buffer : NULL;
+}
+
+bool buffers_locate(Buffers *buffers, const Site *site, const Region *region, Place *place, GError **error) {
+    const Plan *plan = buffers->plan;
+    const Binding *binding = look_up(buffers, site, region->buffer, plan_resolve(plan, region->gpu, site->gpu), error);
+    if (!binding)
+        return false;
+    if (region->shape) {
+        Place part = {0};
+        bool fits =
+            fit(buffers, site->op, binding, g_array_index(plan->program->shapes, Shape, region->shape), &part, error);
+        *place = part;
+        return fits;
+    }
+    uint64_t end = binding->offset + binding->bytes;
+    *place = (Place){binding->buffer, span_of_run(binding->offset, end), binding->bytes, end};
+    return true;
+}
+
+static size_t footprint_bytes(size_t accesses) {
+    return sizeof(Footprint) + accesses * sizeof(Access);
+}
+
+static inline Footprint *footprint_new(Buffers *buffers, const Op *op) {
+    static const Footprint fresh = {.references = 1};
+    uint32_t room = op->region_count << op->has_guess;
+    bool spare = room <= LARGEST_SPARE_FOOTPRINT && buffers->spare[room];
+    Footprint *footprint = spare ? g_steal_pointer(&buffers->spare[room]) : g_malloc(footprint_bytes(room));
+    memcpy(footprint, &fresh, sizeof fresh);
+    footprint->room = room;
+    return footprint;
+}
+
+static inline void add_access(Footprint *footprint, const Region *region, Buffer *buffer, Span span, bool guessed) {
+    footprint->accesses[footprint->count++] = (Access){
+        buffer_ref(buffer), span, region->buffer, region->mode == MODE_EARLY_READ ? MODE_READ : region->mode, guessed};
+}
+
+void footprint_add(Buffers *buffers, Footprint **footprint, const Op *op, const Region *region, const Place *place) {
+    if (!place->bytes)
+        return;
+    if (!*footprint)
+        *footprint = footprint_new(buffers, op);
+    uint64_t begin = place->span.begin;
+    bool first_only = region->guessed && !region->possible;
+    if (first_only)
+        add_access(*footprint, region, place->buffer, span_of_run(begin, place->limit), true);
+    add_access(*footprint, region, place->buffer, first_only ? span_of_run(begin, begin + 1) : place->span,
+               region->possible);
+}
+
+// It is one function, so that a whole buffer goes from its name to its access in registers.
+__attribute__((flatten)) bool buffers_locate_all(Buffers *buffers, const Site *site, Footprint **footprint,
+                                                 Footprint **early, GError **error) {
+    const Op *op = site->op;
+    for (uint32_t i = 0; i < op->region_count; i++) {
+        const Region *region = program_region(buffers->plan->program, op, i);
+        Place place;
+        if (!buffers_locate(buffers, site, region, &place, error))
+            return false;
+        if (footprint)
+            footprint_add(buffers, region->mode == MODE_EARLY_READ ? early : footprint, op, region, &place);
+    }
+    return true;
+}
+
+Footprint *footprint_copy(const Footprint *footprint) {
+    if (!footprint)
+        return NULL;
+    Footprint *copy = g_memdup2(footprint, footprint_bytes(footprint->count));
+    copy->references = 1;
+    copy->room = copy->count;
+    for (uint32_t i = 0; i < copy->count; i++)
+        buffer_ref(copy->accesses[i].buffer);
+    return copy;
+}
+
+void footprint_release(Buffers *buffers, Footprint *footprint) {
+    if (!footprint)
+        return;
+    for (uint32_t i = 0; i < footprint->count; i++)
+        buffer_unref(buffers, footprint->accesses[i].buffer);
+    bool lone = footprint->references == 1 && !footprint->early && !footprint->rest;
+    if (lone && footprint->room <= LARGEST_SPARE_FOOTPRINT && !buffers->spare[footprint->room])
+        buffers->spare[footprint->room] = footprint;
+    else
+        footprint_unref(footprint);
+}

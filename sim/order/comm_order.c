@@ -1,0 +1,146 @@
+// Warns when two GPUs use two communicators in opposite orders. Streams that progress independently finish such a
+// program, but a GPU does not promise to run both NCCL kernels at once.
+//
+// GPUs agree on the order exactly if, at each collective of one communicator, they have all made the same number of
+// the other's. So each communicator compares those counts, for the larger ones that share two GPUs with it.
+#include "sim/order/state.h"
+
+typedef struct {
+    uint64_t calls;
+    Site latest;
+} Usage;
+
+// What the first GPU to come had done on a rival.
+typedef struct {
+    uint64_t calls;
+    Site at, latest;
+} Sample;
+
+typedef struct {
+    uint32_t arrived;
+    Sample samples[]; // by rival
+} Round;
+
+typedef struct {
+    GArray *rivals;     // uint32_t; NULL for none
+    bool counted;       // it has a rival, or is one
+    GHashTable *rounds; // number to Round, while some member has yet to come
+} Rivalry;
+
+typedef struct CommOrder {
+    Rivalry *comms;
+    uint32_t comm_count;
+    IdMap usage; // (communicator, GPU) to Usage
+} CommOrder;
+
+static bool is_larger(const Plan *plan, uint32_t a, uint32_t b) {
+    return id_pair(plan_comm_size(plan, a), a) > id_pair(plan_comm_size(plan, b), b);
+}
+
+static void find_rivals(CommOrder *order, const Plan *plan, GArray **comms_of_gpu, uint32_t comm, uint32_t *shared) {
+    for (int pass = 0; pass < 2; pass++) {
+        for (uint32_t place = 0; place < plan_comm_size(plan, comm); place++) {
+            const GArray *others = comms_of_gpu[plan_comm_gpu(plan, comm, place)];
+            for (uint32_t i = 0; others && i < others->len; i++) {
+                uint32_t other = g_array_index(others, uint32_t, i);
+                shared[other] = pass ? 0 : shared[other] + 1;
+                if (shared[other] != 2 || !is_larger(plan, other, comm))
+                    continue;
+                Rivalry *rivalry = &order->comms[comm];
+                if (!rivalry->rivals) {
+                    rivalry->rivals = g_array_new(false, false, sizeof(uint32_t));
+                    rivalry->rounds = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+                }
+                g_array_append_val(rivalry->rivals, other);
+                rivalry->counted = order->comms[other].counted = true;
+            }
+        }
+    }
+}
+
+CommOrder *comm_order_new(const Plan *plan) {
+    const Program *program = plan->program;
+    CommOrder *order = g_new0(CommOrder, 1);
+    order->comm_count = program->comms->len;
+    order->comms = g_new0(Rivalry, order->comm_count);
+    g_autofree bool *used = g_new0(bool, order->comm_count);
+    for (uint32_t i = 0; order->comm_count > 1 && i < program->ops->len; i++)
+        used[program_op(program, i)->comm] |= op_is_collective(program_op(program, i)->kind);
+    g_autofree GArray **comms_of_gpu = g_new0(GArray *, plan->ranks);
+    for (uint32_t comm = 0; comm < order->comm_count; comm++) {
+        for (uint32_t place = 0; used[comm] && place < plan_comm_size(plan, comm); place++) {
+            GArray **comms = &comms_of_gpu[plan_comm_gpu(plan, comm, place)];
+            *comms = g_array_append_val(*comms ? *comms : g_array_new(false, false, sizeof comm), comm);
+        }
+    }
+    g_autofree uint32_t *shared = g_new0(uint32_t, order->comm_count);
+    for (uint32_t comm = 0; comm < order->comm_count; comm++)
+        if (used[comm])
+            find_rivals(order, plan, comms_of_gpu, comm, shared);
+    for (uint32_t gpu = 0; gpu < plan->ranks; gpu++)
+        g_clear_pointer(&comms_of_gpu[gpu], g_array_unref);
+    return order;
+}
+
+static void forget_rivals(Rivalry *rivalry) {
+    g_clear_pointer(&rivalry->rivals, g_array_unref);
+    g_clear_pointer(&rivalry->rounds, g_hash_table_unref);
+}
+
+void comm_order_free(CommOrder *order) {
+    for (uint32_t comm = 0; comm < order->comm_count; comm++)
+        forget_rivals(&order->comms[comm]);
+    idmap_clear(&order->usage, g_free);
+    g_free(order->comms);
+    g_free(order);
+}
+
+static void warn(Stepper *stepper, const Sample *ahead, const Sample *behind) {
+    const Program *program = stepper->program;
+    const char *own = program_show(program, program_comm(program, ahead->at.op->comm)->name);
+    const char *rival = program_show(program, program_comm(program, ahead->latest.op->comm)->name);
+    Finding *warning = findings_note(stepper->findings, WARNING_COMM_ORDER, &ahead->latest, &ahead->at,
+                                     "GPUs %u and %u use communicators '%s' and '%s' in opposite orders", ahead->at.gpu,
+                                     behind->at.gpu, rival, own);
+    if (!warning)
+        return;
+    finding_row(warning, program, "first", &ahead->latest, true);
+    finding_row(warning, program, "then", &ahead->at, true);
+    finding_row(warning, program, "but first", &behind->at, true);
+    finding_line(warning,
+                 "That hangs on a GPU that does not run both NCCL kernels at once. Use one order on all ranks.");
+}
+
+void comm_order_note(Stepper *stepper, const Site *site) {
+    CommOrder *order = stepper->comm_order;
+    uint32_t comm = site->op->comm;
+    Rivalry *rivalry = &order->comms[comm];
+    if (!rivalry->counted || !op_is_collective(site->op->kind) || stepper->options.census || stepper->options.checked)
+        return;
+    Usage *own = idmap_ensure(&order->usage, id_pair(comm, site->gpu), sizeof(Usage));
+    *own = (Usage){own->calls + 1, *site};
+    if (!rivalry->rivals)
+        return;
+    void *number = GSIZE_TO_POINTER(own->calls);
+    Round *round = g_hash_table_lookup(rivalry->rounds, number);
+    if (!round) {
+        round = g_malloc0(sizeof(Round) + rivalry->rivals->len * sizeof(Sample));
+        g_hash_table_insert(rivalry->rounds, number, round);
+    }
+    for (uint32_t i = 0; i < rivalry->rivals->len; i++) {
+        uint32_t rival = g_array_index(rivalry->rivals, uint32_t, i);
+        if (!member_find(stepper, rival, site->gpu))
+            continue;
+        const Usage *usage = idmap_ensure(&order->usage, id_pair(rival, site->gpu), sizeof(Usage));
+        Sample now = {usage->calls, *site, usage->latest}, *first = &round->samples[i];
+        if (!first->at.op)
+            *first = now;
+        if (first->calls != now.calls) {
+            warn(stepper, first->calls > now.calls ? first : &now, first->calls > now.calls ? &now : first);
+            forget_rivals(rivalry);
+            return;
+        }
+    }
+    if (++round->arrived == plan_comm_size(stepper->plan, comm))
+        g_hash_table_remove(rivalry->rounds, number);
+}

@@ -1,0 +1,67 @@
+// What a trace means, written once. The stepper reads the program call by call, makes nodes for each, and offers the
+// steps that may go next. Checking and simulating are schedulers over it, so they cannot disagree.
+#pragma once
+
+#include "sim/order/findings.h"
+#include "sim/order/node.h"
+#include "sim/trace/cursor.h"
+
+enum { MAX_OPS_IN_FLIGHT = 40000000 };
+
+typedef struct Stepper Stepper;
+
+// The orders of flag ops that could have been otherwise, and might then have ended differently.
+typedef struct {
+    GArray *pairs; // Ordering
+    bool lost;     // there are more than it has kept track of
+} Choices;
+
+typedef struct { // NCCL ops wait for all their partners, as they may. That decides what can finish, and adds no order
+                 // to clocks.
+    bool rendezvous;
+    // If not NULL, it can exempt a meeting from that: its ops then wait only for those that their data comes from.
+    // It is given the meeting's hub, which has the site and the size of the first op to come.
+    bool (*is_buffered)(void *scheduler, const Node *hub);
+    void *scheduler;
+    // Nothing waits for anything. That reads a deadlocked program to its end, for its other faults.
+    bool census;
+    // Give nodes their footprints, and keep clocks. Clocks are kept anyway where `from` needs them.
+    bool footprints, clocks;
+    bool checked;               // the program is known to be valid, and its warnings are not wanted
+    const uint8_t *exact_homes; // see clock.h
+    uint8_t *doubted_homes;     // if not NULL, set for each home whose lost entries may have misled a wait
+    const GArray *orderings;    // Ordering, or NULL: imposed on flag ops
+    Choices *choices;           // or NULL
+    const char *doing;          // if not NULL, the program's `progress` is told of the calls read, as this stage
+    void (*retire)(void *context, Buffer *buffer);
+    void *context;
+} StepperOptions;
+
+// Faults and warnings go to `findings`.
+Stepper *stepper_new(const Plan *plan, const StepperOptions *options, Findings *findings, GError **error);
+void stepper_free(Stepper *stepper);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Stepper, stepper_free)
+
+Graph *stepper_graph(Stepper *stepper);
+const Cursors *stepper_cursors(const Stepper *stepper);
+// By index in Plan.threads.
+const Thread *stepper_thread(const Stepper *stepper, uint32_t index);
+
+// How many of the nodes that a cursor has read have yet to end.
+static inline uint64_t cursor_unfinished(const Cursors *cursors, const Graph *graph, uint32_t cursor) {
+    return cursors->count == 1 ? graph->unfinished : graph->unfinished_by_rank[cursor];
+}
+
+// Reads the cursor's next call or, if that opens an NCCL group, on to the group's end. Fails on invalid input.
+bool stepper_read(Stepper *stepper, uint32_t cursor, GError **error);
+
+// Takes a step that graph_next_step offered.
+void stepper_take(Stepper *stepper, Step step);
+
+// Call this once every cursor is at its end and every step taken. It reports ops whose partners never came, and
+// fails if a group or a capture was left open.
+bool stepper_finish(Stepper *stepper, GError **error);
+
+// Call this in place of stepper_finish to stop with nothing left to take, but more to read. It warns of a flag that
+// has come to hold everything up.
+void stepper_give_up(Stepper *stepper);

@@ -1,0 +1,198 @@
+// A check's result, as text and as JSON.
+#include "sim/base/text.h"
+#include "sim/report/report.h"
+
+#include <string.h>
+
+const char *const VERDICT_NAMES[] = {[SKEW_CLEAN] = "clean", [SKEW_FAULTY] = "faulty", [SKEW_UNKNOWN] = "unknown"};
+
+static void add_text(cJSON *object, const char *key, const char *text) {
+    cJSON_AddItemToObject(object, key, text ? cJSON_CreateString(text) : cJSON_CreateNull());
+}
+
+void report_add_texts(cJSON *object, const char *key, const GPtrArray *texts) {
+    cJSON *list = cJSON_AddArrayToObject(object, key);
+    for (uint32_t i = 0; i < texts->len; i++)
+        cJSON_AddItemToArray(list, cJSON_CreateString(texts->pdata[i]));
+}
+
+void report_print_texts(const GPtrArray *texts, const char *prefix, FILE *out) {
+    for (uint32_t i = 0; i < texts->len; i++)
+        fprintf(out, "%s: %s\n", prefix, (const char *)texts->pdata[i]);
+}
+
+static void add_site(cJSON *object, const char *key, const SkewSite *site) {
+    if (!site->line)
+        return;
+    cJSON *json = cJSON_AddObjectToObject(object, key);
+    json_add_integer(json, "line", site->line);
+    add_text(json, "name", site->name);
+    json_add_integer(json, "rank", site->rank);
+    add_text(json, "stream", site->stream);
+    if (site->at)
+        add_text(json, "at", site->at);
+}
+
+static void add_findings(cJSON *list, const GArray *findings) {
+    for (uint32_t i = 0; i < findings->len; i++) {
+        const Reported *reported = &g_array_index(findings, Reported, i);
+        cJSON *json = json_append_object(list);
+        add_text(json, "kind", reported->shown.kind);
+        add_text(json, "hazard", reported->shown.hazard);
+        add_text(json, "buffer", reported->shown.buffer);
+        add_site(json, "first", &reported->shown.first);
+        add_site(json, "second", &reported->shown.second);
+        add_text(json, "message", reported->shown.message);
+        if (reported->finding->accepted)
+            add_text(json, "reason", reported->finding->accepted);
+        if (reported->finding->has_margin)
+            cJSON_AddNumberToObject(json, "margin_us", reported->finding->margin_us);
+    }
+}
+
+void report_trace_json(const Program *program, cJSON *out) {
+    json_add_integer(out, "skew_result", RESULT_VERSION);
+    add_text(out, "name", program->title ? program_text(program, program->title) : program->shown_file);
+    cJSON_AddBoolToObject(out, "complete", program->complete);
+    report_add_texts(out, "assumes", program->assumptions);
+}
+
+void report_check_json(const SkewCheck *check, cJSON *out) {
+    report_trace_json(check->plan->program, out);
+    json_add_integer(out, "gpus", check->plan->ranks);
+    json_add_integer(out, "ops", check->plan->op_count);
+    add_text(out, "verdict", VERDICT_NAMES[check->verdict]);
+    add_findings(cJSON_AddArrayToObject(out, "findings"), check->findings);
+    if (check->accepted)
+        add_findings(cJSON_AddArrayToObject(out, "accepted"), check->accepted);
+    cJSON *warnings = cJSON_AddArrayToObject(out, "warnings");
+    add_findings(warnings, check->warnings);
+    for (uint32_t i = 0; i < check->plan->program->warnings->len; i++) {
+        cJSON *warning = json_append_object(warnings);
+        add_text(warning, "kind", "input");
+        add_text(warning, "message", check->plan->program->warnings->pdata[i]);
+    }
+}
+
+void report_finding(const Reported *reported, const char *prefix, const char *system, FILE *out) {
+    const char *message = reported->shown.message, *fix = strstr(message, "\n  fix: ");
+    int length = (int)(fix ? (size_t)(fix - message) : strlen(message));
+    fprintf(out, "%s%s: %.*s", prefix, reported->shown.kind, length, message);
+    double margin = reported->finding->margin_us;
+    if (system && reported->finding->has_margin && margin >= 0)
+        fprintf(out, "\n  Hidden on %s by a margin of %s.", system, text_time(margin).text);
+    else if (system && reported->finding->has_margin)
+        fprintf(out, "\n  On %s the later access starts %s before the earlier one ends.", system,
+                text_time(-margin).text);
+    fprintf(out, "%s\n", message + length);
+}
+
+void report_omitted(const GArray *findings, const char *prefix, FILE *out) {
+    if (findings->len > MOST_FINDINGS_PRINTED)
+        fprintf(out, "%sand %s more; --json lists them all\n\n", prefix,
+                text_count(findings->len - MOST_FINDINGS_PRINTED).text);
+}
+
+// A recording has a line for each rank and iteration, and so one fault many times. Its source locations tell.
+static char *fault_key(const SkewFinding *finding, uint32_t index) {
+    const SkewSite *first = &finding->first, *second = &finding->second;
+    if (!first->at || !second->at)
+        return g_strdup_printf("%u", index);
+    return g_strjoin("\n", finding->kind, finding->hazard ? finding->hazard : "", first->at, first->name, second->at,
+                     second->name, NULL);
+}
+
+static void print_findings(const GArray *findings, const char *prefix, const char *system, FILE *out) {
+    g_autoptr(GHashTable) counts = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autoptr(GArray) distinct = g_array_new(false, false, sizeof(uint32_t));
+    for (uint32_t i = 0; i < findings->len; i++) {
+        char *key = fault_key(&g_array_index(findings, Reported, i).shown, i);
+        uint32_t count = GPOINTER_TO_UINT(g_hash_table_lookup(counts, key));
+        if (g_hash_table_insert(counts, key, GUINT_TO_POINTER(count + 1)))
+            g_array_append_val(distinct, i);
+    }
+    for (uint32_t i = 0; i < MIN(distinct->len, MOST_FINDINGS_PRINTED); i++) {
+        uint32_t index = g_array_index(distinct, uint32_t, i);
+        const Reported *reported = &g_array_index(findings, Reported, index);
+        g_autofree char *key = fault_key(&reported->shown, index);
+        uint32_t others = GPOINTER_TO_UINT(g_hash_table_lookup(counts, key)) - 1;
+        report_finding(reported, prefix, system, out);
+        if (others)
+            fprintf(out, "  The same two source lines have %s more; --json lists them all.\n", text_count(others).text);
+        fputc('\n', out);
+    }
+    report_omitted(distinct, prefix, out);
+}
+
+void report_findings(const SkewCheck *check, const char *system, FILE *out) {
+    print_findings(check->findings, "", system, out);
+}
+
+void report_assumptions(const Program *program, FILE *out) {
+    report_print_texts(program->assumptions, "  assumes", out);
+}
+
+// The headline of each, and why.
+static void print_accepted(const GArray *accepted, FILE *out) {
+    for (uint32_t i = 0; i < MIN(accepted->len, MOST_FINDINGS_PRINTED); i++) {
+        const Reported *reported = &g_array_index(accepted, Reported, i);
+        const SkewFinding *shown = &reported->shown;
+        g_autofree char *reason = text_printable(reported->finding->accepted);
+        fprintf(out, "accepted: %s, lines %u and %u: %.*s\n  reason: %s\n\n", shown->kind, shown->first.line,
+                shown->second.line, (int)strcspn(shown->message, "\n"), shown->message, reason);
+    }
+    report_omitted(accepted, "accepted: ", out);
+}
+
+Words report_accepted(size_t races, size_t all) {
+    Words words = {{0}};
+    if (all)
+        g_snprintf(words.text, sizeof words.text, "; %s %s%s accepted", text_count(all).text,
+                   races == all ? "race" : "finding", all == 1 ? " was" : "s were");
+    return words;
+}
+
+size_t report_count_races(const GArray *findings) {
+    size_t races = 0;
+    for (uint32_t i = 0; i < findings->len; i++)
+        races += g_array_index(findings, Reported, i).finding->kind == FINDING_RACE;
+    return races;
+}
+
+void report_verdict(const SkewCheck *check, FILE *out) {
+    const Plan *plan = check->plan;
+    uint32_t count = check->findings->len, accepted = check->accepted ? check->accepted->len : 0;
+    const char *other = accepted ? "other " : "";
+    fprintf(out, "%s: ", VERDICT_NAMES[check->verdict]);
+    if (check->verdict == SKEW_FAULTY)
+        fprintf(out, "%s finding%s", text_count(count).text, count == 1 ? "" : "s");
+    else
+        fprintf(out,
+                check->verdict == SKEW_CLEAN ? "no %sfault under any timing"
+                                             : "no %sfault is certain, and none is ruled out,",
+                other);
+    fprintf(out, " in %s op%s on %s GPU%s%s\n", text_count(plan->op_count).text, plan->op_count == 1 ? "" : "s",
+            text_count(plan->ranks).text, plan->ranks == 1 ? "" : "s",
+            report_accepted(accepted ? report_count_races(check->accepted) : 0, accepted).text);
+    if (findings_gravest(check->all, false) < FINDING_RACE)
+        fputs("  Races can be judged only once that is repaired.\n", out);
+    report_assumptions(plan->program, out);
+}
+
+void skew_check_write(const SkewCheck *check, SkewFormat format, FILE *out) {
+    if (format == SKEW_FORMAT_JSON) {
+        g_autoptr(cJSON) json = cJSON_CreateObject();
+        report_check_json(check, json);
+        json_write(json, true, out);
+        return;
+    }
+    if (check->accepted)
+        print_accepted(check->accepted, out);
+    report_findings(check, NULL, out);
+    report_verdict(check, out);
+}
+
+void skew_check_write_warnings(const SkewCheck *check, FILE *out) {
+    program_write_warnings(check->plan->program, out);
+    print_findings(check->warnings, "warning: ", NULL, out);
+}

@@ -1,0 +1,92 @@
+// The findings: each with its story, a drawing of its two ops, and its fix.
+
+// A message is a headline and then indented lines, of which one may begin the fix.
+function splitMessage(message) {
+  const [told, ...fix] = message.split('\n  fix: ');
+  const [headline, ...lines] = told.split('\n').map((line) => line.replace(/^ {2}/, ''));
+  return {headline, lines, fix: fix.join(' ')};
+}
+
+function describeMargin({margin_us: margin}) {
+  if (margin === undefined) return '';
+  return margin >= 0 ? `Hidden by a margin of ${showTime(margin)}.` : `The later access starts ${showTime(-margin)} before the earlier one ends.`;
+}
+
+function findingSummary(finding) {
+  const {headline, fix} = splitMessage(finding.message);
+  return [`${finding.kind}: ${headline}`, describeMargin(finding), fix && `fix: ${fix}`];
+}
+
+function drawSite(site, verb, x, y) {
+  const lane = `${site.stream === null ? 'host' : `stream ${shorten(site.stream, 22)}`}, rank ${site.rank}`;
+  return [
+    svg('line', {x1: 0, x2: 340, y1: y + 17, y2: y + 17, class: 'grid'}),
+    svg('text', {x: x ? 0 : 340, y: y + (x ? 31 : 11), 'text-anchor': x ? 'start' : 'end'}, lane),
+    svg('rect', {x: x + 0.5, y: y + 0.5, width: 139, height: 34, rx: 6, class: 'box', tip: [site.name, lane, site.at]}),
+    svg('text', {x: x + 8, y: y + 14, class: 'ink', 'pointer-events': 'none'}, shorten(site.name, 18)),
+    svg('text', {x: x + 8, y: y + 28, 'pointer-events': 'none'}, `${verb}line ${site.line}`),
+  ];
+}
+
+function drawPair({first, second, hazard, buffer}) {
+  const verbs = {RAW: ['writes, ', 'reads, '], WAR: ['reads, ', 'writes, '], WAW: ['writes, ', 'writes, ']}[hazard] ?? ['', ''];
+  const red = colour('bad');
+  return picture(340, 104, 'The two ops', drawSite(first, verbs[0], 0, 0), drawSite(second, verbs[1], 200, 68),
+    svg('path', {d: 'M140 24C182 24 158 79 193 79', fill: 'none', stroke: red, 'stroke-width': 1.6, 'stroke-dasharray': '5 3'}),
+    svg('path', {d: 'M200 79l-8 -4v8z', fill: red}),
+    buffer && svg('text', {x: 178, y: 52, class: 'bad'}, shorten(buffer, 22)));
+}
+
+function describeDelay(delay) {
+  const verb = {call: 'is called', start: 'starts', end: 'ends'}[delay.at];
+  const where = [`line ${delay.line}`, delay.rank >= 0 && `rank ${delay.rank}`, delay.iteration > 0 && `iteration ${delay.iteration}`];
+  return `${delay.name ?? 'the op'} (${where.filter(Boolean).join(', ')}) ${verb} ${showTime(delay.us)} late`;
+}
+
+function describeDamage({incidents = [], incident_count: count, damaged = []}) {
+  const buffers = damaged.slice(0, 12).map(({buffer, gpus}) => `'${buffer}' on ${counted(gpus.length, 'GPU')}`);
+  return [
+    incidents.map(({message}) => html('p', {}, message)),
+    count > incidents.length && note(`And ${counted(count - incidents.length, 'more time')}.`),
+    buffers.length > 0 && html('p', {}, html('b', {}, 'Damaged: '), buffers.join('; '), damaged.length > 12 && '; and more'),
+  ];
+}
+
+function witnessBox(witness) {
+  if (!witness.delays) return html('div', {class: 'witness'}, html('b', {}, 'No witness: '), witness.message);
+  const delays = witness.delays.map(describeDelay).join('; ') || 'it happens with no delay';
+  return html('div', {class: 'witness'}, html('b', {}, 'Witness: '), delays, html('div', {class: 'soft'}, describeDamage(witness)));
+}
+
+function findingNode(finding, index, timeline) {
+  const {headline, lines, fix} = splitMessage(finding.message);
+  const isTable = (line) => line.includes('  ');
+  const reveal = () => {
+    timeline.choose(index, true);
+    timeline.node.scrollIntoView({block: 'nearest'});
+  };
+  return html('article', {class: 'finding'},
+    html('div', {class: 'row'}, badge(`${index + 1} · ${finding.kind}`, 'bad'), html('h3', {class: 'grow'}, headline),
+      timeline?.model.pairs[index].length > 0 && button('Show on the timeline', reveal)),
+    html('div', {},
+      // Aligned rows keep their columns, and sentences wrap.
+      lines.map((line) => (isTable(line) ? html('pre', {}, line) : html('p', {}, line))),
+      finding.margin_us !== undefined && html('p', {class: finding.margin_us < 0 ? 'bad' : 'doubt'}, describeMargin(finding)),
+      fix && html('div', {class: 'fix'}, html('b', {}, 'Fix: '), fix),
+      finding.witness && witnessBox(finding.witness)),
+    finding.first && finding.second && drawPair(finding));
+}
+
+function findingsCard({result, counts}, timeline) {
+  if (!result.findings.length) return null;
+  const nodes = result.findings.map((finding, index) => findingNode(finding, index, timeline));
+  if (timeline) timeline.onChoice = (chosen) => nodes.forEach((node, index) => node.classList.toggle('chosen', index === chosen));
+  return card(counted(counts.findings, 'finding'), [], nodes,
+    counts.findings > nodes.length && note(`These are the first ${nodes.length}; --json lists them all.`));
+}
+
+function cautionsCard(warnings, assumes) {
+  const line = (lead, text) => html('p', {style: 'white-space:pre-wrap'}, html('b', {class: 'doubt'}, lead), text);
+  return warnings.length + assumes.length > 0 && card('Warnings and assumptions', [],
+    warnings.map((text) => line('Warning: ', text)), assumes.map((text) => line('Assumes: ', text)));
+}

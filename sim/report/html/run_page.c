@@ -1,0 +1,90 @@
+// The pages of a check, a run, an exploration and a comparison. `result` is what --json gives, less what grows with the
+// input.
+#include "sim/explore/explore.h"
+#include "sim/measure/compare.h"
+#include "sim/report/html/page.h"
+#include "sim/report/report.h"
+
+enum { HISTOGRAM_BINS = 30, MOST_OPS_COMPARED = 2000 };
+
+// Keeps the first few of one of the result's lists, and adds how many it had.
+static void cut_list(cJSON *data, cJSON *result, const char *key, int most) {
+    cJSON *list = cJSON_GetObjectItemCaseSensitive(result, key);
+    json_add_integer(cJSON_GetObjectItemCaseSensitive(data, "counts"), key, (uint64_t)cJSON_GetArraySize(list));
+    for (cJSON *extra = NULL; (extra = cJSON_DetachItemFromArray(list, most));)
+        cJSON_Delete(extra);
+}
+
+static cJSON *data_with(cJSON *result) {
+    cJSON *data = cJSON_CreateObject();
+    cJSON_AddObjectToObject(data, "counts");
+    cJSON_DeleteItemFromObjectCaseSensitive(result, "ranks");
+    cJSON_DeleteItemFromObjectCaseSensitive(result, "links");
+    for (const char *const *key =
+             (const char *const[]){"findings", "accepted", "warnings", "critical_path", "damaged", NULL};
+         *key; key++)
+        cut_list(data, result, *key, MOST_FINDINGS_DRAWN);
+    cJSON_AddItemToObject(data, "result", result);
+    return data;
+}
+
+static void add_pictures(cJSON *data, const SkewRun *run, const Outcome *outcome) {
+    if (outcome->timeline.spans->len)
+        cJSON_AddItemToObject(data, "timeline", page_timeline(run, outcome));
+    cJSON_AddItemToObject(data, "machine", page_machine(run, outcome));
+    cJSON_AddItemToObject(data, "gpu_times", page_gpu_times(outcome));
+}
+
+void skew_check_write_html(const SkewCheck *check, FILE *out) {
+    cJSON *result = cJSON_CreateObject();
+    report_check_json(check, result);
+    page_write("check", data_with(result), out);
+}
+
+void skew_run_write_html(const SkewRun *run, FILE *out) {
+    cJSON *data = data_with(report_run_json(run));
+    add_pictures(data, run, &run->outcome);
+    page_write("run", data, out);
+}
+
+void skew_comparison_write_html(const SkewComparison *comparison, FILE *out) {
+    cJSON *result = report_comparison_json(comparison), *data = data_with(result);
+    cut_list(data, result, "ops", MOST_OPS_COMPARED);
+    add_pictures(data, comparison->run, &comparison->run->outcome);
+    page_write("compare", data, out);
+}
+
+static void add_histogram(cJSON *data, const GArray *sorted) {
+    if (!sorted->len)
+        return;
+    const Picos *times = (const Picos *)sorted->data;
+    double width = (double)(times[sorted->len - 1] - times[0] + 1) / HISTOGRAM_BINS;
+    int counts[HISTOGRAM_BINS] = {0};
+    for (uint32_t i = 0; i < sorted->len; i++)
+        counts[MIN((int)((double)(times[i] - times[0]) / width), HISTOGRAM_BINS - 1)]++;
+    cJSON_AddItemToObject(data, "histogram", cJSON_CreateIntArray(counts, HISTOGRAM_BINS));
+}
+
+bool skew_explore_write_html(const SkewExplore *explore, FILE *out, GError **error) {
+    const SkewDelays *witness = skew_explore_best_witness(explore);
+    g_autoptr(Delays) delays = witness ? delays_bind(witness, explore->run->check->plan, NULL, error) : NULL;
+    if (witness && !delays)
+        return false;
+    Simulation simulation = explore->run->simulation;
+    simulation.delays = witness ? delays : simulation.delays;
+    simulation.timeline = true;
+    Outcome outcome;
+    outcome_init(&outcome);
+    bool ran = simulate(&simulation, &outcome, error);
+    if (ran) {
+        cJSON *data = data_with(report_explore_json(explore));
+        for (uint32_t i = 0; witness && i < explore->witnesses->len; i++)
+            if (skew_explore_witness(explore, i) == witness)
+                json_add_integer(data, "witnessed", i);
+        add_pictures(data, explore->run, &outcome);
+        add_histogram(data, explore->times);
+        page_write("explore", data, out);
+    }
+    outcome_clear(&outcome);
+    return ran;
+}

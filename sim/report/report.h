@@ -1,0 +1,40 @@
+// What the reports of a check, a run and a sweep share.
+#pragma once
+
+#include "sim/base/json.h"
+#include "sim/base/text.h"
+#include "sim/check/check.h"
+
+// The version of the JSON results.
+enum { RESULT_VERSION = 1 };
+
+extern const char *const VERDICT_NAMES[];
+
+// `texts` are char *. They go into an array, or each on a line after "`prefix`: ".
+void report_add_texts(cJSON *object, const char *key, const GPtrArray *texts);
+void report_print_texts(const GPtrArray *texts, const char *prefix, FILE *out);
+
+// Adds the version, and the trace's name and assumptions.
+void report_trace_json(const Program *program, cJSON *out);
+void report_assumptions(const Program *program, FILE *out);
+
+// Adds those, what was checked, the verdict, the findings and the warnings.
+void report_check_json(const SkewCheck *check, cJSON *out);
+
+// The whole results, as --json gives them.
+cJSON *report_run_json(const SkewRun *run);
+cJSON *report_explore_json(const SkewExplore *explore);
+cJSON *report_comparison_json(const SkewComparison *comparison);
+
+enum { MOST_FINDINGS_PRINTED = 40 };
+
+void report_finding(const Reported *reported, const char *prefix, const char *system, FILE *out);
+// Says how many findings are past those printed.
+void report_omitted(const GArray *findings, const char *prefix, FILE *out);
+// Prints the findings. After a run, `system` names it, and each race says how close it came.
+void report_findings(const SkewCheck *check, const char *system, FILE *out);
+size_t report_count_races(const GArray *findings);
+// How a verdict's line ends when `all` findings were accepted, of which some are races: "; 2 races were accepted".
+Words report_accepted(size_t races, size_t all);
+// Prints the verdict's line, and what it assumes.
+void report_verdict(const SkewCheck *check, FILE *out);

@@ -1,0 +1,42 @@
+// Cursors walk the rolled program in line order, unrolling its loops as they go. There is one for each rank, which
+// never visits another rank's lines, or one for all (see Plan.one_cursor).
+#pragma once
+
+#include "sim/trace/plan.h"
+
+typedef struct CursorTrack CursorTrack;
+
+typedef struct {
+    const Op *op; // the next call, or NULL after the last
+    uint64_t position;
+    uint32_t rank;
+
+    // The rest is private.
+    uint32_t member, loop, track_count;
+    uint64_t offset;
+    uint64_t *iterations; // by depth
+    CursorTrack *tracks;
+} Cursor;
+
+typedef struct {
+    const Plan *plan;
+    Cursor *all;
+    uint32_t count;
+    GPtrArray *lists; // the lists of ops that tracks follow
+} Cursors;
+
+void cursors_init(Cursors *cursors, const Plan *plan);
+void cursors_clear(Cursors *cursors);
+
+static inline uint32_t cursors_index(const Cursors *cursors, uint32_t rank) {
+    return cursors->count == 1 ? 0 : rank;
+}
+
+void cursor_advance(const Cursors *cursors, Cursor *cursor);
+
+// The position of an op in the last iteration of its loops.
+uint64_t last_position(const Program *program, const Op *op);
+// How many times the op has run before this position, counting through all the loops around it.
+uint64_t iteration_at(const Program *program, const Op *op, uint64_t position);
+// The op at a position that the program has.
+const Op *op_at(const Program *program, uint64_t position);

@@ -1,0 +1,267 @@
+// A trace as plain data: one Op a line, loops rolled, names interned. It holds for any GPU count; see plan.h.
+#pragma once
+
+#include "models/system/dtype.h"
+#include "sim/base/error.h"
+#include "sim/base/meter.h"
+
+#include <stdio.h>
+
+enum { TRACE_VERSION = 1, MAX_NESTING = 64, MAX_RECORDS = 50000000 };
+// A name and two ranks fit a word.
+enum { RANK_BITS = 18, MAX_RANKS = 1 << RANK_BITS, MAX_NAMES = 1 << (64 - 2 * RANK_BITS) };
+#define MAX_UNROLLED_OPS UINT64_C(10000000000)
+#define MAX_BYTES (UINT64_C(1) << 53) // JSON numbers are exact below this
+#define MAX_US 1e12
+#define BYTES_TO_END UINT64_MAX
+#define NO_RANK UINT32_MAX
+
+// An interned string. Equal strings have equal Names.
+typedef uint32_t Name;
+enum { NAME_NONE, NAME_DEFAULT, NAME_MAIN, NAME_WORLD };
+
+// A rank or GPU: a global number, or one counted from the op's own. Zeroed, it is the op's own.
+typedef struct {
+    int32_t number : 31;
+    uint32_t absolute : 1;
+} Peer;
+
+typedef enum {
+    OP_ALLOC,
+    OP_VIEW,
+    OP_FREE,
+    OP_RECORD_STREAM,
+    OP_KERNEL,
+    OP_MEMCPY,
+    OP_MEMSET,
+    OP_HOST,
+    OP_STREAM,
+    OP_RECORD,
+    OP_WAIT,
+    OP_EVENT_SYNC,
+    OP_STREAM_SYNC,
+    OP_DEVICE_SYNC,
+    OP_BARRIER,
+    OP_NOTIFY,
+    OP_AWAIT,
+    OP_SIGNAL,
+    OP_WAIT_SIGNAL,
+    OP_WRITE_VALUE,
+    OP_WAIT_VALUE,
+    OP_ALL_REDUCE,
+    OP_ALL_GATHER,
+    OP_REDUCE_SCATTER,
+    OP_ALL_TO_ALL,
+    OP_BROADCAST,
+    OP_REDUCE,
+    OP_SEND,
+    OP_RECV,
+    OP_GROUP_START,
+    OP_GROUP_END,
+    OP_CAPTURE_BEGIN,
+    OP_CAPTURE_END,
+    OP_GRAPH_LAUNCH,
+    // These shape the program, and are no Op of it.
+    OP_COMM,
+    OP_REPEAT,
+    OP_END,
+    OP_KIND_COUNT
+} OpKind;
+
+extern const char *const OP_NAMES[OP_KIND_COUNT];
+
+static inline bool op_is_collective(OpKind kind) {
+    return kind >= OP_ALL_REDUCE && kind <= OP_REDUCE;
+}
+
+static inline bool op_is_nccl(OpKind kind) {
+    return kind >= OP_ALL_REDUCE && kind <= OP_RECV;
+}
+
+static inline bool op_is_value(OpKind kind) {
+    return kind == OP_WRITE_VALUE || kind == OP_WAIT_VALUE;
+}
+
+typedef enum { SPACE_DEVICE, SPACE_PINNED, SPACE_PAGEABLE } Space;
+
+// Of a copy that has no regions.
+typedef enum { COPY_IN_DEVICE, COPY_TO_DEVICE, COPY_TO_HOST, COPY_IN_HOST, COPY_TO_PEER, DIRECTION_COUNT } Direction;
+
+extern const char *const DIRECTION_NAMES[DIRECTION_COUNT];
+
+// A `src` is a read and a `dst` a write.
+typedef enum { MODE_READ, MODE_WRITE, MODE_ATOMIC, MODE_EARLY_READ } Mode;
+
+// The part of a buffer that a region names. `bytes` and `stride` may be BYTES_TO_END, for their defaults.
+typedef struct {
+    uint64_t offset, bytes, count, stride;
+} Shape;
+
+typedef struct {
+    Name buffer;
+    Peer gpu;
+    uint32_t shape; // in Program.shapes; 0 is the whole buffer
+    uint8_t mode;
+    bool guessed, possible;
+} Region;
+
+typedef struct {
+    uint8_t kind, dtype, space : 2, direction : 3;
+    bool has_call_us : 1, inferred : 1;
+    bool has_stream : 1, has_from : 1, has_us : 1, has_bytes : 1, has_guess : 1, sync : 1, blocking : 1, equals : 1;
+    uint32_t line;
+    uint32_t loop;  // the innermost, in Program.loops; 0 is the whole trace
+    uint32_t ranks; // who makes the call, in Program.rank_sets; 0 is every rank
+    uint32_t comm;  // in Program.comms; 0 is `world`
+    uint32_t first_region, region_count;
+    Name name, thread, stream;
+    Name at;     // the innermost source location
+    Name object; // its `buf`, `event`, `flag` or `graph`
+    Name detail; // its `of` or `tag`
+    Peer gpu;
+    Peer peer; // its `peer`, `root` or `from`
+    uint32_t sms;
+    uint64_t position; // among the unrolled lines, in the first iteration of its loops
+    double us;
+    union {
+        struct {
+            double flops, mem_bytes;
+        };
+        struct {
+            uint64_t bytes;
+            union {
+                uint64_t offset;
+                int64_t value; // of a flag, or a stream's `priority`
+            };
+        };
+    };
+} Op;
+
+// The times that a profile gives an op, beside its `us`.
+typedef struct {
+    double call_us, residual_us, wait_us, tail_us;
+} Pace;
+
+typedef struct {
+    uint32_t parent, depth, line;
+    uint32_t first_op, end_op; // the ops inside it
+    uint64_t count;
+    uint64_t length; // unrolled lines in one iteration
+    uint64_t runs;   // iterations in all, with those of the loops around it
+} Loop;
+
+typedef struct {
+    uint32_t line; // where it first stands
+    uint32_t count;
+    uint32_t ranks[]; // ascending
+} RankSet;
+
+typedef struct {
+    Name name;
+    uint32_t line;
+    uint32_t ranks;  // the members as a set, in Program.rank_sets
+    GArray *members; // uint32_t, as declared; NULL for `world`
+    GArray *spans;   // uint32_t: the GPUs of the group that it stands for; empty for all, and NULL for its members
+} Comm;
+
+typedef struct {
+    GArray *ranks; // uint32_t, ascending
+    Name gpu, system;
+    double gpu_span_us, gap_us;
+    uint64_t kernels, memcpys, memsets;
+    uint32_t straggler; // or NO_RANK
+} Recorded;
+
+// What the trace does for its user, where the header says so. What is 0 is not known.
+typedef struct {
+    double tokens;      // that all GPUs together take in or make
+    double model_flops; // that those need, without recomputation
+    double hbm_bytes;   // the most that one GPU holds
+    uint8_t dtype;      // of the FLOPs
+} Yield;
+
+typedef struct Program {
+    char *file;
+    char *shown_file; // its last component, safe to print
+    uint32_t ranks;   // as the header has it; 0 until there is a header
+    Name title;
+    Yield yield;
+    SkewProgress progress;
+    bool complete;
+    bool imported;          // its lines are those of what `skew import` writes, and not of `file`
+    bool fixed_ranks;       // its ops are right for the header's rank count alone
+    Name fixed_because;     // why, or NAME_NONE
+    Recorded *recorded;     // or NULL
+    GPtrArray *warnings;    // char *: what an importer found wrong
+    GPtrArray *assumptions; // char *: what an importer took for granted
+    GArray *ops, *regions, *shapes, *loops, *comms;
+    GArray *paces;         // Pace, by op, up to the last that has one
+    GArray *stacks;        // Name, by op, up to the last whose `at` has several locations
+    GPtrArray *rank_sets;  // RankSet *; the first is NULL
+    GPtrArray *texts;      // char *, by Name
+    GPtrArray *shown;      // the same, safe to print
+    GStringChunk *strings; // owns both
+    GHashTable *names;     // text to Name
+} Program;
+
+Program *program_new(const char *file);
+void program_free(Program *program);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Program, program_free)
+
+Name program_intern(Program *program, const char *text);
+
+// NAME_NONE if the program has no such text.
+Name program_find_name(const Program *program, const char *text);
+// NULL if the line has none.
+const Op *program_op_on_line(const Program *program, uint32_t line);
+
+// The exact text of a name, for JSON, and its printable form, for messages.
+const char *program_text(const Program *program, Name name);
+const char *program_show(const Program *program, Name name);
+
+// An op's printable `name`, or its kind.
+const char *program_label(const Program *program, const Op *op);
+
+void program_write_warnings(const Program *program, FILE *out);
+
+// Fails with the op's place in front of the message.
+bool program_fail(const Program *program, const Op *op, GError **error, const char *format, ...) G_GNUC_PRINTF(4, 5);
+
+static inline const Op *program_op(const Program *program, uint32_t index) {
+    return &g_array_index(program->ops, Op, index);
+}
+
+static inline const Region *program_region(const Program *program, const Op *op, uint32_t index) {
+    return &g_array_index(program->regions, Region, op->first_region + index);
+}
+
+static inline const Loop *program_loop(const Program *program, uint32_t index) {
+    return &g_array_index(program->loops, Loop, index);
+}
+
+static inline const Comm *program_comm(const Program *program, uint32_t index) {
+    return &g_array_index(program->comms, Comm, index);
+}
+
+static inline Pace program_pace(const Program *program, const Op *op) {
+    size_t index = (size_t)(op - program_op(program, 0));
+    return index < program->paces->len ? g_array_index(program->paces, Pace, index) : (Pace){0};
+}
+
+// All the source locations of an op, innermost first, a line each.
+static inline Name program_stack(const Program *program, const Op *op) {
+    size_t index = (size_t)(op - program_op(program, 0));
+    Name stack = index < program->stacks->len ? g_array_index(program->stacks, Name, index) : NAME_NONE;
+    return stack ? stack : op->at;
+}
+
+// Whether the ranks that were not recorded make the calls of those that were.
+static inline bool program_is_mirrored(const Program *program) {
+    return program->recorded && !program->fixed_ranks;
+}
+
+// Copies `ranks` (uint32_t).
+RankSet *rank_set_new(const GArray *ranks, uint32_t line);
+
+// Orders two uint32_t, for qsort and bsearch.
+int compare_numbers(const void *a, const void *b);

@@ -1,0 +1,116 @@
+// The orders are those of Narayanan et al. (arXiv 2104.04473). A stage's passes in one direction are numbered from 0:
+// `pp` microbatches go through a chunk, then through the next, and then the next `pp` microbatches begin.
+#include "sim/workload/pipeline.h"
+
+#include <string.h>
+
+enum { LONGEST_ROUND = 256 };
+
+typedef struct {
+    const Layout3d *layout;
+    uint32_t stage;
+    const bool *marks;
+    // Exchanges are counted in halves of a tick, and 0 is none.
+    uint64_t now, waited;
+    uint64_t touched[DIRECTIONS]; // the last to use the buffers of the passes in each direction
+} Clock;
+
+static bool exists(const Clock *clock, int64_t pass) {
+    return pass >= 0 && pass < (int64_t)clock->layout->microbatches * clock->layout->interleave;
+}
+
+static uint32_t chunk_of(const Layout3d *layout, Direction direction, int64_t pass) {
+    uint32_t chunk = (uint32_t)(pass / layout->pp % layout->interleave);
+    return direction == FORWARD ? chunk : layout->interleave - 1 - chunk;
+}
+
+static uint32_t microbatch_of(const Layout3d *layout, int64_t pass) {
+    return (uint32_t)(pass / layout->pp / layout->interleave * layout->pp + pass % layout->pp);
+}
+
+// Whether the pass has a neighbour on the side of the model's head, or else of its embedding.
+static bool has_neighbour(const Clock *clock, Direction direction, int64_t pass, bool towards_head) {
+    const Layout3d *layout = clock->layout;
+    if (!exists(clock, pass))
+        return false;
+    uint32_t place = chunk_of(layout, direction, pass) * layout->pp + clock->stage;
+    return place != (towards_head ? layout->pp * layout->interleave - 1 : 0);
+}
+
+static void plan_pass(Clock *clock, Half *half, Direction direction, int64_t pass) {
+    const Layout3d *layout = clock->layout;
+    half->runs = true;
+    half->chunk = chunk_of(layout, direction, pass);
+    half->outermost =
+        clock->marks[direction] && microbatch_of(layout, pass) == (direction == FORWARD ? 0 : layout->microbatches - 1);
+    half->sends = has_neighbour(clock, direction, pass, direction == FORWARD);
+    if (clock->touched[direction] > clock->waited) {
+        clock->waited = clock->touched[direction];
+        half->waits = true;
+        half->waits_for = (clock->waited - 1) % DIRECTIONS;
+    }
+}
+
+// A plain pipeline receives just before the pass that needs it. An interleaved one receives half a tick earlier, beside
+// the pass in the other direction.
+static Ticks plan_tick(Clock *clock, const int64_t passes[DIRECTIONS]) {
+    Ticks tick = {.count = 1};
+    for (Direction direction = 0; direction < DIRECTIONS; direction++) {
+        Half *half = &tick.halves[direction];
+        if (exists(clock, passes[direction]))
+            plan_pass(clock, half, direction, passes[direction]);
+        Direction fed = clock->layout->interleave == 1 ? BACKWARD - direction : direction;
+        half->receives[fed] = has_neighbour(clock, fed, passes[fed] + (fed <= direction), fed == BACKWARD);
+        clock->now++;
+        if (half->sends)
+            clock->touched[direction] = clock->now;
+        if (half->receives[fed])
+            clock->touched[fed] = clock->now;
+    }
+    return tick;
+}
+
+static void append(GArray *runs, const Ticks *tick) {
+    Ticks *last = runs->len ? &g_array_index(runs, Ticks, runs->len - 1) : NULL;
+    if (last && memcmp(last->halves, tick->halves, sizeof tick->halves) == 0)
+        last->count++;
+    else if (memcmp(&(Ticks){.count = 1}, tick, sizeof *tick) != 0)
+        g_array_append_vals(runs, tick, 1);
+}
+
+Pipeline pipeline_new(const Layout3d *layout, uint32_t stage, const bool marks[DIRECTIONS]) {
+    Pipeline schedule = {g_array_new(false, false, sizeof(Ticks)), 0};
+    Clock clock = {.layout = layout, .stage = stage, .marks = marks};
+    int64_t later = layout->pp - 1 - stage, chunks = layout->interleave;
+    int64_t lead = chunks == 1 ? later : 2 * later + (chunks - 1) * layout->pp;
+    uint32_t layers = 0;
+    for (int64_t pass = -1; pass < layout->microbatches * chunks + lead; pass++) {
+        Ticks tick = plan_tick(&clock, (int64_t[]){pass, pass - lead});
+        const Half *forward = &tick.halves[FORWARD], *backward = &tick.halves[BACKWARD];
+        layers += forward->runs ? layout_layers(layout, stage, forward->chunk) : 0;
+        schedule.most_layers = MAX(schedule.most_layers, layers);
+        layers -= backward->runs ? layout_layers(layout, stage, backward->chunk) : 0;
+        append(schedule.runs, &tick);
+    }
+    return schedule;
+}
+
+void pipeline_clear(Pipeline *schedule) {
+    g_clear_pointer(&schedule->runs, g_array_unref);
+}
+
+uint32_t pipeline_rounds(const Pipeline *schedule, uint32_t first, uint32_t *length) {
+    const Ticks *runs = &g_array_index(schedule->runs, Ticks, first);
+    size_t left = schedule->runs->len - first, most = 1;
+    *length = 1;
+    for (size_t tried = 2; tried <= MIN(left / 2, LONGEST_ROUND); tried++) {
+        size_t rounds = 1;
+        while ((rounds + 1) * tried <= left && memcmp(runs, runs + rounds * tried, tried * sizeof *runs) == 0)
+            rounds++;
+        if (rounds > 1 && rounds * tried > most * *length) {
+            most = rounds;
+            *length = (uint32_t)tried;
+        }
+    }
+    return (uint32_t)most;
+}

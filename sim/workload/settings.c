@@ -1,0 +1,143 @@
+#include "sim/workload/settings.h"
+
+#include "sim/base/text.h"
+#include "sim/workload/workload.h"
+
+#include <math.h>
+#include <string.h>
+
+#define WORDS(...) .words = ((const char *const[]){__VA_ARGS__, NULL})
+#define FLAG WORDS("false", "true")
+
+const WorkKeyInfo WORK_KEYS[KEY_COUNT] = {
+    [KEY_MODEL] = {"work.model", "A built-in model, or a Hugging Face config.json or its folder", .words = NULL},
+    [KEY_LAYERS] = {"work.layers", "The model's layers", 1, 4096, NULL},
+    [KEY_HIDDEN] = {"work.hidden", "Its hidden size", 1, 1 << 20, NULL},
+    [KEY_HEADS] = {"work.heads", "Its attention heads", 1, 1 << 16, NULL},
+    [KEY_KV_HEADS] = {"work.kv_heads", "Its key and value heads", 1, 1 << 16, NULL},
+    [KEY_FFN] = {"work.ffn", "The inner size of its MLP, or of one expert", 1, 1 << 22, NULL},
+    [KEY_VOCAB] = {"work.vocab", "Its vocabulary", 1, 1 << 24, NULL},
+    [KEY_EXPERTS] = {"work.experts", "Its experts in a layer; 1 is a dense model", 1, 1 << 16, NULL},
+    [KEY_TOP_K] = {"work.top_k", "The experts that a token goes to", 1, 1 << 16, NULL},
+    [KEY_TP] = {"work.tp", "The tensor-parallel degree", 1, 1 << 16, NULL},
+    [KEY_PP] = {"work.pp", "The pipeline's stages", 1, 4096, NULL},
+    [KEY_EP] = {"work.ep", "The data-parallel replicas that share out the experts", 1, 1 << 16, NULL},
+    [KEY_INTERLEAVE] = {"work.interleave", "The chunks of layers on a stage; 1 is plain 1F1B", 1, 4096, NULL},
+    [KEY_BATCH] = {"work.batch", "The sequences in a step, on all GPUs together", 1, 1 << 30, NULL},
+    [KEY_MICRO_BATCH] = {"work.micro_batch", "The sequences in one forward pass", 1, 1 << 16, NULL},
+    [KEY_SEQ] = {"work.seq", "The tokens in a sequence", 1, 1 << 24, NULL},
+    [KEY_DTYPE] = {"work.dtype", "The type of the matmuls", WORDS("bf16", "fp16", "fp8", "tf32", "fp32")},
+    [KEY_RECOMPUTE] = {"work.recompute", "What the backward pass computes again", WORDS("none", "selective", "full")},
+    [KEY_ATTENTION] = {"work.attention", "One kernel, or scores that go through HBM", WORDS("flash", "plain")},
+    [KEY_SEQUENCE_PARALLEL] = {"work.sequence_parallel", "Split the norms and residuals over the TP group", FLAG},
+    [KEY_SHARD_OPTIMIZER] = {"work.shard_optimizer", "Split the optimizer's state over the replicas", FLAG},
+    [KEY_OVERLAP] = {"work.overlap", "Run the replicas' collectives beside the passes", FLAG},
+    [KEY_STEPS] = {"work.steps", "The tokens made for each sequence, or the matmul's repeats", 1, 1 << 24, NULL},
+    [KEY_GRAPHS] = {"work.graphs", "Replay a CUDA graph, and not eager launches", FLAG},
+    [KEY_DISPATCH_US] = {"work.dispatch_us", "The framework's host time for an eager kernel", 0, 1000000, NULL},
+    [KEY_BUG] = {"work.bug", "A real bug to put back", WORDS("none", "pytorch-113895")},
+    [KEY_FORM] = {"work.form", "How the matmul gets its rows", WORDS("all-gather", "unrolled", "loop")},
+    [KEY_PROTOCOL] = {"work.protocol", "How a shard goes round the ring",
+                      WORDS("nccl", "memcpy", "memcpy-ready", "memcpy-ready-done")},
+    [KEY_M] = {"work.m", "The rows of A on each GPU", 1, 1 << 24, NULL},
+    [KEY_K] = {"work.k", "The columns of A", 1, 1 << 24, NULL},
+    [KEY_N] = {"work.n", "The columns of B on each GPU", 1, 1 << 24, NULL},
+};
+
+static bool read_word(const WorkKeyInfo *info, const char *value, uint32_t *index, GError **error) {
+    for (*index = 0; info->words[*index]; ++*index)
+        if (g_ascii_strcasecmp(value, info->words[*index]) == 0)
+            return true;
+    g_autofree char *shown = text_printable(value), *cure = text_suggest(value, info->words, *index);
+    return fail(error, "`%s` cannot be `%.80s`; %s", info->name, shown, cure);
+}
+
+static bool read_number(const WorkKeyInfo *info, const char *value, uint32_t *number, GError **error) {
+    double read = text_read_size(value); // as in a sequence of 8K
+    if (read >= info->least && read <= info->most && read == floor(read)) {
+        *number = (uint32_t)read;
+        return true;
+    }
+    g_autofree char *shown = text_printable(value);
+    return fail(error, "`%s` cannot be `%.80s`; give a whole number from %u to %s", info->name, shown, info->least,
+                text_count(info->most).text);
+}
+
+static bool assign(Settings *settings, WorkKey key, const char *value, GError **error) {
+    const WorkKeyInfo *info = &WORK_KEYS[key];
+    Setting *setting = &settings->of[key];
+    *setting = (Setting){.given = true, .text = value};
+    if (info->words)
+        return read_word(info, value, &setting->number, error);
+    return !info->most || read_number(info, value, &setting->number, error);
+}
+
+static bool read_setting(Settings *settings, const char *text, GError **error) {
+    size_t length = strcspn(text, "=");
+    g_autofree char *name = g_strndup(text, length);
+    const char *names[KEY_COUNT];
+    for (WorkKey key = 0; key < KEY_COUNT; key++) {
+        names[key] = WORK_KEYS[key].name + strlen(WORKLOAD_KEY_PREFIX);
+        if (strcmp(name, WORK_KEYS[key].name) == 0)
+            return text[length] ? assign(settings, key, text + length + 1, error)
+                                : fail(error, "`%s` has no value; write %s=VALUE", name, name);
+    }
+    g_autofree char *shown = text_printable(name);
+    int nearest = text_nearest(name + strlen(WORKLOAD_KEY_PREFIX), names, KEY_COUNT);
+    if (nearest >= 0)
+        return fail(error, "unknown key `%.80s`; did you mean `%s`?", shown, WORK_KEYS[nearest].name);
+    return fail(error, "unknown key `%.80s`; `skew gen --list` shows the keys", shown);
+}
+
+const char *settings_nearest(const char *name) {
+    const char *dot = strchr(name, '.'), *last = dot ? dot + 1 : name;
+    g_autofree char *prefix = g_strndup(name, (size_t)(last - name));
+    if (dot && text_nearest(prefix, (const char *const[]){WORKLOAD_KEY_PREFIX}, 1) < 0)
+        return NULL;
+    for (WorkKey key = 0; key < KEY_COUNT; key++)
+        if (strcmp(last, WORK_KEYS[key].name + strlen(WORKLOAD_KEY_PREFIX)) == 0)
+            return WORK_KEYS[key].name;
+    return NULL;
+}
+
+bool settings_read(Settings *settings, const char *const *list, GError **error) {
+    *settings = (Settings){0};
+    for (; list && *list; list++)
+        if (g_str_has_prefix(*list, WORKLOAD_KEY_PREFIX) && !read_setting(settings, *list, error))
+            return false;
+    return true;
+}
+
+uint32_t settings_number(Settings *settings, WorkKey key, uint32_t otherwise) {
+    Setting *setting = &settings->of[key];
+    setting->asked = true;
+    setting->number = setting->given ? setting->number : otherwise;
+    return setting->number;
+}
+
+const char *settings_text(Settings *settings, WorkKey key, const char *otherwise) {
+    Setting *setting = &settings->of[key];
+    setting->asked = true;
+    setting->text = setting->given ? setting->text : otherwise;
+    return setting->text;
+}
+
+uint32_t settings_number_if(Settings *settings, WorkKey key, uint32_t otherwise, bool matters, const char *why) {
+    uint32_t number = settings_number(settings, key, otherwise);
+    if (!matters && number != otherwise)
+        settings->of[key].idle_if = why;
+    return matters ? number : otherwise;
+}
+
+void settings_warn(const Settings *settings, const char *workload, GPtrArray *warnings) {
+    for (WorkKey key = 0; key < KEY_COUNT; key++) {
+        const Setting *setting = &settings->of[key];
+        if (setting->given && !setting->asked)
+            g_ptr_array_add(warnings, g_strdup_printf("`%s` changes nothing: %s has no such key; `skew gen --list %s` "
+                                                      "shows its keys",
+                                                      WORK_KEYS[key].name, workload, workload));
+        else if (setting->idle_if)
+            g_ptr_array_add(warnings,
+                            g_strdup_printf("`%s` changes nothing: %s", WORK_KEYS[key].name, setting->idle_if));
+    }
+}

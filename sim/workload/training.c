@@ -1,0 +1,124 @@
+// Each stage's calls are written once for all its ranks, one stage after another. Only collectives need a line for each
+// group.
+#include "sim/workload/generators.h"
+#include "sim/workload/pipeline.h"
+#include "sim/workload/replica.h"
+
+static const char P2P_STREAM[] = "p2p";
+
+static const struct {
+    const char *name, *inbox, *outbox, *done, *exchanged;
+} LANES[DIRECTIONS] = {
+    {"activations", "stage input", "stage output", "forward done", "exchanged after forward"},
+    {"gradients", "stage output grad", "stage input grad", "backward done", "exchanged after backward"},
+};
+
+typedef struct {
+    Writer *writer;
+    const Layout3d *layout;
+    const Network *network;
+    const Replica *replica;
+    Part inboxes[DIRECTIONS], outboxes[DIRECTIONS];
+} Stage;
+
+static Part hidden_of(const Stage *stage, Direction direction) {
+    return (direction == FORWARD ? stage->network->values : stage->network->gradients)[TENSOR_HIDDEN];
+}
+
+// Each GPU of a TP group passes on its own share of a tensor, even where all of them hold the whole.
+static void unpack(const Stage *stage, Direction direction) {
+    Part inbox = stage->inboxes[direction], hidden = hidden_of(stage, direction);
+    if (inbox.bytes < hidden.bytes)
+        writer_collective(stage->writer, NULL, "all_gather", "unpack", stage->network->tp, inbox, hidden);
+    else
+        writer_kernel(stage->writer, NULL, &(Kernel){"unpack", .reads = {inbox}, .writes = {hidden}});
+}
+
+static void pack(const Stage *stage, Direction direction) {
+    Part outbox = stage->outboxes[direction], hidden = part_moving(hidden_of(stage, direction), outbox.bytes);
+    writer_kernel(stage->writer, NULL, &(Kernel){"pack", .reads = {hidden}, .writes = {outbox}});
+}
+
+static void write_pass(const Stage *stage, Direction direction, const Half *half) {
+    const Layout3d *layout = stage->layout;
+    uint32_t place = half->chunk * layout->pp + stage->replica->stage;
+    if (half->waits)
+        writer_wait(stage->writer, NULL, LANES[half->waits_for].exchanged);
+    if (place != (direction == FORWARD ? 0 : layout->pp * layout->interleave - 1))
+        unpack(stage, direction);
+    replica_pass(stage->replica, direction, half->chunk, half->outermost);
+    if (half->sends)
+        pack(stage, direction);
+}
+
+// How many ranks further on a pass in this direction sends. The last stage's next is the first.
+static int reach(const Stage *stage, Direction direction) {
+    return direction == FORWARD ? (int)stage->writer->count : -(int)stage->writer->count;
+}
+
+static void write_exchange(const Stage *stage, Direction direction, const Half *half) {
+    Writer *writer = stage->writer;
+    writer_order(writer, NULL, P2P_STREAM, LANES[direction].done);
+    writer_call(writer, "group_start", NULL, NULL, NULL);
+    if (half->sends)
+        writer_transfer(writer, P2P_STREAM, true, LANES[direction].name, stage->outboxes[direction],
+                        reach(stage, direction));
+    for (Direction fed = 0; fed < DIRECTIONS; fed++)
+        if (half->receives[fed])
+            writer_transfer(writer, P2P_STREAM, false, LANES[fed].name, stage->inboxes[fed], -reach(stage, fed));
+    writer_call(writer, "group_end", NULL, NULL, NULL);
+    writer_record(writer, P2P_STREAM, LANES[direction].exchanged);
+}
+
+static void write_ticks(const Stage *stage, const Ticks *ticks) {
+    writer_repeat(stage->writer, "microbatches", ticks->count);
+    for (Direction direction = 0; direction < DIRECTIONS; direction++) {
+        const Half *half = &ticks->halves[direction];
+        if (half->runs)
+            write_pass(stage, direction, half);
+        if (half->sends || half->receives[FORWARD] || half->receives[BACKWARD])
+            write_exchange(stage, direction, half);
+    }
+    writer_end(stage->writer, ticks->count);
+}
+
+static void write_schedule(const Stage *stage, const Pipeline *schedule) {
+    for (uint32_t first = 0, length = 0; first < schedule->runs->len && !stage->writer->error;) {
+        uint32_t rounds = pipeline_rounds(schedule, first, &length);
+        writer_repeat(stage->writer, "rounds of chunks", rounds);
+        for (uint32_t i = first; i < first + length; i++)
+            write_ticks(stage, &g_array_index(schedule->runs, Ticks, i));
+        writer_end(stage->writer, rounds);
+        first += rounds * length;
+    }
+}
+
+static void write_stage(Writer *writer, const Layout3d *layout, Network *network, uint32_t index) {
+    uint32_t ranks = writer->ranks / layout->pp;
+    writer_team(writer, index * ranks, ranks);
+    g_auto(Replica) replica = {0};
+    replica_init(&replica, writer, layout, network, index);
+    g_auto(Pipeline) schedule = pipeline_new(layout, index, replica.overlaps);
+    network_place(network, writer, index == 0, index == layout->pp - 1, schedule.most_layers);
+    Stage stage = {.writer = writer, .layout = layout, .network = network, .replica = &replica};
+    double share = network->bytes[TENSOR_GATHERED] / layout->network.tp;
+    for (Direction direction = 0; direction < DIRECTIONS && layout->pp > 1; direction++) {
+        stage.inboxes[direction] = writer_alloc(writer, LANES[direction].inbox, share);
+        stage.outboxes[direction] = writer_alloc(writer, LANES[direction].outbox, share);
+    }
+    replica_begin_step(&replica);
+    write_schedule(&stage, &schedule);
+    replica_end_step(&replica, P2P_STREAM);
+    writer_call(writer, "device_sync", NULL, NULL, NULL);
+}
+
+bool training_write(const Request *request, Writer *writer, GError **error) {
+    Layout3d layout;
+    if (!layout_read(&layout, request, &writer->heading, error))
+        return false;
+    Network network;
+    network_init(&network, &layout.network);
+    for (uint32_t stage = 0; stage < layout.pp && !writer->error; stage++)
+        write_stage(writer, &layout, &network, stage);
+    return true;
+}

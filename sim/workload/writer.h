@@ -1,0 +1,84 @@
+// The trace being written. The header depends on all that follows it, so a workload is made twice: a survey, with no
+// sink, adds up its memory and meets every error, and then the real pass writes.
+#pragma once
+
+#include "models/system/dtype.h"
+#include "sim/trace/sink.h"
+
+// Some bytes of a buffer. Sizes are doubles, so that none can wrap around. Zeroed, it is no part at all.
+typedef struct {
+    const char *buffer;
+    double offset, bytes;
+    double whole;   // the buffer's size
+    double traffic; // how many of its bytes a kernel moves. In a rolled loop, a part covers every iteration's
+} Part;
+
+typedef struct {
+    const char *name;
+    double flops;
+    Dtype dtype;
+    Part reads[3], writes[3];
+} Kernel;
+
+// The team, cut into communicators of `size` members that are `stride` ranks apart. With no name it is `world`.
+typedef struct {
+    const char *name;
+    uint32_t size, stride;
+} Groups;
+
+typedef struct {
+    char title[256];
+    const char *assumes;
+    double tokens, model_flops;
+    Dtype dtype;
+    bool any_ranks; // the trace is right for any GPU count
+} Heading;
+
+typedef struct {
+    const Sink *sink; // NULL during the survey
+    GError *error;    // the first; after it nothing is written
+    uint32_t ranks;
+    Heading heading;
+    uint32_t first, count; // the team: the ranks that make the calls
+    const char *stream;    // of kernels; NULL is the default stream, here and below
+    Dtype payload;         // of NCCL's ops
+    double dispatch_us;    // host time before each kernel
+    double held, most_held;
+    uint64_t lines;
+} Writer;
+
+Writer writer_survey(uint32_t ranks);
+// Ends the survey, and writes the header.
+void writer_begin(Writer *writer, const Sink *sink, const GPtrArray *warnings);
+// From here on only these ranks make the calls, and they hold no memory yet.
+void writer_team(Writer *writer, uint32_t first, uint32_t count);
+
+// The name must outlive the part. With no bytes there is no buffer.
+Part writer_alloc(Writer *writer, const char *name, double bytes);
+Part part_slice(Part part, double offset, double bytes);
+Part part_moving(Part part, double traffic);
+
+// A count of 1 writes nothing. Give `writer_end` the same.
+void writer_repeat(Writer *writer, const char *name, uint64_t count);
+void writer_end(Writer *writer, uint64_t count);
+
+void writer_kernel(Writer *writer, const char *stream, const Kernel *kernel);
+void writer_memset(Writer *writer, Part part);
+// Into the buffer of the GPU that is `peer` further on.
+void writer_copy(Writer *writer, const char *stream, const char *name, Part from, Part to, int peer);
+
+// An op with at most one field besides its stream, such as a `record` and its `event`. `field` may be NULL.
+void writer_call(Writer *writer, const char *op, const char *stream, const char *field, const char *value);
+void writer_record(Writer *writer, const char *stream, const char *event);
+void writer_wait(Writer *writer, const char *stream, const char *event);
+// Makes `waiter` wait for what `stream` holds.
+void writer_order(Writer *writer, const char *stream, const char *waiter, const char *event);
+// Signals the GPU that is `peer` further on, and waits for the one as far back.
+void writer_handshake(Writer *writer, const char *stream, const char *flag, int peer);
+
+// Groups of one are not declared, and take no collective.
+void writer_declare(Writer *writer, Groups groups);
+void writer_collective(Writer *writer, const char *stream, const char *op, const char *name, Groups groups, Part from,
+                       Part to);
+// A `send` or a `recv` on `world`.
+void writer_transfer(Writer *writer, const char *stream, bool sends, const char *name, Part part, int peer);

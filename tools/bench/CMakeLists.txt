@@ -1,0 +1,5 @@
+add_executable(bare_parse bare_parse.c)
+set_target_properties(bare_parse PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+target_compile_options(bare_parse PRIVATE ${warnings})
+target_link_libraries(bare_parse PRIVATE PkgConfig::CJSON)
+add_custom_target(bench DEPENDS skew bare_parse)

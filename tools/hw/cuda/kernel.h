@@ -1,0 +1,12 @@
+// The kernel that runs a Job. Its parameters are a Tables and a Job, and its blocks have THREADS_A_BLOCK threads.
+#pragma once
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+const void *job_kernel(void);
+
+#ifdef __cplusplus
+}
+#endif

@@ -1,0 +1,97 @@
+// The words come from the help's placeholders, and from the library's own tables.
+#include "tools/install/offer.h"
+
+#include "models/nccl/nccl.h"
+#include "models/system/keys.h"
+#include "sim/base/json.h"
+#include "sim/skew.h"
+#include "sim/workload/settings.h"
+
+#include <string.h>
+
+static void add(Offer *offer, const char *before, const char *word, const char *after) {
+    g_string_append_printf(offer->words, "%s%s%s%s", offer->words->len ? " " : "", before, word, after);
+}
+
+static void add_systems(Offer *offer) {
+    for (size_t i = 0; system_builtin(i); i++)
+        add(offer, "", system_builtin(i), "");
+}
+
+static void add_workloads(Offer *offer, const char *before) {
+    g_autofree char *text = NULL;
+    size_t length = 0;
+    FILE *memory = open_memstream(&text, &length);
+    skew_workload_write_list(NULL, SKEW_FORMAT_JSON, memory, NULL);
+    fclose(memory);
+    g_autoptr(cJSON) list = cJSON_Parse(text);
+    for (const cJSON *item = cJSON_GetObjectItem(list, "workloads")->child; item; item = item->next)
+        add(offer, before, cJSON_GetStringValue(cJSON_GetObjectItem(item, "name")), "");
+}
+
+static void add_keys(Offer *offer) {
+    for (size_t i = 0; key_at(i); i++)
+        add(offer, "", key_at(i)->name, "=");
+    for (size_t i = 0; i < KEY_COUNT; i++)
+        add(offer, "", WORK_KEYS[i].name, "=");
+}
+
+// In a usage such as "list | show NAME", a small word stands for itself.
+static void add_placeholder(Offer *offer, const char *word) {
+    static const char *const files[] = {"FILE", "TRACE", "INPUT", "LOG", "OUT", "COMMAND", NULL};
+    offer->files |= g_strv_contains(files, word);
+    offer->folders |= strcmp(word, "DIR") == 0;
+    if (g_ascii_islower(*word))
+        add(offer, "", word, "");
+    else if (strcmp(word, "TRACE") == 0 || strcmp(word, "INPUT") == 0)
+        add_workloads(offer, "gen:");
+    else if (strcmp(word, "KEY") == 0)
+        add_keys(offer);
+    else if (strcmp(word, "OP") == 0)
+        for (size_t i = 0; i < NCCL_COLLECTIVES; i++)
+            add(offer, "", COLLECTIVE_NAMES[i], "");
+}
+
+static Offer offer_for(const char *placeholders) {
+    Offer offer = {.words = g_string_new(NULL)};
+    g_auto(GStrv) words = g_strsplit_set(placeholders, " |=[].", -1);
+    for (char **word = words; *word; word++)
+        add_placeholder(&offer, *word);
+    return offer;
+}
+
+// Of a help such as "For an XLA dump: nccl (default), memcpy or memcpy-ready".
+static void add_listed(Offer *offer, const char *help) {
+    const char *list = strrchr(help, ':');
+    if (!list || !g_regex_match_simple("^: ([a-z-]+( \\(default\\))?(, | or |$)){2,}$", list, 0, 0))
+        return;
+    g_auto(GStrv) words = g_regex_split_simple(", | or ", list + 2, 0, 0);
+    for (char **word = words; *word; word++) {
+        (*word)[strcspn(*word, " ")] = '\0';
+        add(offer, "", *word, "");
+    }
+}
+
+Offer offer_for_flag(const Flag *flag) {
+    Offer offer = offer_for(flag->value);
+    if (strstr(flag->value, "NAME") && strstr(flag->help, "built-in system"))
+        add_systems(&offer);
+    else if (*flag->value)
+        add_listed(&offer, flag->help);
+    return offer;
+}
+
+Offer offer_for_arguments(const CommandHelp *command) {
+    Offer offer = offer_for(command->usage);
+    if (strcmp(command->name, "system") == 0)
+        add_systems(&offer);
+    else if (strcmp(command->name, "gen") == 0)
+        add_workloads(&offer, "");
+    else if (!offer.words->len)
+        offer.files = true;
+    return offer;
+}
+
+void offer_clear(Offer *offer) {
+    g_string_free(offer->words, true);
+}

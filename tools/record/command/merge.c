@@ -1,0 +1,151 @@
+// Processes take turns, a call at a time. One that is ahead of its partners in a collective, a message or a barrier
+// waits for them, unless all do: so ranks stay in lock-step, however much each does in between.
+#include "tools/record/command/calls.h"
+
+typedef struct {
+    Process *process;
+    cJSON *call;      // the next, or NULL
+    GArray *partners; // the counts in Merge.arrivals that it waits for
+    uint64_t needed;  // in each
+} Head;
+
+typedef struct {
+    Scribe scribe;
+    IdMap arrivals; // a hash of a channel and who uses it, to a count of the calls that have come up
+    Head *heads;
+    uint32_t count;
+} Merge;
+
+static void write_header(const Recording *recording, const char *title, FILE *out) {
+    g_autoptr(cJSON) header = cJSON_CreateObject();
+    g_autofree char *name = g_utf8_make_valid(title, -1);
+    json_add_integer(header, "skew", 1);
+    json_add_integer(header, "ranks", (uint64_t)recording->ranks);
+    cJSON_AddStringToObject(header, "name", name);
+    cJSON_AddTrueToObject(header, "fixed_ranks");
+    if (recording->gaps->len)
+        cJSON_AddFalseToObject(header, "complete");
+    cJSON *assumes = cJSON_AddArrayToObject(header, "assumes");
+    cJSON_AddItemToArray(assumes, cJSON_CreateString("Recorded on a virtual device, where kernels do not run: paths "
+                                                     "that depend on their results may be missing."));
+    for (uint32_t i = 0; i < recording->assumptions->len; i++)
+        cJSON_AddItemToArray(assumes, cJSON_CreateString(recording->assumptions->pdata[i]));
+    for (uint32_t i = 0; i < recording->gaps->len; i++) {
+        g_autofree char *sentence =
+            g_strdup_printf("The recording is incomplete: %s.", (char *)recording->gaps->pdata[i]);
+        cJSON_AddItemToArray(assumes, cJSON_CreateString(sentence));
+    }
+    json_write(header, false, out);
+}
+
+static uint64_t *arrivals(Merge *merge, uint64_t channel, int from, int to) {
+    return idmap_ensure(&merge->arrivals, id_hash(channel) ^ id_pair((uint32_t)from, (uint32_t)to), sizeof(uint64_t));
+}
+
+static void await_arrival(Head *head, const uint64_t *count) {
+    g_array_append_val(head->partners, count);
+}
+
+static void arrive_at_message(Merge *merge, Head *head, uint64_t channel, int own, int peer, bool receives) {
+    head->needed = ++*arrivals(merge, channel + receives * UINT64_C(0x10000000000000), own, peer);
+    if (receives)
+        await_arrival(head, arrivals(merge, channel, peer, own));
+}
+
+static void arrive(Merge *merge, Head *head) {
+    const Recording *recording = merge->scribe.recording;
+    const cJSON *call = head->call, *ranks = cJSON_GetObjectItemCaseSensitive(call, "ranks");
+    const Comm *comm = call_comm(recording, call);
+    int own = comm ? line_gpu(call, "gpu") : lane_rank(process_lane_of(head->process, call));
+    uint64_t channel = comm ? line_number(call, "comm") : g_str_hash(line_text(call, "flag"));
+    if (line_has(call, "peer")) {
+        arrive_at_message(merge, head, channel, own, comm ? call_partner(comm, call, "peer") : line_gpu(call, "peer"),
+                          line_is(call, "recv") || line_is(call, "await"));
+    } else if (comm || ranks) {
+        head->needed = ++*arrivals(merge, channel, own, -1);
+        for (uint32_t i = 0; comm && i < comm->gpus->len; i++)
+            await_arrival(head, arrivals(merge, channel, g_array_index(comm->gpus, int, i), -1));
+        for (int i = 0; ranks && !ranks->child && i < recording->ranks; i++)
+            await_arrival(head, arrivals(merge, channel, i, -1));
+        for (const cJSON *rank = ranks ? ranks->child : NULL; rank; rank = rank->next)
+            await_arrival(head, arrivals(merge, channel, rank->valueint, -1));
+    }
+}
+
+static bool advance(Merge *merge, Head *head, GError **error) {
+    g_autoptr(GError) cause = NULL;
+    do
+        cJSON_Delete(head->call);
+    while ((head->call = process_next(head->process, &cause)) && !line_has(head->call, "thread"));
+    g_array_set_size(head->partners, 0);
+    if (head->call)
+        arrive(merge, head);
+    return !cause || fail(error, "%s", cause->message);
+}
+
+static bool is_ahead(Head *head) {
+    GArray *partners = head->partners;
+    while (partners->len && *g_array_index(partners, uint64_t *, partners->len - 1) >= head->needed)
+        g_array_set_size(partners, partners->len - 1);
+    return partners->len;
+}
+
+static bool write_calls(Merge *merge, GError **error) {
+    g_autofree bool *goes = g_new0(bool, merge->count);
+    for (bool any = true; any;) {
+        bool stuck = true;
+        for (uint32_t i = 0; i < merge->count; i++)
+            stuck &= !(goes[i] = merge->heads[i].call && !is_ahead(&merge->heads[i]));
+        any = false;
+        for (uint32_t i = 0; i < merge->count; i++) {
+            Head *head = &merge->heads[i];
+            if (!head->call || !(goes[i] || stuck))
+                continue;
+            any = true;
+            call_translate(&merge->scribe, process_lane_of(head->process, head->call), head->call);
+            if (!advance(merge, head, error))
+                return false;
+        }
+    }
+    return true;
+}
+
+static bool write_trace(Recording *recording, FILE *out, MergeSummary *summary, GError **error) {
+    Merge merge = {.count = recording->processes->len, .heads = g_new0(Head, recording->processes->len)};
+    scribe_init(&merge.scribe, recording, out, summary);
+    bool done = true;
+    for (uint32_t i = 0; i < merge.count; i++) {
+        merge.heads[i] = (Head){.process = recording->processes->pdata[i],
+                                .partners = g_array_new(false, false, sizeof(uint64_t *))};
+        done = done && advance(&merge, &merge.heads[i], error);
+    }
+    done = done && write_calls(&merge, error);
+    for (uint32_t i = 0; i < merge.count; i++) {
+        cJSON_Delete(merge.heads[i].call);
+        g_array_unref(merge.heads[i].partners);
+    }
+    g_free(merge.heads);
+    idmap_clear(&merge.arrivals, g_free);
+    scribe_clear(&merge.scribe);
+    return done;
+}
+
+bool merge_logs(const char *folder, const MergeOptions *options, FILE *out, MergeSummary *summary, GError **error) {
+    g_auto(Recording) recording = {0};
+    if (!recording_load(&recording, folder, error))
+        return false;
+    if (options->gap)
+        g_ptr_array_insert(recording.gaps, 0, g_strdup(options->gap));
+    else if (recording.cut_short)
+        sentences_add(recording.gaps, g_strdup("a process that used the device failed, or was killed"));
+    *summary = (MergeSummary){
+        .processes = recording.callers, .ranks = (uint32_t)recording.ranks, .gaps = g_ptr_array_ref(recording.gaps)};
+    if (!summary->processes)
+        return true;
+    write_header(&recording, options->title, out);
+    return write_trace(&recording, out, summary, error);
+}
+
+void merge_summary_clear(MergeSummary *summary) {
+    g_clear_pointer(&summary->gaps, g_ptr_array_unref);
+}

@@ -1,0 +1,351 @@
+// The first pass. A process's rank is the GPU that it gives most work, or with one process the first that it uses.
+#include "tools/record/command/recording.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <string.h>
+
+enum { MOST_SENTENCES = 20 };
+
+uint64_t line_number(const cJSON *line, const char *key) {
+    double value = cJSON_GetNumberValue(cJSON_GetObjectItemCaseSensitive(line, key));
+    return value > 0 && value < 0x1p53 ? (uint64_t)value : 0;
+}
+
+const char *line_text(const cJSON *line, const char *key) {
+    const char *text = cJSON_GetStringValue(cJSON_GetObjectItemCaseSensitive(line, key));
+    return text ? text : "";
+}
+
+bool line_has(const cJSON *line, const char *key) {
+    return cJSON_GetObjectItemCaseSensitive(line, key);
+}
+
+bool line_is(const cJSON *line, const char *op) {
+    return strcmp(line_text(line, "op"), op) == 0;
+}
+
+int line_gpu(const cJSON *line, const char *key) {
+    return (int)MIN(line_number(line, key), RECORD_MAX_GPUS - 1);
+}
+
+char *word_key(const cJSON *line) {
+    return g_strdup_printf("%" PRIu64 "+%" PRIu64, line_number(line, "buf"), line_number(line, "offset"));
+}
+
+void sentences_add(GPtrArray *sentences, char *sentence) {
+    if (sentences->len < MOST_SENTENCES && !g_ptr_array_find_with_equal_func(sentences, sentence, g_str_equal, NULL))
+        g_ptr_array_add(sentences, sentence);
+    else
+        g_free(sentence);
+}
+
+cJSON *process_next(Process *process, GError **error) {
+    char *bytes = NULL;
+    size_t room = 0;
+    ssize_t length = getline(&bytes, &room, process->log);
+    g_autofree char *text = length > 0 && bytes[length - 1] == '\n' ? g_utf8_make_valid(bytes, length) : NULL;
+    free(bytes);
+    return text ? json_parse(text, process->path, ++process->line, error) : NULL;
+}
+
+Lane *process_lane(Process *process, uint64_t number) {
+    Lane *lane = idmap_ensure(&process->lanes, number + 1, sizeof(Lane));
+    if (!lane->process)
+        *lane = (Lane){.process = process, .rank = -1};
+    return lane;
+}
+
+Lane *process_lane_of(Process *process, const cJSON *line) {
+    return line_has(line, "thread") ? process_lane(process, line_number(line, "thread")) : NULL;
+}
+
+static void note_gpu(Recording *recording, int gpu) {
+    recording->ranks = MAX(recording->ranks, gpu + 1);
+}
+
+static void replace(char **text, const char *with) {
+    g_free(*text);
+    *text = *with ? g_strdup(with) : NULL;
+}
+
+static void note_member(Recording *recording, const cJSON *line) {
+    Comm *comm = idmap_ensure(&recording->comms, line_number(line, "comm"), sizeof(Comm));
+    uint32_t size = (uint32_t)MIN(line_number(line, "size"), RECORD_MAX_GPUS),
+             index = (uint32_t)line_gpu(line, "index");
+    if (!comm->gpus)
+        comm->gpus = g_array_new(false, false, sizeof(int));
+    comm->unusable |= comm->gpus->len && comm->gpus->len != size;
+    while (comm->gpus->len <= index || comm->gpus->len < size)
+        g_array_append_vals(comm->gpus, &(int){-1}, 1);
+    comm->unusable |= g_array_index(comm->gpus, int, index) >= 0;
+    note_gpu(recording, g_array_index(comm->gpus, int, index) = line_gpu(line, "gpu"));
+}
+
+static void note_object(Recording *recording, Process *process, const cJSON *line) {
+    bool names = line_is(line, "name");
+    if (line_has(line, "buf")) {
+        Buffer *buffer = idmap_ensure(&recording->buffers, line_number(line, "buf"), sizeof(Buffer));
+        replace(names ? &buffer->wanted_name : &buffer->space, line_text(line, names ? "name" : "space"));
+        if (!names)
+            *buffer = (Buffer){process,       line_gpu(line, "gpu"), line_number(line, "bytes"),
+                               buffer->space, buffer->wanted_name,   NULL};
+        return;
+    }
+    Stream *stream = idmap_ensure(&recording->streams, line_number(line, "stream"), sizeof(Stream));
+    if (names) {
+        replace(&stream->wanted_name, line_text(line, "name"));
+    } else {
+        stream->blocking = cJSON_IsTrue(cJSON_GetObjectItemCaseSensitive(line, "blocking"));
+        stream->priority =
+            line_has(line, "priority") ? cJSON_GetObjectItemCaseSensitive(line, "priority")->valueint : 0;
+    }
+}
+
+static bool note_fact(Recording *recording, Process *process, const cJSON *line, GError **error) {
+    if (line_is(line, "process") && line_number(line, "version") != RECORD_LOG_VERSION)
+        return fail_at(error, process->path, process->line,
+                       "the virtual device is of another version than this skew; install the two together");
+    if (line_is(line, "buffer") || line_is(line, "stream") || line_is(line, "name")) {
+        note_object(recording, process, line);
+    } else if (line_is(line, "stack")) {
+        places_add(&recording->places, line_number(line, "stack"), cJSON_GetObjectItemCaseSensitive(line, "frames"));
+    } else if (line_is(line, "member")) {
+        note_member(recording, line);
+    } else if (line_is(line, "lane")) {
+        Lane *lane = process_lane(process, line_number(line, "lane"));
+        note_gpu(recording, lane->rank = line_gpu(line, "rank"));
+        replace(&lane->name, line_text(line, "name"));
+        process->declares_threads = true;
+    } else if (line_is(line, "gap") || line_is(line, "assume")) {
+        sentences_add(line_is(line, "gap") ? recording->gaps : recording->assumptions,
+                      g_strdup(line_text(line, "text")));
+    } else if (line_is(line, "exit")) {
+        process->exited = line_number(line, "status") == 0;
+    }
+    recording->has_ipc |= line_is(line, "shared");
+    return true;
+}
+
+static void note_word(Recording *recording, const cJSON *line) {
+    char *key = word_key(line);
+    Word *word = g_hash_table_lookup(recording->words, key);
+    if (word)
+        g_free(key);
+    else
+        g_hash_table_insert(recording->words, key,
+                            word = g_memdup2(&(Word){g_array_new(false, false, sizeof(int)), false}, sizeof(Word)));
+    int gpu = line_gpu(line, "gpu");
+    bool known = line_is(line, "write_value");
+    word->written |= known;
+    for (uint32_t i = 0; i < word->waiters->len; i++)
+        known |= g_array_index(word->waiters, int, i) == gpu;
+    if (!known)
+        g_array_append_val(word->waiters, gpu);
+}
+
+static void note_after(Lane *lane, const cJSON *line) {
+    IdMap *followers = &process_lane(lane->process, line_number(line, "of"))->followers;
+    uint64_t position = line_number(line, "position");
+    if (!idmap_get(followers, position))
+        idmap_put(followers, position, g_ptr_array_new());
+    g_ptr_array_add(idmap_get(followers, position), lane);
+}
+
+static void note_call(Recording *recording, Lane *lane, const cJSON *line) {
+    Process *process = lane->process;
+    process->has_calls = true;
+    if (line_has(line, "gpu")) {
+        int gpu = line_gpu(line, "gpu");
+        note_gpu(recording, gpu);
+        process->uses[gpu] = true;
+        process->work[gpu] += line_is(line, "kernel") || line_has(line, "src") || line_has(line, "dst");
+    }
+    note_gpu(recording, line_gpu(line, "from"));
+    if (line_is(line, "after")) {
+        note_after(lane, line);
+    } else if (line_is(line, "record")) {
+        idmap_put(&recording->recorders, line_number(line, "event"), lane);
+    } else if (line_is(line, "write_value") || line_is(line, "wait_value")) {
+        note_word(recording, line);
+    } else if (line_is(line, "barrier") || line_is(line, "notify") || line_is(line, "await")) {
+        recording->declares_order = true;
+        note_gpu(recording, line_gpu(line, "peer"));
+        const cJSON *rank = NULL;
+        cJSON_ArrayForEach(rank, cJSON_GetObjectItemCaseSensitive(line, "ranks"))
+            note_gpu(recording, CLAMP(rank->valueint, 0, RECORD_MAX_GPUS - 1));
+    }
+}
+
+static bool read_log(Recording *recording, Process *process, GError **error) {
+    g_autoptr(GError) cause = NULL;
+    for (cJSON *line = NULL; !cause && (line = process_next(process, &cause)); cJSON_Delete(line)) {
+        Lane *lane = process_lane_of(process, line);
+        if (lane)
+            note_call(recording, lane, line);
+        else
+            note_fact(recording, process, line, &cause);
+    }
+    rewind(process->log);
+    process->line = 0;
+    if (process->lanes.count > 1 && !process->declares_threads)
+        sentences_add(recording->assumptions, g_strdup("Host threads order each other by starts, joins, locks and "
+                                                       "barriers, and by atomics only where declared."));
+    recording->callers += process->has_calls;
+    recording->cut_short |= process->has_calls && !process->exited;
+    return !cause || fail(error, "%s", cause->message);
+}
+
+static void choose_rank(Process *process, bool alone) {
+    int best = 0;
+    for (int gpu = 0; gpu < RECORD_MAX_GPUS; gpu++) {
+        bool more = process->work[gpu] > process->work[best] && !(alone && process->work[best]);
+        if (more || (process->uses[gpu] && !process->uses[best]))
+            best = gpu;
+    }
+    process->rank = best;
+}
+
+static int compare_processes(const void *a, const void *b) {
+    const Process *left = *(Process *const *)a, *right = *(Process *const *)b;
+    if (left->rank != right->rank)
+        return left->rank - right->rank;
+    return (left->work[left->rank] < right->work[right->rank]) - (left->work[left->rank] > right->work[right->rank]);
+}
+
+static void assign_ranks(Recording *recording) {
+    for (uint32_t i = 0; i < recording->processes->len; i++)
+        choose_rank(recording->processes->pdata[i], recording->callers == 1);
+    g_ptr_array_sort(recording->processes, compare_processes);
+    uint32_t sharers[RECORD_MAX_GPUS] = {0};
+    for (uint32_t i = 0; i < recording->processes->len; i++) {
+        Process *process = recording->processes->pdata[i];
+        uint32_t number = sharers[process->rank] += process->has_calls;
+        process->prefix = number > 1 ? g_strdup_printf("process%u.", number) : g_strdup("");
+        for (int gpu = 0; gpu < RECORD_MAX_GPUS; gpu++) {
+            recording->shared[gpu] |= process->uses[gpu] && recording->owners[gpu];
+            if (process->uses[gpu] && (!recording->owners[gpu] || (gpu == process->rank && number == 1)))
+                recording->owners[gpu] = process;
+        }
+    }
+}
+
+// A member that never came is given a GPU of its own, and is then a partner who never arrives.
+static void complete_comm(Recording *recording, Comm *comm) {
+    bool taken[RECORD_MAX_GPUS] = {0};
+    int *gpus = (int *)comm->gpus->data;
+    for (uint32_t i = 0; i < comm->gpus->len; i++) {
+        comm->unusable |= gpus[i] >= 0 && taken[gpus[i]];
+        if (gpus[i] >= 0)
+            taken[gpus[i]] = true;
+    }
+    for (uint32_t i = 0, unused = 0; i < comm->gpus->len; i++) {
+        while (gpus[i] < 0 && taken[unused])
+            unused++;
+        if (gpus[i] < 0)
+            taken[gpus[i] = (int)unused] = true;
+        note_gpu(recording, gpus[i]);
+    }
+    if (comm->unusable)
+        sentences_add(recording->gaps,
+                      g_strdup("a communicator has two ranks on one GPU, or ranks that disagree about it, which NCCL "
+                               "refuses; give each rank a GPU of its own"));
+}
+
+static void judge(Recording *recording) {
+    Comm *comm = NULL;
+    for (size_t at = 0; (comm = idmap_next(&recording->comms, &at));)
+        complete_comm(recording, comm);
+    const Buffer *buffer = NULL;
+    for (size_t at = 0; (buffer = idmap_next(&recording->buffers, &at));)
+        if (g_strcmp0(buffer->space, "device") == 0)
+            note_gpu(recording, buffer->gpu);
+    GHashTableIter words;
+    g_hash_table_iter_init(&words, recording->words);
+    for (void *word = NULL; g_hash_table_iter_next(&words, NULL, &word);)
+        if (!((Word *)word)->written)
+            sentences_add(
+                recording->gaps,
+                g_strdup("a stream waits for a word that no stream memory operation writes; a kernel or the host may"));
+    if (recording->has_ipc && !recording->declares_order)
+        sentences_add(
+            recording->gaps,
+            g_strdup("processes share memory or events, and what orders their hosts is not seen; declare it with "
+                     "skew_record_barrier, or skew_record_notify and skew_record_await"));
+}
+
+static void lane_free(void *data) {
+    Lane *lane = data;
+    idmap_clear(&lane->followers, (GDestroyNotify)g_ptr_array_unref);
+    g_free(lane->name);
+    g_free(lane);
+}
+
+static void process_free(void *data) {
+    Process *process = data;
+    fclose(process->log);
+    idmap_clear(&process->lanes, lane_free);
+    g_free(process->path);
+    g_free(process->prefix);
+    g_free(process);
+}
+
+static void word_free(void *data) {
+    g_array_unref(((Word *)data)->waiters);
+    g_free(data);
+}
+
+bool recording_load(Recording *recording, const char *folder, GError **error) {
+    recording->processes = g_ptr_array_new_with_free_func(process_free);
+    recording->words = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, word_free);
+    recording->gaps = g_ptr_array_new_with_free_func(g_free);
+    recording->assumptions = g_ptr_array_new_with_free_func(g_free);
+    recording->ranks = 1;
+    for (uint32_t number = 1;; number++) {
+        g_autofree char *path = g_strdup_printf("%s/%u.log", folder, number);
+        FILE *log = fopen(path, "re");
+        if (!log && errno != ENOENT)
+            return fail_at(error, path, 0, "cannot read it: %s; raise `ulimit -n` if there are many processes",
+                           g_strerror(errno));
+        if (!log)
+            break;
+        Process *process = g_memdup2(&(Process){.path = g_steal_pointer(&path), .log = log}, sizeof(Process));
+        g_ptr_array_add(recording->processes, process);
+        if (!read_log(recording, process, error))
+            return false;
+    }
+    assign_ranks(recording);
+    judge(recording);
+    places_resolve(&recording->places);
+    return true;
+}
+
+static void buffer_free(void *data) {
+    Buffer *buffer = data;
+    g_free(buffer->space);
+    g_free(buffer->wanted_name);
+    g_free(buffer);
+}
+
+static void stream_free(void *data) {
+    g_free(((Stream *)data)->wanted_name);
+    g_free(data);
+}
+
+static void comm_free(void *data) {
+    Comm *comm = data;
+    g_array_unref(comm->gpus);
+    g_free(comm);
+}
+
+void recording_clear(Recording *recording) {
+    g_clear_pointer(&recording->processes, g_ptr_array_unref);
+    g_clear_pointer(&recording->words, g_hash_table_unref);
+    g_clear_pointer(&recording->gaps, g_ptr_array_unref);
+    g_clear_pointer(&recording->assumptions, g_ptr_array_unref);
+    idmap_clear(&recording->buffers, buffer_free);
+    idmap_clear(&recording->streams, stream_free);
+    idmap_clear(&recording->comms, comm_free);
+    idmap_clear(&recording->recorders, NULL);
+    places_clear(&recording->places);
+}

@@ -1,0 +1,92 @@
+// What a first pass learns from all the logs, and a second needs in order to write each call as a line of the trace.
+#pragma once
+
+#include "sim/base/idmap.h"
+#include "sim/base/json.h"
+#include "tools/record/command/merge.h"
+#include "tools/record/command/places.h"
+#include "tools/record/log.h"
+
+typedef struct Process Process;
+
+typedef struct {
+    Process *process;
+    int rank; // -1 unless it is declared
+    char *name;
+    uint64_t calls;  // written so far
+    IdMap followers; // position to a GPtrArray of the lanes that follow that many calls
+} Lane;
+
+struct Process {
+    char *path;
+    FILE *log;
+    uint32_t line;
+    IdMap lanes;
+    uint64_t work[RECORD_MAX_GPUS]; // kernels, copies and the like, by GPU
+    bool uses[RECORD_MAX_GPUS];     // its streams
+    int rank;
+    char *prefix; // of its threads' names, since a rank may have several processes
+    bool exited, has_calls, declares_threads;
+};
+
+typedef struct {
+    Process *process;
+    int gpu;
+    uint64_t bytes;
+    char *space, *wanted_name;
+    const char *name; // NULL until it is in the trace
+} Buffer;
+
+typedef struct {
+    int priority;
+    bool blocking;
+    char *wanted_name;
+    const char *name;
+} Stream;
+
+typedef struct {
+    GArray *gpus; // by NCCL rank; -1 for a member that never came
+    const char *name;
+    bool unusable;
+} Comm;
+
+typedef struct {
+    GArray *waiters; // GPUs
+    bool written;
+} Word;
+
+typedef struct {
+    GPtrArray *processes;
+    IdMap buffers, streams, comms;
+    IdMap recorders;                  // event to the lane that records it
+    GHashTable *words;                // by word_key
+    Process *owners[RECORD_MAX_GPUS]; // whose legacy stream is a GPU's `default`
+    bool shared[RECORD_MAX_GPUS];     // by several processes
+    Places places;
+    int ranks;
+    uint32_t callers; // processes that made calls
+    bool cut_short, has_ipc, declares_order;
+    GPtrArray *gaps, *assumptions;
+} Recording;
+
+bool recording_load(Recording *recording, const char *folder, GError **error);
+void recording_clear(Recording *recording);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Recording, recording_clear)
+
+// Adds a sentence that is not there yet, and takes it.
+void sentences_add(GPtrArray *sentences, char *sentence);
+
+// The process's next line, or NULL at the end of its log or on an error. A last line that is cut short is left out.
+cJSON *process_next(Process *process, GError **error);
+// NULL for a line that is a fact.
+Lane *process_lane_of(Process *process, const cJSON *line);
+Lane *process_lane(Process *process, uint64_t number);
+
+// A field that is missing, or of another type, gives 0 or "".
+uint64_t line_number(const cJSON *line, const char *key);
+const char *line_text(const cJSON *line, const char *key);
+bool line_has(const cJSON *line, const char *key);
+bool line_is(const cJSON *line, const char *op);
+// A GPU or a rank, which is in range.
+int line_gpu(const cJSON *line, const char *key);
+char *word_key(const cJSON *line);

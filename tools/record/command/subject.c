@@ -1,0 +1,127 @@
+// The device is found beside the `skew` program: in lib/skew of a build, or ../lib/skew of an installation.
+#include "tools/record/command/subject.h"
+
+#include "tools/record/log.h"
+
+#include <signal.h>
+#include <spawn.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define DEVICE_FILE "libcuda.so.1"
+
+char *logs_folder_new(GError **error) {
+    g_autoptr(GError) cause = NULL;
+    g_autofree char *folder = g_dir_make_tmp("skew-record-XXXXXX", &cause);
+    if (!folder)
+        fail(error, "%s; set TMPDIR to a folder that you can write", cause->message);
+    return folder ? g_canonicalize_filename(folder, NULL) : NULL;
+}
+
+void logs_folder_remove(char *folder) {
+    g_autoptr(GDir) entries = g_dir_open(folder, 0, NULL);
+    for (const char *name = NULL; entries && (name = g_dir_read_name(entries));) {
+        g_autofree char *path = g_build_filename(folder, name, NULL);
+        unlink(path);
+    }
+    rmdir(folder);
+    g_free(folder);
+}
+
+static char *find_device(GError **error) {
+    g_autofree char *own = g_file_read_link("/proc/self/exe", NULL), *beside = g_path_get_dirname(own ? own : ".");
+    const char *const places[] = {"lib/skew", "../lib/skew"};
+    for (size_t i = 0; i < G_N_ELEMENTS(places); i++) {
+        g_autofree char *home = g_canonicalize_filename(places[i], beside),
+                        *file = g_build_filename(home, DEVICE_FILE, NULL);
+        if (g_file_test(file, G_FILE_TEST_IS_REGULAR))
+            return g_steal_pointer(&home);
+    }
+    fail(error, "the virtual device is not in %s/lib/skew or in ../lib/skew from there; build or install skew again",
+         beside);
+    return NULL;
+}
+
+static char **prepend(char **environment, const char *variable, const char *value) {
+    const char *old = g_environ_getenv(environment, variable);
+    g_autofree char *joined = g_strjoin(":", value, old && *old ? old : NULL, NULL);
+    return g_environ_setenv(environment, variable, joined, true);
+}
+
+static char **environment_for(const Subject *subject, const char *folder, const char *home) {
+    g_autofree char *device = g_build_filename(home, DEVICE_FILE, NULL),
+                    *python = g_build_filename(home, "python", NULL), *gpus = g_strdup_printf("%u", subject->gpus);
+    char **environment = g_get_environ();
+    environment = prepend(environment, "LD_PRELOAD", device);
+    environment = prepend(environment, "LD_LIBRARY_PATH", home);
+    environment = prepend(environment, "PYTHONPATH", python);
+    environment = prepend(environment, "ASAN_OPTIONS", "verify_asan_link_order=0"); // the device comes first
+    environment = g_environ_setenv(environment, RECORD_FOLDER_VARIABLE, folder, true);
+    environment = g_environ_setenv(environment, RECORD_GPUS_VARIABLE, gpus, true);
+    environment = g_environ_unsetenv(environment, "CUDA_VISIBLE_DEVICES"); // it speaks of real GPUs
+    if (!subject->annotations)
+        return g_environ_unsetenv(environment, RECORD_ANNOTATIONS_VARIABLE);
+    g_autofree char *annotations = g_canonicalize_filename(subject->annotations, NULL);
+    return g_environ_setenv(environment, RECORD_ANNOTATIONS_VARIABLE, annotations, true);
+}
+
+// LD_PRELOAD cannot name a path with a space or a colon, so such a home is reached through a link.
+static char *reachable_home(const char *folder, GError **error) {
+    g_autofree char *home = find_device(error), *link = g_build_filename(folder, "device", NULL);
+    if (!home || !strpbrk(home, " :;"))
+        return g_steal_pointer(&home);
+    if (!strpbrk(link, " :;") && symlink(home, link) == 0)
+        return g_steal_pointer(&link);
+    fail(error, "`%s` cannot be preloaded, since its path has a space or a colon; set TMPDIR to a folder that has none",
+         home);
+    return NULL;
+}
+
+// A terminal's interrupt reaches the program by itself. One that was sent to skew alone is passed on, and a program
+// that outlasts two more is killed.
+static void await_child(pid_t child, const sigset_t *signals, int *status, bool *interrupted) {
+    for (int count = 0; waitpid(child, status, WNOHANG) == 0;) {
+        siginfo_t info;
+        if (sigwaitinfo(signals, &info) < 0 || info.si_signo == SIGCHLD)
+            continue;
+        *interrupted = true;
+        if (++count > 2 || info.si_code != SI_KERNEL)
+            kill(child, count > 2 ? SIGKILL : info.si_signo);
+    }
+}
+
+bool subject_run(const Subject *subject, const char *folder, int *status, bool *interrupted, GError **error) {
+    g_autofree char *home = reachable_home(folder, error);
+    if (!home)
+        return false;
+    g_auto(GStrv) environment = environment_for(subject, folder, home);
+    sigset_t signals, before;
+    sigemptyset(&signals);
+    const int awaited[] = {SIGCHLD, SIGINT, SIGTERM, SIGHUP};
+    for (size_t i = 0; i < G_N_ELEMENTS(awaited); i++)
+        sigaddset(&signals, awaited[i]);
+    signal(SIGCHLD, SIG_DFL);
+    sigprocmask(SIG_BLOCK, &signals, &before);
+
+    posix_spawnattr_t attributes;
+    posix_spawn_file_actions_t actions;
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
+    posix_spawnattr_setsigmask(&attributes, &before);
+    posix_spawn_file_actions_init(&actions);
+    if (subject->output_to_stderr)
+        posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
+    pid_t child = 0;
+    int cause = posix_spawnp(&child, subject->command[0], &actions, &attributes, subject->command, environment);
+    posix_spawn_file_actions_destroy(&actions);
+    posix_spawnattr_destroy(&attributes);
+    if (!cause)
+        await_child(child, &signals, status, interrupted);
+    // An interrupt that came as the program ended must not cost the recording.
+    while (sigtimedwait(&signals, NULL, &(struct timespec){0}) > 0)
+        continue;
+    sigprocmask(SIG_SETMASK, &before, NULL);
+    return !cause || fail(error, "cannot run `%s`: %s; give the program and its arguments after `--`",
+                          subject->command[0], g_strerror(cause));
+}

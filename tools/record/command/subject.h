@@ -1,0 +1,19 @@
+// Runs a program on the virtual device.
+#pragma once
+
+#include "sim/base/error.h"
+
+typedef struct {
+    char **command;
+    uint32_t gpus;
+    const char *annotations; // a path, or NULL
+    bool output_to_stderr;   // where standard output is for the trace or a report
+} Subject;
+
+// Returns the new temporary folder for the logs, or NULL.
+char *logs_folder_new(GError **error);
+// Removes it, and frees its name.
+void logs_folder_remove(char *folder);
+
+// Sets `status` as waitpid does. An interrupt goes to the program, and sets `interrupted`.
+bool subject_run(const Subject *subject, const char *folder, int *status, bool *interrupted, GError **error);

@@ -1,0 +1,307 @@
+// The calls that allocate, free, share and describe memory. The device never runs out: it reports an H100's memory, and
+// gives more.
+#include "memory.h"
+#include "streams.h"
+
+#include <inttypes.h>
+
+enum { PITCH_ALIGNMENT = 512, ALREADY_REGISTERED = 712, NOT_REGISTERED = 713, GRANULARITY = 2 << 20 };
+
+static int allocate_buffer(void **address, size_t bytes, Space space, int gpu, Stream *stream) {
+    *address = NULL;
+    Allocation *allocation = bytes ? memory_new(bytes, space, gpu) : NULL;
+    if (!allocation)
+        return bytes ? fault(OUT_OF_MEMORY) : SUCCESS;
+    if (stream && stream->capture)
+        session_assume("Memory that a graph allocates is taken to exist from the start, and to stay.");
+    bool ordered = stream && !stream->capture && !call_is_paused();
+    memory_announce(allocation);
+    *address = (void *)allocation->base;
+    TEXT fields = {0};
+    text_add(&fields, ",\"buf\":%" PRIu64, allocation->id);
+    if (ordered)
+        stream_call(stream, "alloc", NULL, &fields);
+    return SUCCESS;
+}
+
+API int cudaMalloc(void **address, size_t bytes) {
+    LOCKED;
+    return allocate_buffer(address, bytes, SPACE_DEVICE, current_gpu(), NULL);
+}
+ALIAS(cuMemAlloc_v2, cudaMalloc)
+ALIAS(ncclMemAlloc, cudaMalloc)
+
+API int cudaMallocPitch(void **address, size_t *pitch, size_t width, size_t height) {
+    *pitch = (width + PITCH_ALIGNMENT - 1) / PITCH_ALIGNMENT * PITCH_ALIGNMENT;
+    return cudaMalloc(address, *pitch * height);
+}
+
+API int cudaMallocManaged(void **address, size_t bytes, UNUSED unsigned flags) {
+    LOCKED;
+    return allocate_buffer(address, bytes, SPACE_MANAGED, current_gpu(), NULL);
+}
+ALIAS(cuMemAllocManaged, cudaMallocManaged)
+
+API int cudaMallocHost(void **address, size_t bytes) {
+    LOCKED;
+    return allocate_buffer(address, bytes, SPACE_PINNED, current_gpu(), NULL);
+}
+ALIAS(cuMemAllocHost_v2, cudaMallocHost)
+
+API int cudaHostAlloc(void **address, size_t bytes, UNUSED unsigned flags) {
+    return cudaMallocHost(address, bytes);
+}
+ALIAS(cuMemHostAlloc, cudaHostAlloc)
+
+static int allocate_ordered(void **address, size_t bytes, Stream *stream) {
+    return stream ? allocate_buffer(address, bytes, SPACE_DEVICE, stream->place.gpu, stream) : fault(INVALID_HANDLE);
+}
+STREAM_API(cudaMallocAsync, allocate_ordered(address, bytes, stream_of(stream)), void **address, size_t bytes,
+           Handle stream)
+STREAM_API(cudaMallocFromPoolAsync, allocate_ordered(address, bytes, stream_of(stream)), void **address, size_t bytes,
+           UNUSED void *pool, Handle stream)
+STREAM_ALIAS(cuMemAllocAsync, cudaMallocAsync)
+STREAM_ALIAS(cuMemAllocFromPoolAsync, cudaMallocFromPoolAsync)
+
+static Allocation *live_at(const void *address) {
+    Allocation *allocation = memory_find(address);
+    return allocation && allocation->base == (uintptr_t)address && !allocation->freed ? allocation : NULL;
+}
+
+static int free_buffer(void *address, Stream *stream) {
+    Allocation *allocation = live_at(address);
+    if (!allocation || allocation->borrowed)
+        return address ? fault(INVALID_VALUE) : SUCCESS;
+    if (stream && stream->capture)
+        return SUCCESS;
+    TEXT fields = {0};
+    text_add(&fields, ",\"buf\":%" PRIu64, allocation->id);
+    call_write("free", stream ? &stream->place : NULL, NULL, &fields);
+    memory_retire(allocation);
+    return SUCCESS;
+}
+
+API int cudaFree(void *address) {
+    LOCKED;
+    current_gpu(); // cudaFree(0) is the idiom that starts a device
+    return free_buffer(address, NULL);
+}
+ALIAS(cudaFreeHost, cudaFree)
+ALIAS(cuMemFree_v2, cudaFree)
+ALIAS(cuMemFreeHost, cudaFree)
+ALIAS(ncclMemFree, cudaFree)
+
+STREAM_API(cudaFreeAsync, stream_of(stream) ? free_buffer(address, stream_of(stream)) : fault(INVALID_HANDLE),
+           void *address, Handle stream)
+STREAM_ALIAS(cuMemFreeAsync, cudaFreeAsync)
+
+API int cudaHostRegister(void *address, size_t bytes, UNUSED unsigned flags) {
+    LOCKED;
+    const Allocation *known = memory_find(address);
+    if (!address || !bytes || (known && known->space != SPACE_PAGEABLE))
+        return fault(known ? ALREADY_REGISTERED : INVALID_VALUE);
+    memory_announce(memory_borrow(address, bytes, SPACE_PINNED, current_gpu()));
+    return SUCCESS;
+}
+ALIAS(cuMemHostRegister_v2, cudaHostRegister)
+
+API int cudaHostUnregister(void *address) {
+    LOCKED;
+    Allocation *allocation = live_at(address);
+    if (!allocation || !allocation->borrowed)
+        return fault(NOT_REGISTERED);
+    memory_retire(allocation);
+    return SUCCESS;
+}
+ALIAS(cuMemHostUnregister, cudaHostUnregister)
+
+API int cudaHostGetDevicePointer(void **device, void *host, UNUSED unsigned flags) {
+    LOCKED;
+    *device = host;
+    return memory_find(host) ? SUCCESS : fault(INVALID_VALUE);
+}
+ALIAS(cuMemHostGetDevicePointer_v2, cudaHostGetDevicePointer)
+
+// Pools differ in nothing that a trace holds.
+API int cudaMemPoolCreate(void **pool, UNUSED const void *properties) {
+    static char the_pool;
+    *pool = &the_pool;
+    return SUCCESS;
+}
+
+API int cudaDeviceGetDefaultMemPool(void **pool, UNUSED int ordinal) {
+    return cudaMemPoolCreate(pool, NULL);
+}
+ALIAS(cudaDeviceGetMemPool, cudaDeviceGetDefaultMemPool)
+
+API int cudaMemPoolGetAttribute(UNUSED void *pool, int attribute, void *value) {
+    const int last_flag = 3; // the rest are sizes
+    memset(value, 0, attribute <= last_flag ? sizeof(int) : sizeof(uint64_t));
+    return SUCCESS;
+}
+
+// Sharing between processes. Each sees the buffer's identity, and has its own copy of the bytes.
+
+typedef union {
+    char bytes[64];
+    struct {
+        uint64_t id, bytes;
+        int gpu;
+    } buffer;
+} MemoryHandle;
+
+API int cudaIpcGetMemHandle(MemoryHandle *handle, void *address) {
+    LOCKED;
+    const Allocation *allocation = memory_find(address);
+    if (!allocation || allocation->space != SPACE_DEVICE)
+        return fault(INVALID_VALUE);
+    MemoryHandle made = {.bytes = {0}};
+    made.buffer.id = allocation->id;
+    made.buffer.bytes = allocation->bytes;
+    made.buffer.gpu = allocation->gpu;
+    memcpy(handle, &made, sizeof made); // the program's is not aligned
+    return SUCCESS;
+}
+ALIAS(cuIpcGetMemHandle, cudaIpcGetMemHandle)
+
+API int cudaIpcOpenMemHandle(void **address, MemoryHandle handle, UNUSED unsigned flags) {
+    LOCKED;
+    if (!handle.buffer.id || handle.buffer.gpu < 0 || handle.buffer.gpu >= gpu_count())
+        return fault(INVALID_HANDLE);
+    Allocation *allocation = memory_new(handle.buffer.bytes, SPACE_DEVICE, handle.buffer.gpu);
+    if (!allocation)
+        return fault(OUT_OF_MEMORY);
+    allocation->id = handle.buffer.id;
+    allocation->borrowed = true;
+    *address = (void *)allocation->base;
+    session_fact("\"shared\"");
+    return SUCCESS;
+}
+ALIAS(cuIpcOpenMemHandle_v2, cudaIpcOpenMemHandle)
+ALIAS(cudaIpcCloseMemHandle, cudaHostUnregister)
+ALIAS(cuIpcCloseMemHandle, cudaHostUnregister)
+
+// Virtual memory management. A reserved range is one buffer, of the GPU whose memory is first mapped into it.
+
+typedef struct {
+    int type, handle_types, location_type, ordinal;
+} Properties;
+
+typedef struct {
+    int gpu;
+    bool mapped;
+} Physical;
+
+API int cuMemGetAllocationGranularity(size_t *granularity, UNUSED const Properties *properties, UNUSED int option) {
+    *granularity = GRANULARITY;
+    return SUCCESS;
+}
+
+API int cuMemAddressReserve(void **address, size_t bytes, UNUSED size_t alignment, UNUSED void *wanted,
+                            UNUSED uint64_t flags) {
+    LOCKED;
+    const Allocation *allocation = memory_new(bytes, SPACE_DEVICE, current_gpu());
+    *address = allocation ? (void *)allocation->base : NULL;
+    return allocation ? SUCCESS : OUT_OF_MEMORY;
+}
+
+API int cuMemAddressFree(void *address, UNUSED size_t bytes) {
+    LOCKED;
+    Allocation *allocation = live_at(address);
+    if (allocation)
+        memory_retire(allocation);
+    return allocation ? SUCCESS : INVALID_VALUE;
+}
+
+API int cuMemCreate(Physical **handle, UNUSED size_t bytes, const Properties *properties, UNUSED uint64_t flags) {
+    LOCKED;
+    if (device_gpu(properties->ordinal) < 0)
+        return INVALID_DEVICE;
+    *handle = duplicate(&(Physical){.gpu = device_gpu(properties->ordinal)}, sizeof(Physical));
+    return SUCCESS;
+}
+
+API int cuMemRelease(Physical *handle) {
+    free(handle);
+    return SUCCESS;
+}
+
+API int cuMemMap(void *address, UNUSED size_t bytes, UNUSED size_t offset, Physical *handle, UNUSED uint64_t flags) {
+    LOCKED;
+    Allocation *allocation = memory_find(address);
+    if (!allocation || !handle)
+        return INVALID_VALUE;
+    if (handle->mapped)
+        session_gap("cuMemMap maps the same memory twice, and the trace takes the two addresses to be apart");
+    handle->mapped = true;
+    if (!allocation->id) {
+        allocation->gpu = handle->gpu;
+        memory_announce(allocation);
+    }
+    return SUCCESS;
+}
+
+// Questions about pointers.
+
+enum { TYPE_UNREGISTERED, TYPE_HOST, TYPE_DEVICE, TYPE_MANAGED };
+
+static const Allocation *known_to_cuda(const void *address) {
+    const Allocation *allocation = memory_find(address);
+    return allocation && !allocation->freed && allocation->space != SPACE_PAGEABLE ? allocation : NULL;
+}
+
+typedef struct {
+    int type, ordinal;
+    const void *device, *host;
+} PointerAttributes;
+
+API int cudaPointerGetAttributes(PointerAttributes *attributes, const void *address) {
+    static const int types[] = {
+        [SPACE_DEVICE] = TYPE_DEVICE, [SPACE_MANAGED] = TYPE_MANAGED, [SPACE_PINNED] = TYPE_HOST};
+    LOCKED;
+    const Allocation *allocation = known_to_cuda(address);
+    *attributes = !allocation ? (PointerAttributes){TYPE_UNREGISTERED, -2, NULL, address}
+                              : (PointerAttributes){types[allocation->space], device_ordinal(allocation->gpu), address,
+                                                    allocation->space == SPACE_DEVICE ? NULL : address};
+    return SUCCESS;
+}
+
+API int cuPointerGetAttribute(void *value, int attribute, const void *address) {
+    enum {
+        MEMORY_TYPE = 2,
+        DEVICE_POINTER,
+        HOST_POINTER,
+        BUFFER_ID = 7,
+        IS_MANAGED,
+        ORDINAL,
+        RANGE_START = 11,
+        RANGE_SIZE
+    };
+    LOCKED;
+    const Allocation *allocation = known_to_cuda(address);
+    if (!allocation)
+        return INVALID_VALUE;
+    if (attribute == DEVICE_POINTER || attribute == HOST_POINTER)
+        *(const void **)value = address;
+    else if (attribute == MEMORY_TYPE)
+        *(int *)value = allocation->space == SPACE_PINNED ? TYPE_HOST : TYPE_DEVICE;
+    else if (attribute == IS_MANAGED || attribute == ORDINAL)
+        *(int *)value = attribute == ORDINAL ? device_ordinal(allocation->gpu) : allocation->space == SPACE_MANAGED;
+    else if (attribute == RANGE_START || attribute == RANGE_SIZE)
+        *(uint64_t *)value = attribute == RANGE_START ? allocation->base : allocation->bytes;
+    else if (attribute == BUFFER_ID)
+        *(uint64_t *)value = allocation->id;
+    else
+        return session_refuse("this attribute of cuPointerGetAttribute");
+    return SUCCESS;
+}
+
+API int cuMemGetAddressRange_v2(uintptr_t *base, size_t *bytes, const void *address) {
+    LOCKED;
+    const Allocation *allocation = known_to_cuda(address);
+    if (allocation && base)
+        *base = allocation->base;
+    if (allocation && bytes)
+        *bytes = allocation->bytes;
+    return allocation ? SUCCESS : NOT_FOUND;
+}

@@ -1,0 +1,205 @@
+// The products of cuBLAS and cuBLASLt, whose arguments say exactly what they touch. Matrices are column-major.
+#include "copies.h"
+#include "libraries.h"
+
+// cudaDataType_t.
+enum { REAL_32 = 0, REAL_64 = 1, REAL_16 = 2, COMPLEX_32 = 4, COMPLEX_64 = 5 };
+
+static const struct Type {
+    int code;
+    size_t bytes;
+    const char *dtype;
+} TYPES[] = {
+    {REAL_32, 4, "fp32"},     {REAL_64, 8, "fp64"}, {REAL_16, 2, "fp16"}, {3, 1, "int8"}, {COMPLEX_32, 8, "fp32"},
+    {COMPLEX_64, 16, "fp64"}, {10, 4, "int32"},     {14, 2, "bf16"},      {28, 1, "fp8"}, {29, 1, "fp8"}};
+
+static const struct Type *type_of(int code) {
+    for (size_t i = 0; i < COUNT(TYPES); i++)
+        if (TYPES[i].code == code)
+            return &TYPES[i];
+    return NULL;
+}
+
+// Sizes count elements.
+typedef struct {
+    const void *address;
+    int type;
+    int64_t rows, columns, leading, batch_stride;
+} Matrix;
+
+static void add_matrix(Accesses *accesses, SkewAccessKind kind, Matrix matrix, int64_t batches) {
+    if (matrix.rows <= 0 || matrix.columns <= 0 || batches <= 0)
+        return;
+    uint64_t bytes = type_of(matrix.type)->bytes, step = (uint64_t)matrix.batch_stride * bytes;
+    Range range = {(uintptr_t)matrix.address,
+                   (uint64_t)matrix.rows * bytes,
+                   (uint64_t)matrix.columns,
+                   (uint64_t)matrix.leading * bytes,
+                   EXACT,
+                   NULL};
+    if (matrix.leading == matrix.rows && matrix.batch_stride >= 0)
+        accesses_add(accesses, kind, (Range){range.address, range_reach(range), (uint64_t)batches, step, EXACT, NULL});
+    else
+        for (int64_t i = 0; i < (step ? batches : 1); i++, range.address += step)
+            accesses_add(accesses, kind, range);
+}
+
+// It reads `inputs`, which end with a null address, and writes `output`.
+static int multiply(Stream *stream, SkewWork work, const Matrix *inputs, Matrix output, int64_t batches) {
+    bool known = !scope_describes() && type_of(output.type);
+    for (const Matrix *input = inputs; input->address; input++)
+        known &= type_of(input->type) != NULL;
+    if (!known)
+        return launch_library(stream, NULL, &work);
+    Accesses accesses = {0};
+    for (const Matrix *input = inputs; input->address; input++)
+        add_matrix(&accesses, SKEW_READ, *input, batches);
+    add_matrix(&accesses, SKEW_WRITE, output, batches);
+    work.dtype = inputs->address ? type_of(inputs->type)->dtype : NULL;
+    work.flops *= 2 * (double)batches;
+    return launch_library(stream, &accesses, &work);
+}
+
+// The matrix that is `rows` by `columns` once `transposed` is applied.
+static Matrix operand(const void *address, int type, int transposed, int rows, int columns, int leading,
+                      int64_t stride) {
+    return (Matrix){address, type, transposed ? columns : rows, transposed ? rows : columns, leading, stride};
+}
+
+// Its write stands for its read of `c` too.
+static int gemm(const Library *library, const char *name, int k, Matrix a, Matrix b, Matrix c, int batches) {
+    LOCKED;
+    SkewWork work = {.name = name, .flops = (double)c.rows * (double)c.columns * k};
+    return multiply(library_stream(library), work, (Matrix[]){a, b, {0}}, c, batches);
+}
+
+#define GEMM(a_type, b_type, c_type, a_stride, b_stride, c_stride, batches)                                            \
+    gemm(library, __func__, k, operand(a, a_type, ta, m, k, lda, a_stride),                                            \
+         operand(b, b_type, tb, k, n, ldb, b_stride), operand(c, c_type, 0, m, n, ldc, c_stride), batches)
+#define GEMM_PARAMETERS                                                                                                \
+    const Library *library, int ta, int tb, int m, int n, int k, UNUSED const void *alpha, const void *a
+
+API int cublasGemmEx(GEMM_PARAMETERS, int a_type, int lda, const void *b, int b_type, int ldb, UNUSED const void *beta,
+                     void *c, int c_type, int ldc) {
+    return GEMM(a_type, b_type, c_type, 0, 0, 0, 1);
+}
+ALIAS(cublasSgemmEx, cublasGemmEx)
+
+API int cublasGemmStridedBatchedEx(GEMM_PARAMETERS, int a_type, int lda, int64_t a_stride, const void *b, int b_type,
+                                   int ldb, int64_t b_stride, UNUSED const void *beta, void *c, int c_type, int ldc,
+                                   int64_t c_stride, int batches) {
+    return GEMM(a_type, b_type, c_type, a_stride, b_stride, c_stride, batches);
+}
+
+#define GEMMS(plain, batched, type)                                                                                    \
+    API int plain(GEMM_PARAMETERS, int lda, const void *b, int ldb, UNUSED const void *beta, void *c, int ldc) {       \
+        return GEMM(type, type, type, 0, 0, 0, 1);                                                                     \
+    }                                                                                                                  \
+    API int batched(GEMM_PARAMETERS, int lda, int64_t a_stride, const void *b, int ldb, int64_t b_stride,              \
+                    UNUSED const void *beta, void *c, int ldc, int64_t c_stride, int batches) {                        \
+        return GEMM(type, type, type, a_stride, b_stride, c_stride, batches);                                          \
+    }
+
+static Matrix vector(const void *address, int type, int length, int step) {
+    return (Matrix){address, type, 1, length, llabs(step), 0};
+}
+
+#define PRODUCTS(letter, type)                                                                                         \
+    GEMMS(cublas##letter##gemm_v2, cublas##letter##gemmStridedBatched, type)                                           \
+    API int cublas##letter##gemv_v2(const Library *library, int ta, int m, int n, UNUSED const void *alpha,            \
+                                    const void *a, int lda, const void *x, int x_step, UNUSED const void *beta,        \
+                                    void *y, int y_step) {                                                             \
+        return gemm(library, __func__, ta ? m : n, operand(a, type, 0, m, n, lda, 0),                                  \
+                    vector(x, type, ta ? m : n, x_step), vector(y, type, ta ? n : m, y_step), 1);                      \
+    }                                                                                                                  \
+    API int cublas##letter##axpy_v2(const Library *library, int n, UNUSED const void *alpha, const void *x,            \
+                                    int x_step, void *y, int y_step) {                                                 \
+        return gemm(library, __func__, 1, vector(x, type, n, x_step), (Matrix){0}, vector(y, type, n, y_step), 1);     \
+    }
+PRODUCTS(S, REAL_32)
+PRODUCTS(D, REAL_64)
+PRODUCTS(C, COMPLEX_32)
+PRODUCTS(Z, COMPLEX_64)
+GEMMS(cublasHgemm, cublasHgemmStridedBatched, REAL_16)
+
+enum { LAYOUT_TYPE, LAYOUT_ORDER, LAYOUT_ROWS, LAYOUT_COLUMNS, LAYOUT_LEADING, LAYOUT_BATCHES, LAYOUT_BATCH_STRIDE };
+enum { MATMUL_TRANSPOSES_A = 3, MATMUL_BIAS = 8, MATMUL_LAST_POINTER = 21 };
+
+API int cublasLtMatmulDescSetAttribute(Descriptor *descriptor, int key, const void *value, size_t bytes) {
+    descriptor_set(descriptor, key, value, bytes);
+    return SUCCESS;
+}
+ALIAS(cublasLtMatrixLayoutSetAttribute, cublasLtMatmulDescSetAttribute)
+ALIAS(cublasLtMatmulPreferenceSetAttribute, cublasLtMatmulDescSetAttribute)
+
+API int cublasLtMatrixLayoutCreate(Descriptor **layout, int type, int64_t rows, int64_t columns, int64_t leading) {
+    *layout = descriptor_new();
+    descriptor_set(*layout, LAYOUT_TYPE, &type, sizeof type);
+    descriptor_set(*layout, LAYOUT_ROWS, &rows, sizeof rows);
+    descriptor_set(*layout, LAYOUT_COLUMNS, &columns, sizeof columns);
+    descriptor_set(*layout, LAYOUT_LEADING, &leading, sizeof leading);
+    return SUCCESS;
+}
+
+// Tiled orders get no type, and so are not known.
+static Matrix laid_out(const void *address, const Descriptor *layout) {
+    int64_t order = descriptor_number(layout, LAYOUT_ORDER, 0);
+    return (Matrix){address,
+                    order > 1 ? -1 : (int)descriptor_number(layout, LAYOUT_TYPE, 0),
+                    descriptor_number(layout, order ? LAYOUT_COLUMNS : LAYOUT_ROWS, 0),
+                    descriptor_number(layout, order ? LAYOUT_ROWS : LAYOUT_COLUMNS, 0),
+                    descriptor_number(layout, LAYOUT_LEADING, 0),
+                    descriptor_number(layout, LAYOUT_BATCH_STRIDE, 0)};
+}
+
+API int cublasLtMatmul(UNUSED const Library *library, const Descriptor *matmul, UNUSED const void *alpha, const void *a,
+                       const Descriptor *a_layout, const void *b, const Descriptor *b_layout, UNUSED const void *beta,
+                       const void *c, const Descriptor *c_layout, void *d, const Descriptor *d_layout,
+                       UNUSED const void *algorithm, UNUSED void *workspace, UNUSED size_t workspace_bytes,
+                       Handle stream) {
+    LOCKED;
+    Matrix output = laid_out(d, d_layout);
+    int64_t k = descriptor_number(a_layout,
+                                  descriptor_number(matmul, MATMUL_TRANSPOSES_A, 0) ? LAYOUT_ROWS : LAYOUT_COLUMNS, 0);
+    SkewWork work = {.name = __func__, .flops = (double)output.rows * (double)output.columns * (double)k};
+    // A bias, scales and the like have no layout here.
+    for (int key = MATMUL_BIAS; key <= MATMUL_LAST_POINTER; key++)
+        if (memory_find((const void *)descriptor_number(matmul, key, 0)))
+            return launch_library(stream_of(stream), NULL, &work);
+    return multiply(stream_of(stream), work,
+                    (Matrix[]){laid_out(a, a_layout), laid_out(b, b_layout), laid_out(c, c_layout), {0}}, output,
+                    descriptor_number(d_layout, LAYOUT_BATCHES, 1));
+}
+
+API int cublasLtMatmulAlgoGetHeuristic(UNUSED void *library, UNUSED void *matmul, UNUSED void *a, UNUSED void *b,
+                                       UNUSED void *c, UNUSED void *d, UNUSED void *preference, UNUSED int wanted,
+                                       void *results, int *count) {
+    enum { RESULT_BYTES = 96 };
+    memset(results, 0, RESULT_BYTES);
+    *count = 1;
+    return SUCCESS;
+}
+
+// Uploads and downloads, which differ only in their addresses.
+static int copy_matrix(int rows, int columns, int element_bytes, void *from, int from_leading, void *to, int to_leading,
+                       Handle stream, bool sync) {
+    LOCKED;
+    if (rows < 0 || columns < 0 || element_bytes <= 0 || from_leading < rows || to_leading < rows)
+        return INVALID_VALUE;
+    size_t bytes = (size_t)element_bytes;
+    return copy_rows((Rows){to, (size_t)to_leading * bytes}, (Rows){from, (size_t)from_leading * bytes},
+                     (size_t)rows * bytes, (size_t)columns, stream_of(stream), sync);
+}
+
+#define TRANSFERS(shape, rows, ...)                                                                                    \
+    API int cublasSet##shape(__VA_ARGS__, int bytes, void *from, int from_step, void *to, int to_step) {               \
+        return copy_matrix(rows, columns, bytes, from, from_step, to, to_step, NULL, true);                            \
+    }                                                                                                                  \
+    API int cublasSet##shape##Async(__VA_ARGS__, int bytes, void *from, int from_step, void *to, int to_step,          \
+                                    Handle stream) {                                                                   \
+        return copy_matrix(rows, columns, bytes, from, from_step, to, to_step, stream, false);                         \
+    }                                                                                                                  \
+    ALIAS(cublasGet##shape, cublasSet##shape)                                                                          \
+    ALIAS(cublasGet##shape##Async, cublasSet##shape##Async)
+TRANSFERS(Vector, 1, int columns)
+TRANSFERS(Matrix, rows, int rows, int columns)

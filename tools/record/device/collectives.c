@@ -1,0 +1,174 @@
+// NCCL's ops. None meets its partners: whether they match is for the check to say.
+#include "comms.h"
+#include "lanes.h"
+#include "mail.h"
+#include "regions.h"
+#include "streams.h"
+
+#include <inttypes.h>
+
+enum { MOST_MAILED_BYTES = 1 << 20, LAST_INTEGER_TYPE = 5 };
+
+// By ncclDataType_t. A trace has no unsigned words, and one 8-bit float.
+static const struct {
+    const char *name;
+    size_t bytes;
+} TYPES[] = {{"int8", 1}, {"uint8", 1}, {"int32", 4}, {"int32", 4}, {"int64", 8}, {"int64", 8},
+             {"fp16", 2}, {"fp32", 4},  {"fp64", 8},  {"bf16", 2},  {"fp8", 1},   {"fp8", 1}};
+
+typedef enum { ALL_REDUCE, ALL_GATHER, REDUCE_SCATTER, ALL_TO_ALL, BROADCAST, REDUCE, SEND, RECV } Kind;
+
+typedef struct {
+    Kind kind;
+    const char *from;
+    char *to;
+    size_t count;
+    int type, combine, peer; // `peer` is also the root
+    Comm *comm;
+} Call;
+
+// The sizes of what this rank reads and writes.
+static size_t source_bytes(const Call *call) {
+    size_t bytes = call->count * TYPES[call->type].bytes;
+    if (call->kind == RECV || (call->kind == BROADCAST && call->peer != call->comm->rank))
+        return 0;
+    return call->kind == REDUCE_SCATTER || call->kind == ALL_TO_ALL ? bytes * (size_t)call->comm->size : bytes;
+}
+
+static size_t target_bytes(const Call *call) {
+    size_t bytes = call->count * TYPES[call->type].bytes;
+    if (call->kind == SEND || (call->kind == REDUCE && call->peer != call->comm->rank))
+        return 0;
+    return call->kind == ALL_GATHER || call->kind == ALL_TO_ALL ? bytes * (size_t)call->comm->size : bytes;
+}
+
+static bool add_side(Text *fields, const char *key, const void *address, size_t bytes) {
+    const Allocation *allocation = memory_find(address);
+    Range range = {.address = (uintptr_t)address, .bytes = bytes, .name = scope_name_of(address)};
+    bool valid = allocation && range_fits(range, allocation);
+    if (bytes && valid)
+        region_add(fields, key, range, allocation);
+    return valid || !bytes;
+}
+
+static Topic next_topic(const Call *call) {
+    Comm *comm = call->comm;
+    if (call->kind == SEND)
+        return (Topic){comm->id, comm->sent[call->peer]++, call->peer};
+    return call->kind == RECV ? (Topic){comm->id, comm->received[call->peer]++, comm->rank}
+                              : (Topic){comm->id, comm->collectives++, -1};
+}
+
+static void move_data(const Call *call, Topic topic) {
+    const Comm *comm = call->comm;
+    size_t bytes = call->count * TYPES[call->type].bytes;
+    if (!lanes_handed_over() || call->type > LAST_INTEGER_TYPE || !bytes || bytes > MOST_MAILED_BYTES)
+        return;
+    if (source_bytes(call)) {
+        mail_settle(call->from, source_bytes(call));
+        mail_send(topic, comm->rank, call->from, source_bytes(call));
+    }
+    bool from_one = call->kind == RECV || call->kind == BROADCAST;
+    bool reduces = call->kind == ALL_REDUCE || call->kind == REDUCE_SCATTER || call->kind == REDUCE;
+    bool scatters = call->kind == REDUCE_SCATTER || call->kind == ALL_TO_ALL;
+    if (target_bytes(call))
+        mail_expect((Delivery){topic, from_one ? call->peer : 0, from_one ? 1 : comm->size,
+                               scatters ? bytes * (size_t)comm->rank : 0, bytes,
+                               reduces ? (Combine)call->combine : COMBINE_CONCATENATE, TYPES[call->type].bytes,
+                               call->type % 2 == 0, call->to});
+}
+
+static int issue(Call call, Handle handle) {
+    static const char *const ops[] = {"all_reduce", "all_gather", "reduce_scatter", "all_to_all",
+                                      "broadcast",  "reduce",     "send",           "recv"};
+    LOCKED;
+    Stream *stream = comm_is_valid(call.comm) ? stream_on(handle, call.comm->gpu) : NULL;
+    if (!stream || stream->place.gpu != call.comm->gpu || (unsigned)call.type >= COUNT(TYPES) || call.peer < 0 ||
+        call.peer >= call.comm->size || (unsigned)call.combine > COMBINE_AVERAGE || call.count >> 44)
+        return NCCL_INVALID_ARGUMENT;
+    TEXT fields = {0};
+    text_add(&fields, ",\"comm\":%" PRIu64 ",\"dtype\":\"%s\"%s", call.comm->id, TYPES[call.type].name,
+             call.count ? "" : ",\"bytes\":0");
+    if (call.kind >= BROADCAST)
+        text_add(&fields, ",\"%s\":%d", call.kind >= SEND ? "peer" : "root", call.peer);
+    if (!add_side(&fields, "src", call.from, source_bytes(&call)) ||
+        !add_side(&fields, "dst", call.to, target_bytes(&call)))
+        return NCCL_INVALID_ARGUMENT;
+    group_note_op();
+    stream_call(stream, ops[call.kind], NULL, &fields);
+    Topic topic = next_topic(&call);
+    if (!stream->capture)
+        move_data(&call, topic);
+    return SUCCESS;
+}
+
+API int ncclAllReduce(const void *from, void *to, size_t count, int type, int combine, Comm *comm, Handle stream) {
+    return issue((Call){ALL_REDUCE, from, to, count, type, combine, 0, comm}, stream);
+}
+
+API int ncclAllGather(const void *from, void *to, size_t count, int type, Comm *comm, Handle stream) {
+    return issue((Call){ALL_GATHER, from, to, count, type, 0, 0, comm}, stream);
+}
+
+API int ncclReduceScatter(const void *from, void *to, size_t count, int type, int combine, Comm *comm, Handle stream) {
+    return issue((Call){REDUCE_SCATTER, from, to, count, type, combine, 0, comm}, stream);
+}
+
+API int ncclAlltoAll(const void *from, void *to, size_t count, int type, Comm *comm, Handle stream) {
+    return issue((Call){ALL_TO_ALL, from, to, count, type, 0, 0, comm}, stream);
+}
+
+API int ncclBroadcast(const void *from, void *to, size_t count, int type, int root, Comm *comm, Handle stream) {
+    return issue((Call){BROADCAST, from, to, count, type, 0, root, comm}, stream);
+}
+
+API int ncclBcast(void *data, size_t count, int type, int root, Comm *comm, Handle stream) {
+    return ncclBroadcast(data, data, count, type, root, comm, stream);
+}
+
+API int ncclReduce(const void *from, void *to, size_t count, int type, int combine, int root, Comm *comm,
+                   Handle stream) {
+    return issue((Call){REDUCE, from, to, count, type, combine, root, comm}, stream);
+}
+
+API int ncclSend(const void *from, size_t count, int type, int peer, Comm *comm, Handle stream) {
+    return issue((Call){SEND, from, NULL, count, type, 0, peer, comm}, stream);
+}
+
+API int ncclRecv(void *to, size_t count, int type, int peer, Comm *comm, Handle stream) {
+    return issue((Call){RECV, NULL, to, count, type, 0, peer, comm}, stream);
+}
+
+int ncclGroupStart(void);
+int ncclGroupEnd(void);
+
+// A gather or a scatter is a group of messages between the root and every rank, itself included.
+static int exchange_with_root(Call own, Call roots, Handle stream) {
+    LOCKED;
+    ncclGroupStart();
+    int status = issue(own, stream);
+    for (int peer = 0; status == SUCCESS && own.peer == own.comm->rank && peer < own.comm->size; peer++) {
+        size_t offset = (size_t)peer * own.count * TYPES[own.type].bytes;
+        Call part = {roots.kind,
+                     roots.from ? roots.from + offset : NULL,
+                     roots.to ? roots.to + offset : NULL,
+                     own.count,
+                     own.type,
+                     0,
+                     peer,
+                     own.comm};
+        status = issue(part, stream);
+    }
+    ncclGroupEnd();
+    return status;
+}
+
+API int ncclGather(const void *from, void *to, size_t count, int type, int root, Comm *comm, Handle stream) {
+    return exchange_with_root((Call){SEND, from, NULL, count, type, 0, root, comm}, (Call){.kind = RECV, .to = to},
+                              stream);
+}
+
+API int ncclScatter(const void *from, void *to, size_t count, int type, int root, Comm *comm, Handle stream) {
+    return exchange_with_root((Call){RECV, NULL, to, count, type, 0, root, comm}, (Call){.kind = SEND, .from = from},
+                              stream);
+}

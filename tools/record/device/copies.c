@@ -1,0 +1,179 @@
+// Small copies and memsets are carried out, since programs pass sizes and pickles through the device. Large ones are
+// only recorded, so that they touch no page.
+#include "copies.h"
+
+#include "mail.h"
+#include "regions.h"
+#include "values.h"
+
+enum { MOST_MOVED_BYTES = 1 << 20 };
+
+// Pageable memory that nobody has named is touched only during the call, so one stand-in buffer serves a thread's
+// reads, and another its writes. A graph may touch it later, and a trace lets it do so only to pinned memory.
+static void add_unknown(Text *fields, const char *key, Range range, const Stream *stream, bool written) {
+    static _Thread_local Allocation scratch[2];
+    Allocation own = {0}, *buffer = stream->capture || call_is_diverted() ? &own : &scratch[written];
+    uint64_t bytes = range.bytes * range.count;
+    if (buffer->bytes < bytes || buffer->gpu != stream->place.gpu) {
+        *buffer = (Allocation){
+            .bytes = bytes, .gpu = stream->place.gpu, .space = buffer == &own ? SPACE_PINNED : SPACE_PAGEABLE};
+        memory_announce(buffer);
+    }
+    region_add(fields, key, (Range){.bytes = bytes}, buffer);
+}
+
+static bool fits(Range range) {
+    const Allocation *allocation = memory_find((const void *)range.address);
+    if (allocation && allocation->space != SPACE_PAGEABLE)
+        return range_fits(range, allocation);
+    return range_reach(range) < UINT64_C(1) << 47;
+}
+
+// Returns the side's space.
+static Space add_side(Text *fields, const char *key, Range range, const Stream *stream, bool written) {
+    const Allocation *allocation = memory_find((const void *)range.address);
+    bool in_graph = stream->capture || call_is_diverted();
+    if (!allocation || !range_fits(range, allocation) || (in_graph && allocation->space == SPACE_PAGEABLE)) {
+        add_unknown(fields, key, range, stream, written);
+        return SPACE_PAGEABLE;
+    }
+    region_add(fields, key, range, allocation);
+    return allocation->space == SPACE_MANAGED ? SPACE_DEVICE : allocation->space;
+}
+
+static Range range_of(Rows rows, size_t width, size_t height) {
+    return (Range){.address = (uintptr_t)rows.address,
+                   .bytes = width,
+                   .count = height,
+                   .stride = rows.pitch,
+                   .name = scope_name_of(rows.address)};
+}
+
+int copy_rows(Rows to, Rows from, size_t width, size_t height, Stream *stream, bool sync) {
+    Range source = range_of(from, width, height), target = range_of(to, width, height);
+    if (!stream)
+        return fault(INVALID_HANDLE);
+    if (!width || !height)
+        return SUCCESS;
+    if (!to.address || !from.address || !fits(source) || !fits(target) || width > to.pitch || width > from.pitch)
+        return fault(INVALID_VALUE);
+    TEXT fields = {0};
+    Space from_space = add_side(&fields, "src", source, stream, false);
+    Space to_space = add_side(&fields, "dst", target, stream, true);
+    text_add(&fields, "%s", sync ? ",\"sync\":true" : "");
+    stream_call(stream, "memcpy", NULL, &fields);
+    if (stream->capture || call_is_diverted())
+        return SUCCESS;
+    if (to_space == SPACE_PAGEABLE || (to_space == SPACE_PINNED && (sync || from_space != SPACE_DEVICE)) ||
+        (sync && from_space == SPACE_PINNED))
+        stream_finish(stream);
+    mail_settle(from.address, range_reach(source));
+    mail_cancel(to.address, range_reach(target));
+    bool moved = width * height <= MOST_MOVED_BYTES;
+    for (size_t row = 0; moved && row < height; row++)
+        memmove((char *)to.address + row * to.pitch, (char *)from.address + row * from.pitch, width);
+    // An op that reads back what its own kernel was to compute, such as a count, must not get what the memory held
+    // before.
+    if (moved && height == 1 && from_space == SPACE_DEVICE && to_space != SPACE_DEVICE && scope_launches())
+        memset(to.address, 0, width);
+    if (from_space == SPACE_PAGEABLE)
+        values_note_overwrite(stream, to.address, range_reach(target));
+    return SUCCESS;
+}
+
+int copy_bytes(void *to, const void *from, size_t bytes, Stream *stream, bool sync) {
+    return copy_rows((Rows){to, bytes}, (Rows){(void *)from, bytes}, bytes, 1, stream, sync);
+}
+
+static Rows plane_of(const struct CopySide *side, size_t plane) {
+    size_t row = (side->z + plane) * side->height + side->y;
+    return (Rows){(char *)side->rows.address + row * side->rows.pitch + side->x, MAX(side->rows.pitch, side->width)};
+}
+
+int copy_box(const Copy3D *box, Stream *stream, bool sync) {
+    if (box->from.array || box->to.array)
+        return session_refuse("copies of CUDA arrays");
+    int status = SUCCESS;
+    for (size_t plane = 0; plane < box->depth && status == SUCCESS; plane++)
+        status =
+            copy_rows(plane_of(&box->to, plane), plane_of(&box->from, plane), box->width, box->height, stream, sync);
+    return status;
+}
+
+int fill_rows(Rows to, uint32_t value, size_t element_bytes, size_t width, size_t height, Stream *stream) {
+    Range range = range_of(to, width * element_bytes, height);
+    const Allocation *allocation = memory_find(to.address);
+    if (!stream)
+        return fault(INVALID_HANDLE);
+    if (!range.bytes || !height)
+        return SUCCESS;
+    if (!allocation || !range_fits(range, allocation) || element_bytes > sizeof value)
+        return fault(INVALID_VALUE);
+    TEXT fields = {0};
+    region_add(&fields, "dst", range, allocation);
+    stream_call(stream, "memset", NULL, &fields);
+    if (stream->capture || call_is_diverted())
+        return SUCCESS;
+    mail_cancel(to.address, range_reach(range));
+    if (!value && height == 1 && !allocation->borrowed)
+        memory_zero(to.address, range.bytes);
+    else
+        for (size_t i = 0; range.bytes * height <= MOST_MOVED_BYTES && i < width * height; i++)
+            memcpy((char *)to.address + i / width * to.pitch + i % width * element_bytes, &value, element_bytes);
+    values_note_overwrite(stream, to.address, range_reach(range));
+    return SUCCESS;
+}
+
+// Every address tells its own space, so no call needs its `kind` or its devices.
+#define COPY(sync) copy_bytes(to, from, bytes, stream_of(stream), sync)
+#define COPY_2D(sync) copy_rows((Rows){to, to_pitch}, (Rows){from, from_pitch}, width, height, stream_of(stream), sync)
+#define FILL(element_bytes) fill_rows((Rows){to, 0}, value, element_bytes, count, 1, stream_of(stream))
+#define FILL_2D fill_rows((Rows){to, pitch}, value, 1, width, height, stream_of(stream))
+
+DEFAULT_STREAM_API(cudaMemcpy, COPY(true), void *to, const void *from, size_t bytes, UNUSED int kind)
+STREAM_API(cudaMemcpyAsync, COPY(false), void *to, const void *from, size_t bytes, UNUSED int kind, Handle stream)
+STREAM_API(cudaMemcpyPeerAsync, COPY(false), void *to, UNUSED int to_device, const void *from, UNUSED int from_device,
+           size_t bytes, Handle stream)
+DEFAULT_STREAM_API(cudaMemcpy2D, COPY_2D(true), void *to, size_t to_pitch, void *from, size_t from_pitch, size_t width,
+                   size_t height, UNUSED int kind)
+STREAM_API(cudaMemcpy2DAsync, COPY_2D(false), void *to, size_t to_pitch, void *from, size_t from_pitch, size_t width,
+           size_t height, UNUSED int kind, Handle stream)
+DEFAULT_STREAM_API(cudaMemcpy3D, copy_box(box, stream_of(stream), true), const Copy3D *box)
+STREAM_API(cudaMemcpy3DAsync, copy_box(box, stream_of(stream), false), const Copy3D *box, Handle stream)
+DEFAULT_STREAM_API(cudaMemset, FILL(1), void *to, uint32_t value, size_t count)
+STREAM_API(cudaMemsetAsync, FILL(1), void *to, uint32_t value, size_t count, Handle stream)
+DEFAULT_STREAM_API(cudaMemset2D, FILL_2D, void *to, size_t pitch, uint32_t value, size_t width, size_t height)
+STREAM_API(cudaMemset2DAsync, FILL_2D, void *to, size_t pitch, uint32_t value, size_t width, size_t height,
+           Handle stream)
+
+#define DRIVER_COPIES(sync, async)                                                                                     \
+    DEFAULT_STREAM_API(sync, COPY(true), void *to, const void *from, size_t bytes)                                     \
+    STREAM_API(async, COPY(false), void *to, const void *from, size_t bytes, Handle stream)
+DRIVER_COPIES(cuMemcpy, cuMemcpyAsync)
+DRIVER_COPIES(cuMemcpyHtoD_v2, cuMemcpyHtoDAsync_v2)
+DRIVER_COPIES(cuMemcpyDtoH_v2, cuMemcpyDtoHAsync_v2)
+DRIVER_COPIES(cuMemcpyDtoD_v2, cuMemcpyDtoDAsync_v2)
+STREAM_API(cuMemcpyPeerAsync, COPY(false), void *to, UNUSED void *to_context, const void *from,
+           UNUSED void *from_context, size_t bytes, Handle stream)
+
+#define DRIVER_FILLS(bits)                                                                                             \
+    DEFAULT_STREAM_API(cuMemsetD##bits##_v2, FILL((bits) / 8), void *to, uint##bits##_t value, size_t count)           \
+    STREAM_API(cuMemsetD##bits##Async, FILL((bits) / 8), void *to, uint##bits##_t value, size_t count, Handle stream)
+DRIVER_FILLS(8)
+DRIVER_FILLS(16)
+DRIVER_FILLS(32)
+
+// CUDA serialises this copy with the work of all three devices. That of the legacy streams is what a trace can say.
+API int cudaMemcpyPeer(void *to, int to_device, const void *from, int from_device, size_t bytes) {
+    LOCKED;
+    if (device_gpu(to_device) < 0 || device_gpu(from_device) < 0)
+        return fault(INVALID_DEVICE);
+    Stream *own = stream_of(NULL),
+           *others[] = {stream_on(NULL, device_gpu(from_device)), stream_on(NULL, device_gpu(to_device))};
+    for (size_t i = 0; i < COUNT(others); i++)
+        stream_follow(own, others[i]);
+    int status = copy_bytes(to, from, bytes, own, true);
+    for (size_t i = 0; i < COUNT(others); i++)
+        stream_follow(others[i], own);
+    return status;
+}

@@ -1,0 +1,27 @@
+// Copies and memsets.
+#pragma once
+
+#include "streams.h"
+
+typedef struct {
+    void *address;
+    size_t pitch;
+} Rows;
+
+int copy_rows(Rows to, Rows from, size_t width, size_t height, Stream *stream, bool sync);
+int copy_bytes(void *to, const void *from, size_t bytes, Stream *stream, bool sync);
+// `width` counts elements of `element_bytes`.
+int fill_rows(Rows to, uint32_t value, size_t element_bytes, size_t width, size_t height, Stream *stream);
+
+// cudaMemcpy3DParms.
+typedef struct {
+    struct CopySide {
+        void *array;
+        size_t x, y, z;
+        Rows rows;
+        size_t width, height;
+    } from, to;
+    size_t width, height, depth;
+} Copy3D;
+
+int copy_box(const Copy3D *box, Stream *stream, bool sync);

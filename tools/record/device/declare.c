@@ -1,0 +1,187 @@
+// What programs declare through skew_record.h, and what the Python package says besides.
+#include "events.h"
+#include "lanes.h"
+#include "launches.h"
+#include "mail.h"
+
+static bool is_rank(int rank) {
+    if (rank < 0 || rank >= RECORD_MAX_GPUS)
+        session_gap("the program declares rank %d, which cannot exist", rank);
+    return rank >= 0 && rank < RECORD_MAX_GPUS;
+}
+
+static void declare_kernel(const SkewWork *work) {
+    LOCKED;
+    launch_declare_next(work);
+}
+
+static void declare_host(const SkewWork *work) {
+    LOCKED;
+    launch_declare_host(work);
+}
+
+static void declare_buffer(const void *address, size_t bytes, const char *name) {
+    LOCKED;
+    Allocation *allocation = memory_find(address);
+    if (!allocation || allocation->space == SPACE_PAGEABLE) {
+        if (!address || !bytes)
+            return;
+        allocation = memory_borrow(address, bytes, SPACE_PAGEABLE, current_gpu());
+        memory_announce(allocation);
+    }
+    memory_name(allocation, name);
+}
+
+static void declare_stream(void *handle, const char *name) {
+    LOCKED;
+    const Stream *stream = stream_of(handle);
+    if (stream && stream->place.id)
+        session_name("stream", stream->place.id, name);
+}
+
+static void declare_thread(int rank, const char *name) {
+    LOCKED;
+    if (is_rank(rank))
+        lane_declare(rank, name && *name ? name : "main");
+}
+
+static void declare_from(int rank) {
+    LOCKED;
+    if (is_rank(rank))
+        event_declare_from(rank);
+}
+
+static void declare_barrier(const char *name, const int *ranks, size_t count) {
+    LOCKED;
+    TEXT fields = {0};
+    text_add_field(&fields, "flag", name);
+    text_add(&fields, ",\"ranks\":[");
+    for (size_t i = 0; i < count; i++) {
+        if (!is_rank(ranks[i]))
+            return;
+        text_add(&fields, "%s%d", i ? "," : "", ranks[i]);
+    }
+    text_add(&fields, "]");
+    call_write("barrier", NULL, NULL, &fields);
+}
+
+static void write_flag(const char *op, const char *flag, int peer) {
+    LOCKED;
+    TEXT fields = {0};
+    text_add_field(&fields, "flag", flag && *flag ? flag : "flag");
+    if (peer >= 0 && is_rank(peer))
+        text_add(&fields, ",\"peer\":%d", peer);
+    call_write(op, NULL, NULL, &fields);
+}
+
+static void declare_notify(const char *flag, int peer) {
+    write_flag("notify", flag, peer);
+}
+
+static void declare_await(const char *flag, int peer) {
+    write_flag("await", flag, peer);
+}
+
+static void declare_pause(int paused) {
+    call_pause(paused);
+}
+
+API const SkewRecorder skew_recorder_v1 = {
+    declare_kernel,  declare_host,   call_label,    declare_buffer, declare_stream, declare_thread, declare_from,
+    declare_barrier, declare_notify, declare_await, lane_release,   lane_acquire,   declare_pause};
+
+// The rest is for the Python package alone, which comes with the device, and may change with it.
+
+API void skew_python_start(void) {
+    LOCKED;
+    lanes_hand_over(lane_current());
+}
+
+API void skew_python_new_thread(void) {
+    lane_claim();
+}
+
+API void skew_python_acquire_all(void) {
+    LOCKED;
+    lane_acquire_all();
+}
+
+API void skew_python_gap(const char *text) {
+    LOCKED;
+    session_gap("%s", text);
+}
+
+API void skew_python_assume(const char *sentence) {
+    LOCKED;
+    session_assume(sentence);
+}
+
+API bool skew_python_is_pinned(const void *address) {
+    LOCKED;
+    const Allocation *allocation = memory_find(address);
+    return allocation && allocation->space == SPACE_PINNED;
+}
+
+API void skew_python_settle(const void *address, size_t bytes) {
+    LOCKED;
+    mail_settle(address, bytes);
+}
+
+API void skew_python_zero(void *address, size_t bytes) {
+    LOCKED;
+    const Allocation *allocation = memory_find(address);
+    if (!allocation || allocation->borrowed ||
+        !range_fits((Range){.address = (uintptr_t)address, .bytes = bytes}, allocation))
+        return;
+    mail_cancel(address, bytes);
+    memory_zero(address, bytes);
+}
+
+// A thread that has no lane of its own, such as autograd's, works in `lane`. Returns the thread's lane.
+API int skew_python_begin(int lane, const char *name, const char *at, bool describes) {
+    static _Thread_local bool borrows;
+    LOCKED;
+    borrows |= lane >= 0 && lane_is_bystander();
+    if (borrows)
+        lane_adopt(lane);
+    scope_begin(name, at, describes);
+    return lane_current();
+}
+
+API void skew_python_name(const void *address, const char *name) {
+    scope_name(address, name);
+}
+
+API size_t skew_python_launches(void) {
+    return scope_launches();
+}
+
+// Stands for a library's kernel that Python has kept from being called.
+API void skew_python_launch(Handle stream, int ordinal) {
+    LOCKED;
+    launch_library(stream_on(stream, MAX(device_gpu(ordinal), 0)), NULL, &(SkewWork){.name = "library"});
+}
+
+typedef struct {
+    uint64_t kind, address, bytes, count, stride, possible;
+    char name[48];
+} PythonAccess;
+
+// The accesses go to the scope's kernels, or with `on_host` to a host op.
+API void skew_python_end(const PythonAccess *list, size_t count, bool on_host, double flops, double mem_bytes,
+                         const char *dtype) {
+    LOCKED;
+    Accesses accesses = {0};
+    for (const PythonAccess *item = list; item && item < list + count; item++)
+        accesses_add(&accesses, (SkewAccessKind)item->kind,
+                     (Range){item->address, item->bytes, item->count, item->stride, item->possible ? POSSIBLE : EXACT,
+                             item->name});
+    TEXT fields = {0};
+    TEXT cost = {0};
+    cost_add(&cost,
+             &(SkewWork){.flops = flops, .mem_bytes = mem_bytes > 0 ? mem_bytes : accesses.bytes, .dtype = dtype});
+    accesses_finish(&accesses, &fields);
+    if (on_host)
+        call_write("host", NULL, NULL, &fields);
+    scope_end(&fields, &cost);
+}

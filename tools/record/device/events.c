@@ -1,0 +1,176 @@
+// A destroyed event's memory is kept for the next, so a stale handle is refused or harmless.
+#include "events.h"
+
+#include "graphs.h"
+
+#include <inttypes.h>
+
+enum { EVENT_MAGIC = 0x736b4576, RECORD_EXTERNAL = 1 };
+
+// No time passes on the device. Benchmarks divide by this, and repeat less the larger it is.
+static const float ELAPSED_MS = 10;
+
+typedef struct Event {
+    uint32_t magic;
+    uint64_t id;
+    Progress follows;
+    Polls polls;
+    uint64_t capture; // the graph that holds its latest record, or 0
+    bool foreign;     // another process's, whose records this one does not see
+    struct Event *next_unused;
+} Event;
+
+static Event *unused_events;
+static Map all_events; // so that a program's leak checker blames none on it
+static _Thread_local int from_plus_1;
+
+void event_declare_from(int rank) {
+    from_plus_1 = rank + 1;
+}
+
+static bool is_event(const Event *event) {
+    return event && event->magic == EVENT_MAGIC;
+}
+
+static Event *event_new(uint64_t id, bool foreign) {
+    Event *event = unused_events ? unused_events : allocate(sizeof(Event));
+    map_put(&all_events, event, event);
+    unused_events = event->next_unused;
+    *event = (Event){.magic = EVENT_MAGIC, .id = id, .foreign = foreign};
+    return event;
+}
+
+API int cudaEventCreate(Event **event) {
+    LOCKED;
+    *event = event_new(session_new_id(), false);
+    return SUCCESS;
+}
+
+API int cudaEventCreateWithFlags(Event **event, UNUSED unsigned flags) {
+    return cudaEventCreate(event);
+}
+ALIAS(cuEventCreate, cudaEventCreateWithFlags)
+
+API int cudaEventDestroy(Event *event) {
+    LOCKED;
+    if (!is_event(event))
+        return fault(INVALID_HANDLE);
+    progress_clear(&event->follows);
+    *event = (Event){.next_unused = unused_events};
+    unused_events = event;
+    return SUCCESS;
+}
+ALIAS(cuEventDestroy_v2, cudaEventDestroy)
+
+static Text name_event(const Event *event) {
+    Text fields = {0};
+    text_add(&fields, ",\"event\":%" PRIu64, event->id);
+    return fields;
+}
+
+static Text name_awaited(const Event *event) {
+    Text fields = name_event(event);
+    if (from_plus_1)
+        text_add(&fields, ",\"from\":%d", from_plus_1 - 1);
+    from_plus_1 = 0;
+    return fields;
+}
+
+static bool leaves_graph(const Stream *stream, unsigned flags) {
+    if (stream->capture && flags & RECORD_EXTERNAL)
+        session_gap("a graph records or waits for an external event, which a trace cannot say");
+    return stream->capture && flags & RECORD_EXTERNAL;
+}
+
+static int record(Event *event, Stream *stream, unsigned flags) {
+    if (!is_event(event) || !stream)
+        return fault(INVALID_HANDLE);
+    if (leaves_graph(stream, flags))
+        return SUCCESS;
+    TEXT fields = name_event(event);
+    stream_call(stream, "record", NULL, &fields);
+    progress_clear(&event->follows);
+    event->polls = polls_none();
+    event->capture = stream->capture ? graph_id(stream->capture) : 0;
+    if (!stream->capture)
+        progress_add_stream(&event->follows, stream);
+    return SUCCESS;
+}
+STREAM_API(cudaEventRecord, record(event, stream_of(stream), 0), Event *event, Handle stream)
+STREAM_API(cudaEventRecordWithFlags, record(event, stream_of(stream), flags), Event *event, Handle stream,
+           unsigned flags)
+STREAM_ALIAS(cuEventRecord, cudaEventRecord)
+STREAM_ALIAS(cuEventRecordWithFlags, cudaEventRecordWithFlags)
+
+static int wait_on(Stream *stream, const Event *event, unsigned flags) {
+    if (!is_event(event) || !stream)
+        return fault(INVALID_HANDLE);
+    if (leaves_graph(stream, flags))
+        return SUCCESS;
+    if (event->capture && !stream->capture)
+        stream->capture = graph_capturing(event->capture);
+    TEXT fields = name_awaited(event);
+    stream_call(stream, "wait", NULL, &fields);
+    progress_add(&stream->follows, &event->follows);
+    return SUCCESS;
+}
+STREAM_API(cudaStreamWaitEvent, wait_on(stream_of(stream), event, flags), Handle stream, Event *event, unsigned flags)
+STREAM_ALIAS(cuStreamWaitEvent, cudaStreamWaitEvent)
+
+API int cudaEventSynchronize(Event *event) {
+    LOCKED;
+    if (!is_event(event))
+        return fault(INVALID_HANDLE);
+    TEXT fields = name_awaited(event);
+    call_write("event_sync", NULL, NULL, &fields);
+    Progress awaited = {0}; // the event may be recorded again meanwhile
+    progress_add(&awaited, &event->follows);
+    progress_finish(&awaited);
+    progress_clear(&awaited);
+    return SUCCESS;
+}
+ALIAS(cuEventSynchronize, cudaEventSynchronize)
+
+API int cudaEventQuery(Event *event) {
+    LOCKED;
+    if (!is_event(event) || event->foreign)
+        return cudaEventSynchronize(event);
+    TEXT fields = name_event(event);
+    return progress_query(&event->follows, &event->polls, "event_sync", NULL, &fields);
+}
+ALIAS(cuEventQuery, cudaEventQuery)
+
+API int cudaEventElapsedTime(float *ms, Event *start, Event *end) {
+    LOCKED;
+    *ms = ELAPSED_MS;
+    return is_event(start) && is_event(end) ? SUCCESS : fault(INVALID_HANDLE);
+}
+ALIAS(cudaEventElapsedTime_v2, cudaEventElapsedTime)
+ALIAS(cuEventElapsedTime, cudaEventElapsedTime)
+ALIAS(cuEventElapsedTime_v2, cudaEventElapsedTime)
+
+typedef struct {
+    char bytes[64];
+} EventHandle;
+
+API int cudaIpcGetEventHandle(EventHandle *handle, Event *event) {
+    LOCKED;
+    if (!is_event(event))
+        return fault(INVALID_HANDLE);
+    *handle = (EventHandle){0};
+    memcpy(handle->bytes, &event->id, sizeof event->id);
+    return SUCCESS;
+}
+ALIAS(cuIpcGetEventHandle, cudaIpcGetEventHandle)
+
+API int cudaIpcOpenEventHandle(Event **event, EventHandle handle) {
+    LOCKED;
+    uint64_t id = 0;
+    memcpy(&id, handle.bytes, sizeof id);
+    if (!id)
+        return fault(INVALID_HANDLE);
+    session_fact("\"shared\"");
+    *event = event_new(id, true);
+    return SUCCESS;
+}
+ALIAS(cuIpcOpenEventHandle, cudaIpcOpenEventHandle)

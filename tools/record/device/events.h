@@ -1,0 +1,7 @@
+// Events.
+#pragma once
+
+#include "streams.h"
+
+// This thread's next wait names the rank that records.
+void event_declare_from(int rank);

@@ -1,0 +1,281 @@
+// What a kernel touches comes from the first that applies: a declaration, the scope that it is in, or its own code.
+#include "launches.h"
+
+#include "graphs.h"
+#include "modules.h"
+
+enum { INVALID_CONFIGURATION = 9, MISSING_CONFIGURATION = 52, MOST_NESTED_LAUNCHES = 16 };
+
+typedef struct {
+    Dim3 grid, block;
+    size_t shared_bytes;
+    Handle stream;
+} Configuration;
+
+static _Thread_local struct {
+    bool declared;
+    Text fields;
+    char *name, *at;
+    Configuration pushed[MOST_NESTED_LAUNCHES];
+    size_t push_count;
+} self;
+
+static void describe(const SkewWork *work, bool on_host, Text *fields) {
+    Accesses accesses = {0};
+    for (const SkewAccess *access = work->accesses; access && access < work->accesses + work->access_count; access++) {
+        SkewAccessKind kind = access->kind;
+        if (on_host)
+            kind = kind == SKEW_READ || kind == SKEW_EARLY_READ ? SKEW_READ : SKEW_WRITE;
+        accesses_add(&accesses, kind,
+                     (Range){(uintptr_t)access->address, access->bytes, access->count, access->stride, EXACT, NULL});
+    }
+    cost_add(fields, on_host ? &(SkewWork){.us = work->us} : work);
+    accesses_finish(&accesses, fields);
+}
+
+static void forget_declaration(void) {
+    text_clear(&self.fields);
+    free(self.name);
+    free(self.at);
+    self.name = self.at = NULL;
+    self.declared = false;
+}
+
+void launch_declare_next(const SkewWork *work) {
+    forget_declaration();
+    describe(work, false, &self.fields);
+    self.name = duplicate_string(work->name);
+    self.at = duplicate_string(work->at);
+    self.declared = true;
+}
+
+void launch_declare_host(const SkewWork *work) {
+    TEXT fields = {0};
+    describe(work, true, &fields);
+    scope_begin(NULL, work->at, false);
+    call_write("host", NULL, work->name, &fields);
+    scope_end(NULL, NULL);
+}
+
+static void write_declared(Stream *stream, const char *name) {
+    scope_begin(NULL, self.at, false);
+    stream_call(stream, "kernel", self.name ? self.name : name, &self.fields);
+    scope_end(NULL, NULL);
+    forget_declaration();
+}
+
+static bool join_scope(Stream *stream) {
+    bool joined = !self.declared && scope_take_launch(&stream->place);
+    stream->ops += joined && !stream->capture;
+    return joined;
+}
+
+static void write_kernel(Stream *stream, Accesses *accesses, SkewWork work) {
+    TEXT fields = {0};
+    work.mem_bytes = accesses->bytes;
+    cost_add(&fields, &work);
+    accesses_finish(accesses, &fields);
+    stream_call(stream, "kernel", work.name, &fields);
+}
+
+static void add_unanalysable(Accesses *accesses, const Stream *stream, const char *name, const char *why) {
+    TEXT sentence = {0};
+    text_add(&sentence, "Kernel %s may touch any memory, since %s.", name, why);
+    session_assume(sentence.bytes);
+    accesses_add_everything(accesses, stream->place.gpu);
+}
+
+int launch_library(Stream *stream, Accesses *accesses, const SkewWork *work) {
+    Accesses unknown = {0};
+    if (stream && self.declared) {
+        write_declared(stream, work->name);
+    } else if (stream && !join_scope(stream)) {
+        if (!accesses)
+            add_unanalysable(&unknown, stream, work->name, "the virtual device does not know its operands");
+        write_kernel(stream, accesses ? accesses : &unknown, *work);
+    }
+    TEXT unused = {0};
+    accesses_finish(accesses ? accesses : &unknown, &unused);
+    return stream ? SUCCESS : INVALID_HANDLE;
+}
+
+static void add_touch(Accesses *accesses, const KernelAccess *touch, uintptr_t pointer, bool early) {
+    static const SkewAccessKind kinds[] = {
+        [KERNEL_READ] = SKEW_READ, [KERNEL_WRITE] = SKEW_WRITE, [KERNEL_ATOMIC] = SKEW_ATOMIC};
+    static const Certainty certainties[] = {
+        [KERNEL_EXACT] = EXACT, [KERNEL_GUESSED] = GUESSED, [KERNEL_POSSIBLE] = POSSIBLE};
+    const Allocation *allocation = memory_find((const void *)pointer);
+    Range range = {pointer + (uintptr_t)touch->offset, touch->bytes, touch->count, touch->stride,
+                   certainties[touch->extent],         NULL};
+    if (!allocation || (range.certainty != EXACT && range.address >= allocation->base + allocation->bytes))
+        return;
+    if (range.certainty != EXACT && range.address < allocation->base) {
+        range.bytes -= MIN(range.bytes, allocation->base - range.address);
+        range.address = allocation->base;
+        range.certainty = POSSIBLE;
+    }
+    accesses_add(accesses, kinds[touch->direction], range);
+    range.certainty = POSSIBLE;
+    if (early && touch->direction == KERNEL_READ)
+        accesses_add(accesses, SKEW_EARLY_READ, range);
+}
+
+// The caller frees what it returns.
+static void *pack_arguments(const Launch *launch, Kernel *kernel, size_t *bytes) {
+    enum { BUFFER_POINTER = 1, BUFFER_SIZE };
+    const void *buffer = NULL;
+    *bytes = 0;
+    for (void **item = launch->arguments ? NULL : launch->extra; item && *item; item += 2) {
+        if (*item == (void *)BUFFER_POINTER)
+            buffer = item[1];
+        else if (*item == (void *)BUFFER_SIZE)
+            *bytes = *(const size_t *)item[1];
+    }
+    if (buffer)
+        return duplicate(buffer, *bytes);
+    *bytes = launch->arguments ? analyser()->kernel_layout(kernel).bytes : 0;
+    void *packed = allocate(*bytes);
+    if (*bytes)
+        analyser()->kernel_pack(kernel, launch->arguments, packed);
+    return packed;
+}
+
+static void write_analysed(const Launch *launch, const Function *function, Stream *stream) {
+    Kernel *kernel = function_kernel(function);
+    const char *name = analyser()->kernel_name(kernel);
+    KernelLaunch shape = {
+        {launch->grid.x, launch->grid.y, launch->grid.z}, {launch->block.x, launch->block.y, launch->block.z}, NULL, 0};
+    void *packed = pack_arguments(launch, kernel, &shape.packed_bytes);
+    shape.packed = packed;
+    KernelTouches touches = analyser()->kernel_touches(kernel, &shape, annotations());
+    Accesses accesses = {0};
+    for (const KernelAccess *touch = touches.accesses; touch && touch < touches.accesses + touches.count; touch++) {
+        void *variable = touch->symbol ? variable_address(function->module, touch->symbol, stream->place.gpu) : NULL;
+        if (touch->symbol && !variable && touch->direction != KERNEL_READ)
+            session_gap("kernel %s writes a variable of a module that was loaded at run time", name);
+        add_touch(&accesses, touch, touch->symbol ? (uintptr_t)variable : touch->pointer, launch->early);
+    }
+    if (touches.error)
+        session_gap("%s", touches.error);
+    if (touches.unanalysable)
+        add_unanalysable(&accesses, stream, name, touches.unanalysable);
+    session_assume("Plain CUDA kernels are timed by the bytes that they may touch, and the host's own accesses count "
+                   "only where declared.");
+    write_kernel(stream, &accesses, (SkewWork){.name = name});
+    analyser()->kernel_touches_clear(&touches);
+    free(packed);
+}
+
+int launch_kernel(const Launch *launch, Stream *stream) {
+    const Function *function = function_find(launch->function);
+    uint64_t threads = (uint64_t)launch->block.x * launch->block.y * launch->block.z;
+    if (!function || !stream)
+        return fault(function ? INVALID_HANDLE : INVALID_FUNCTION);
+    if (!launch->grid.x || !launch->grid.y || !launch->grid.z || !threads || threads > 1024)
+        return fault(INVALID_CONFIGURATION);
+    if (self.declared)
+        write_declared(stream, self.name ? NULL : analyser()->kernel_name(function_kernel(function)));
+    else if (!join_scope(stream) && (!call_is_paused() || call_is_diverted()))
+        write_analysed(launch, function, stream);
+    return SUCCESS;
+}
+
+// NOLINTBEGIN(bugprone-reserved-identifier): these are the names that nvcc's code calls
+
+API int __cudaPushCallConfiguration(Dim3 grid, Dim3 block, size_t shared_bytes, Handle stream) {
+    if (self.push_count == MOST_NESTED_LAUNCHES)
+        return fault(INVALID_CONFIGURATION);
+    self.pushed[self.push_count++] = (Configuration){grid, block, shared_bytes, stream};
+    return SUCCESS;
+}
+
+API int __cudaPopCallConfiguration(Dim3 *grid, Dim3 *block, size_t *shared_bytes, Handle *stream) {
+    if (!self.push_count)
+        return fault(MISSING_CONFIGURATION);
+    const Configuration *top = &self.pushed[--self.push_count];
+    *grid = top->grid;
+    *block = top->block;
+    *shared_bytes = top->shared_bytes;
+    *stream = top->stream;
+    return SUCCESS;
+}
+
+STREAM_API(cudaLaunchKernel, launch_kernel(&(Launch){function, grid, block, arguments, NULL, false}, stream_of(stream)),
+           const void *function, Dim3 grid, Dim3 block, void **arguments, UNUSED size_t shared_bytes, Handle stream)
+STREAM_ALIAS(__cudaLaunchKernel, cudaLaunchKernel)
+STREAM_ALIAS(cudaLaunchCooperativeKernel, cudaLaunchKernel)
+
+// NOLINTEND(bugprone-reserved-identifier)
+
+#define DRIVER_LAUNCH(extra)                                                                                           \
+    launch_kernel(&(Launch){function, {x, y, z}, {width, height, depth}, arguments, extra, false}, stream_of(stream))
+#define DRIVER_PARAMETERS                                                                                              \
+    const void *function, unsigned x, unsigned y, unsigned z, unsigned width, unsigned height, unsigned depth,         \
+        UNUSED unsigned shared_bytes, Handle stream, void **arguments
+STREAM_API(cuLaunchKernel, DRIVER_LAUNCH(extra), DRIVER_PARAMETERS, void **extra)
+STREAM_API(cuLaunchCooperativeKernel, DRIVER_LAUNCH(NULL), DRIVER_PARAMETERS)
+
+// cudaLaunchConfig_t. CUlaunchConfig differs only in the width of its third field.
+typedef struct {
+    Dim3 grid, block;
+    size_t shared_bytes;
+    Handle stream;
+    const struct {
+        enum { PROGRAMMATIC_SERIALIZATION = 6, PROGRAMMATIC_EVENT, COMPLETION_EVENT = 12 } id;
+        int padding, value[16];
+    } * attributes;
+    unsigned attribute_count;
+} Extended;
+
+static int launch_extended(const Extended *config, const void *function, void **arguments, void **extra,
+                           Handle default_stream) {
+    LOCKED;
+    Launch launch = {function, config->grid, config->block, arguments, extra, false};
+    for (unsigned i = 0; i < config->attribute_count; i++) {
+        if (config->attributes[i].id == PROGRAMMATIC_EVENT || config->attributes[i].id == COMPLETION_EVENT)
+            session_gap("a launch records an event before its kernel ends, which a trace cannot say");
+        launch.early |= config->attributes[i].id == PROGRAMMATIC_SERIALIZATION && config->attributes[i].value[0];
+    }
+    return launch_kernel(&launch, stream_of(config->stream ? config->stream : default_stream));
+}
+
+#define EXTENDED_LAUNCHES(suffix, default_stream)                                                                      \
+    API int cudaLaunchKernelExC##suffix(const Extended *config, const void *function, void **arguments) {              \
+        return launch_extended(config, function, arguments, NULL, default_stream);                                     \
+    }                                                                                                                  \
+    API int cuLaunchKernelEx##suffix(const Extended *config, const void *function, void **arguments, void **extra) {   \
+        return launch_extended(config, function, arguments, extra, default_stream);                                    \
+    }
+EXTENDED_LAUNCHES(, NULL)
+EXTENDED_LAUNCHES(_ptsz, STREAM_PER_THREAD)
+
+void launch_host_function(Stream *stream) {
+    if (self.declared) {
+        write_declared(stream, "host function");
+        return;
+    }
+    session_assume("A host function touches only what is declared for it.");
+    TEXT fields = {0};
+    text_add(&fields, ",\"us\":0");
+    stream_call(stream, "kernel", "host function", &fields);
+}
+
+static int launch_host(Handle handle, HostFunction host, bool takes_status) {
+    Stream *stream = stream_of(handle);
+    if (!stream || !host.function)
+        return fault(stream ? INVALID_VALUE : INVALID_HANDLE);
+    if (stream->capture && takes_status)
+        return fault(CAPTURE_UNSUPPORTED);
+    launch_host_function(stream);
+    if (stream->capture)
+        graph_add_host_function(stream->capture, host);
+    else
+        callback_run(stream, host, takes_status ? &handle : NULL);
+    return SUCCESS;
+}
+STREAM_API(cudaLaunchHostFunc, launch_host(stream, (HostFunction){function, argument}, false), Handle stream,
+           void (*function)(void *), void *argument)
+STREAM_API(cudaStreamAddCallback, launch_host(stream, (HostFunction){function, argument}, true), Handle stream,
+           void (*function)(void *), void *argument, UNUSED unsigned flags)
+STREAM_ALIAS(cuLaunchHostFunc, cudaLaunchHostFunc)
+STREAM_ALIAS(cuStreamAddCallback, cudaStreamAddCallback)

@@ -1,0 +1,27 @@
+// Kernels, library calls that stand for kernels, and host functions.
+#pragma once
+
+#include "callbacks.h"
+#include "regions.h"
+
+typedef struct {
+    uint32_t x, y, z;
+} Dim3;
+
+typedef struct {
+    const void *function;
+    Dim3 grid, block;
+    void **arguments, **extra;
+    bool early; // it may start before the stream's previous kernel ends
+} Launch;
+
+int launch_kernel(const Launch *launch, Stream *stream);
+// A library's kernel, which takes `accesses`. With NULL it may touch anything.
+int launch_library(Stream *stream, Accesses *accesses, const SkewWork *work);
+
+// Writes the op, and does not call the function.
+void launch_host_function(Stream *stream);
+
+// Each describes work as the program declares it.
+void launch_declare_next(const SkewWork *work);
+void launch_declare_host(const SkewWork *work);

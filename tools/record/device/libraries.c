@@ -1,0 +1,120 @@
+#include "libraries.h"
+
+struct Attribute {
+    int key;
+    void *value;
+    size_t bytes;
+};
+
+API int cublasCreate_v2(Library **library) {
+    LOCKED;
+    *library = duplicate(&(Library){.gpu = current_gpu()}, sizeof(Library));
+    return SUCCESS;
+}
+ALIAS(cublasLtCreate, cublasCreate_v2)
+ALIAS(cudnnCreate, cublasCreate_v2)
+
+API int cublasDestroy_v2(Library *library) {
+    free(library);
+    return SUCCESS;
+}
+ALIAS(cublasLtDestroy, cublasDestroy_v2)
+ALIAS(cudnnDestroy, cublasDestroy_v2)
+
+#define SETTING(set, get, field)                                                                                       \
+    API int set(Library *library, __typeof__(library->field) value) {                                                  \
+        library->field = value;                                                                                        \
+        return SUCCESS;                                                                                                \
+    }                                                                                                                  \
+    API int get(const Library *library, __typeof__(((Library *)0)->field) *value) {                                    \
+        *value = library->field;                                                                                       \
+        return SUCCESS;                                                                                                \
+    }
+SETTING(cublasSetStream_v2, cublasGetStream_v2, stream)
+SETTING(cublasSetPointerMode_v2, cublasGetPointerMode_v2, pointer_mode)
+SETTING(cublasSetMathMode, cublasGetMathMode, math_mode)
+ALIAS(cudnnSetStream, cublasSetStream_v2)
+ALIAS(cudnnGetStream, cublasGetStream_v2)
+
+Stream *library_stream(const Library *library) {
+    return library ? stream_on(library->stream, library->gpu) : NULL;
+}
+
+// Records a call whose operands are not known here. Under PyTorch they come from its op.
+static int library_launch(const Library *library, const char *name) {
+    LOCKED;
+    return launch_library(library_stream(library), NULL, &(SkewWork){.name = name});
+}
+
+#define LAUNCHES(name)                                                                                                 \
+    API int name(const Library *library) {                                                                             \
+        return library_launch(library, #name);                                                                         \
+    }
+#include "launching.inc"
+
+Descriptor *descriptor_new(void) {
+    return allocate(sizeof(Descriptor));
+}
+
+static void descriptor_free(Descriptor *descriptor) {
+    for (size_t i = 0; descriptor && i < descriptor->count; i++)
+        free(descriptor->attributes[i].value);
+    free(descriptor ? descriptor->attributes : NULL);
+    free(descriptor);
+}
+
+static struct Attribute *find(const Descriptor *descriptor, int key) {
+    for (size_t i = 0; descriptor && i < descriptor->count; i++)
+        if (descriptor->attributes[i].key == key)
+            return &descriptor->attributes[i];
+    return NULL;
+}
+
+void descriptor_set(Descriptor *descriptor, int key, const void *value, size_t bytes) {
+    struct Attribute *old = find(descriptor, key), attribute = {key, duplicate(value, bytes), bytes};
+    if (old) {
+        free(old->value);
+        *old = attribute;
+    } else {
+        APPEND(descriptor->attributes, descriptor->count, attribute);
+    }
+}
+
+size_t descriptor_get(const Descriptor *descriptor, int key, void *value, size_t room) {
+    const struct Attribute *attribute = find(descriptor, key);
+    if (attribute && value)
+        memcpy(value, attribute->value, MIN(room, attribute->bytes));
+    return attribute ? attribute->bytes : 0;
+}
+
+int64_t descriptor_number(const Descriptor *descriptor, int key, int64_t otherwise) {
+    int64_t number = 0;
+    return descriptor_get(descriptor, key, &number, sizeof number) ? number : otherwise;
+}
+
+static int create(Descriptor **descriptor) {
+    *descriptor = descriptor_new();
+    return SUCCESS;
+}
+
+static int destroy(Descriptor *descriptor) {
+    descriptor_free(descriptor);
+    return SUCCESS;
+}
+
+#define LT_DESCRIPTOR(kind) ALIAS(cublasLt##kind##Create, create) ALIAS(cublasLt##kind##Destroy, destroy)
+#define DNN_DESCRIPTOR(kind) ALIAS(cudnnCreate##kind##Descriptor, create) ALIAS(cudnnDestroy##kind##Descriptor, destroy)
+LT_DESCRIPTOR(MatmulDesc)
+LT_DESCRIPTOR(MatmulPreference)
+ALIAS(cublasLtMatrixLayoutDestroy, destroy)
+DNN_DESCRIPTOR(Activation)
+DNN_DESCRIPTOR(CTCLoss)
+DNN_DESCRIPTOR(Convolution)
+DNN_DESCRIPTOR(Dropout)
+DNN_DESCRIPTOR(Filter)
+DNN_DESCRIPTOR(Pooling)
+DNN_DESCRIPTOR(RNN)
+DNN_DESCRIPTOR(RNNData)
+DNN_DESCRIPTOR(SpatialTransformer)
+DNN_DESCRIPTOR(Tensor)
+ALIAS(cudnnBackendDestroyDescriptor, destroy)

@@ -1,0 +1,158 @@
+// Each process that has joined holds a shared lock on one file, except while it waits. A wait ends in vain when its
+// sender has joined and no other process has held the lock for a while: all are waiting, or gone.
+#include "mail.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <unistd.h>
+
+enum { MOST_EXPECTED = 1024, JOINED = -2 };
+static const double STUCK_SECONDS = 2, LONGEST_WAIT_SECONDS = 300;
+
+static struct {
+    int running; // the file
+    pid_t owner;
+    Delivery expected[MOST_EXPECTED];
+    size_t count;
+} mail;
+
+static Text path_of(Topic topic, int from) {
+    Text path = {0};
+    text_add(&path, "%s/%" PRIu64 ".%" PRIu64 ".%d.%d.mail", session_folder(), topic.comm, topic.number, from,
+             topic.to);
+    return path;
+}
+
+static void set_running(bool running) {
+    if (mail.owner != getpid()) {
+        TEXT path = {0};
+        text_add(&path, "%s/running", session_folder());
+        mail.running = open(path.bytes, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+        mail.owner = getpid();
+    }
+    fcntl(mail.running, F_SETLK, &(struct flock){.l_type = running ? F_RDLCK : F_UNLCK});
+}
+
+static bool others_run(void) {
+    struct flock lock = {.l_type = F_WRLCK};
+    return fcntl(mail.running, F_GETLK, &lock) != 0 || lock.l_type != F_UNLCK;
+}
+
+void mail_join(uint64_t comm, int rank) {
+    set_running(true);
+    mail_send((Topic){comm, 0, JOINED}, rank, &mail.owner, sizeof mail.owner);
+}
+
+void mail_send(Topic topic, int from, const void *data, size_t bytes) {
+    TEXT path = path_of(topic, from);
+    TEXT draft = {0};
+    text_add(&draft, "%s.draft", path.bytes);
+    int file = open(draft.bytes, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    bool written = file >= 0 && write(file, data, bytes) == (ssize_t)bytes;
+    if (file < 0 || close(file) != 0 || !written || rename(draft.bytes, path.bytes) != 0)
+        session_gap("the virtual device could not pass data between ranks; make room in the temporary folder");
+}
+
+// Returns 1 if it has read the bytes, 0 if the message is too short, and -1 if there is none.
+static int read_message(Topic topic, int from, size_t offset, void *data, size_t bytes) {
+    TEXT path = path_of(topic, from);
+    int file = open(path.bytes, O_RDONLY | O_CLOEXEC);
+    if (file < 0)
+        return -1;
+    bool whole = pread(file, data, bytes, (off_t)offset) == (ssize_t)bytes;
+    close(file);
+    return whole;
+}
+
+static bool may_yet_send(Topic topic, int from) {
+    pid_t sender = 0;
+    return read_message((Topic){topic.comm, 0, JOINED}, from, 0, &sender, sizeof sender) < 0 || sender == mail.owner ||
+           others_run();
+}
+
+bool mail_receive(Topic topic, int from, size_t offset, void *data, size_t bytes) {
+    int result = read_message(topic, from, offset, data, bytes);
+    if (result >= 0)
+        return result;
+    set_running(false);
+    double start = seconds_now(), hoped = start;
+    while (result < 0 && seconds_now() < MIN(hoped + STUCK_SECONDS, start + LONGEST_WAIT_SECONDS)) {
+        session_yield();
+        hoped = may_yet_send(topic, from) ? seconds_now() : hoped;
+        result = read_message(topic, from, offset, data, bytes);
+    }
+    set_running(true);
+    return result > 0;
+}
+
+static Delivery take(size_t index) {
+    Delivery delivery = mail.expected[index];
+    memmove(mail.expected + index, mail.expected + index + 1, (--mail.count - index) * sizeof delivery);
+    return delivery;
+}
+
+void mail_expect(Delivery delivery) {
+    if (mail.count == MOST_EXPECTED)
+        take(0);
+    mail.expected[mail.count++] = delivery;
+}
+
+static int64_t load(const Delivery *delivery, const char *from) {
+    uint64_t bits = 0, sign = UINT64_C(1) << (8 * delivery->element_bytes - 1);
+    memcpy(&bits, from, delivery->element_bytes);
+    return (int64_t)(delivery->is_signed ? (bits ^ sign) - sign : bits);
+}
+
+static void reduce(const Delivery *delivery, const char *part, bool last) {
+    for (size_t at = 0; at < delivery->bytes; at += delivery->element_bytes) {
+        int64_t old = load(delivery, delivery->target + at), new = load(delivery, part + at);
+        int64_t sum = (int64_t)((uint64_t)old + (uint64_t) new);
+        bool larger = delivery->is_signed ? new > old : (uint64_t) new > (uint64_t)old;
+        int64_t results[] = {[COMBINE_SUM] = sum,
+                             [COMBINE_PRODUCT] = (int64_t)((uint64_t)old * (uint64_t) new),
+                             [COMBINE_MAX] = larger ? new : old,
+                             [COMBINE_MIN] = larger ? old : new,
+                             [COMBINE_AVERAGE] = last ? sum / delivery->count : sum};
+        memcpy(delivery->target + at, &results[delivery->combine], delivery->element_bytes);
+    }
+}
+
+static size_t target_bytes(const Delivery *delivery) {
+    return delivery->bytes * (delivery->combine == COMBINE_CONCATENATE ? (size_t)delivery->count : 1);
+}
+
+static void deliver(const Delivery *delivery) {
+    char *part = allocate(delivery->bytes);
+    for (int i = 0; i < delivery->count; i++) {
+        if (!mail_receive(delivery->topic, delivery->first + i, delivery->offset, part, delivery->bytes))
+            memset(part, 0, delivery->bytes);
+        if (i == 0 || delivery->combine == COMBINE_CONCATENATE)
+            memcpy(delivery->target + (size_t)i * delivery->bytes, part, delivery->bytes);
+        else
+            reduce(delivery, part, i == delivery->count - 1);
+    }
+    free(part);
+}
+
+void mail_settle(const void *address, size_t bytes) {
+    for (size_t i = 0; i < mail.count;) {
+        uintptr_t target = (uintptr_t)mail.expected[i].target;
+        if (target < (uintptr_t)address + bytes && (uintptr_t)address < target + target_bytes(&mail.expected[i])) {
+            Delivery delivery = take(i);
+            deliver(&delivery);
+            i = 0;
+        } else {
+            i++;
+        }
+    }
+}
+
+void mail_cancel(const void *address, size_t bytes) {
+    for (size_t i = mail.count; i--;) {
+        uintptr_t target = (uintptr_t)mail.expected[i].target;
+        if (target >= (uintptr_t)address && target + target_bytes(&mail.expected[i]) <= (uintptr_t)address + bytes)
+            take(i);
+    }
+    mail_settle(address, bytes);
+}

@@ -1,0 +1,38 @@
+// Small messages between ranks, as files beside the logs. Sending never blocks.
+//
+// PyTorch passes sizes, shapes and pickles through NCCL as integers, and cannot go on without them. So those are moved,
+// and only when the receiver looks at them: a program that would deadlock on a GPU still runs to its end here.
+#pragma once
+
+#include "session.h"
+
+// One exchange on a communicator: a collective, or the messages from one rank to another.
+typedef struct {
+    uint64_t comm, number;
+    int to; // -1 for a collective
+} Topic;
+
+// Says that this process may yet send.
+void mail_join(uint64_t comm, int rank);
+void mail_send(Topic topic, int from, const void *data, size_t bytes);
+// Waits for `bytes` at `offset` of a message, and returns false if they will not come.
+bool mail_receive(Topic topic, int from, size_t offset, void *data, size_t bytes);
+
+typedef enum { COMBINE_SUM, COMBINE_PRODUCT, COMBINE_MAX, COMBINE_MIN, COMBINE_AVERAGE, COMBINE_CONCATENATE } Combine;
+
+// Memory that is to get a part of the messages of some ranks.
+typedef struct {
+    Topic topic;
+    int first, count; // the senders
+    size_t offset, bytes;
+    Combine combine;
+    size_t element_bytes;
+    bool is_signed;
+    char *target;
+} Delivery;
+
+void mail_expect(Delivery delivery);
+// These bytes are about to be overwritten, so nothing that lies within them need be delivered.
+void mail_cancel(const void *address, size_t bytes);
+// Carries out the deliveries to these bytes. It may let other threads into the device.
+void mail_settle(const void *address, size_t bytes);

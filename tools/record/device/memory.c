@@ -1,0 +1,133 @@
+#include "memory.h"
+
+#include <inttypes.h>
+#include <pthread.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+// CUDA's own alignment, which allocators that split large blocks count on.
+enum { LARGE = 2 << 20 };
+#define MOST_BYTES (UINT64_C(1) << 44)
+
+static struct {
+    Allocation **all; // by falling address, which is how the system tends to hand them out
+    size_t count;
+    uint64_t used[RECORD_MAX_GPUS], pinned;
+    bool peers[RECORD_MAX_GPUS][RECORD_MAX_GPUS];
+} memory;
+
+// A child of fork has only copies, such as a data loader's worker has of pinned memory.
+static void forget_all(void) {
+    while (memory.count)
+        free(memory.all[--memory.count]);
+}
+
+__attribute__((constructor)) static void watch_forks(void) {
+    pthread_atfork(NULL, NULL, forget_all);
+}
+
+static size_t first_at_or_below(uintptr_t address) {
+    size_t low = 0, high = memory.count;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if (memory.all[middle]->base > address)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+static void forget(size_t at) {
+    free(memory.all[at]);
+    memmove(memory.all + at, memory.all + at + 1, (--memory.count - at) * sizeof *memory.all);
+}
+
+static Allocation *insert(Allocation allocation) {
+    size_t at = first_at_or_below(allocation.base + allocation.bytes - 1);
+    while (at < memory.count && memory.all[at]->base + memory.all[at]->bytes > allocation.base)
+        forget(at);
+    memory.all = grow(memory.all, memory.count, sizeof *memory.all);
+    memmove(memory.all + at + 1, memory.all + at, (memory.count++ - at) * sizeof *memory.all);
+    return memory.all[at] = duplicate(&allocation, sizeof allocation);
+}
+
+Allocation *memory_new(uint64_t bytes, Space space, int gpu) {
+    // The slack also keeps a pointer just past one allocation out of the next.
+    uint64_t alignment = bytes >= LARGE ? LARGE : (uint64_t)getpagesize(), length = bytes + alignment;
+    void *start = bytes > MOST_BYTES
+                      ? MAP_FAILED
+                      : mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (start == MAP_FAILED)
+        return NULL;
+    madvise(start, length, MADV_NOHUGEPAGE);
+    madvise(start, length, MADV_DONTDUMP);
+    uintptr_t base = ((uintptr_t)start + alignment - 1) / alignment * alignment;
+    return insert((Allocation){.base = base, .bytes = MAX(bytes, 1), .gpu = gpu, .space = space});
+}
+
+Allocation *memory_borrow(const void *address, uint64_t bytes, Space space, int gpu) {
+    return insert((Allocation){
+        .base = (uintptr_t)address, .bytes = MIN(bytes, MOST_BYTES), .gpu = gpu, .space = space, .borrowed = true});
+}
+
+void memory_announce(Allocation *allocation) {
+    static const char *const names[] = {"device", "device", "pinned", "pageable"};
+    allocation->id = session_new_id();
+    memory.pinned += allocation->space == SPACE_PINNED ? allocation->bytes : 0;
+    memory.used[allocation->gpu] += allocation->space == SPACE_DEVICE ? allocation->bytes : 0;
+    session_fact("\"buffer\",\"buf\":%" PRIu64 ",\"gpu\":%d,\"bytes\":%" PRIu64 ",\"space\":\"%s\"", allocation->id,
+                 allocation->gpu, allocation->bytes, names[allocation->space]);
+}
+
+void memory_name(const Allocation *allocation, const char *name) {
+    session_name("buf", allocation->id, name);
+}
+
+void memory_retire(Allocation *allocation) {
+    if (allocation->borrowed) {
+        forget(first_at_or_below(allocation->base));
+        return;
+    }
+    allocation->freed = true;
+    memory.used[allocation->gpu] -= allocation->id && allocation->space == SPACE_DEVICE ? allocation->bytes : 0;
+    madvise((void *)allocation->base, allocation->bytes, MADV_DONTNEED);
+}
+
+void memory_zero(void *address, uint64_t bytes) {
+    uintptr_t page = (uintptr_t)getpagesize(), begin = (uintptr_t)address, end = begin + bytes;
+    uintptr_t first = MIN((begin + page - 1) / page * page, end), last = MAX(end / page * page, first);
+    memset(address, 0, first - begin);
+    madvise((void *)first, last - first, MADV_DONTNEED);
+    memset((void *)last, 0, end - last);
+}
+
+Allocation *memory_find(const void *address) {
+    size_t at = first_at_or_below((uintptr_t)address);
+    bool inside = at < memory.count && (uintptr_t)address - memory.all[at]->base < memory.all[at]->bytes;
+    return inside ? memory.all[at] : NULL;
+}
+
+const Allocation *memory_at(size_t index) {
+    return index < memory.count ? memory.all[index] : NULL;
+}
+
+uint64_t memory_used(int gpu) {
+    return memory.used[gpu];
+}
+
+uint64_t memory_pinned(void) {
+    return memory.pinned;
+}
+
+bool memory_reachable(const Allocation *allocation, int gpu) {
+    if (allocation->space != SPACE_DEVICE)
+        return allocation->space != SPACE_PAGEABLE;
+    return allocation->gpu == gpu || allocation->borrowed || memory.peers[gpu][allocation->gpu];
+}
+
+bool memory_set_peer_access(int gpu, int peer, bool enabled) {
+    bool changed = memory.peers[gpu][peer] != enabled;
+    memory.peers[gpu][peer] = enabled;
+    return changed;
+}

@@ -1,0 +1,39 @@
+// Which buffer an address lies in. Memory is real and untouched, so it costs nothing until it is written. Addresses are
+// never handed out twice, so a use after a free still finds its buffer.
+#pragma once
+
+#include "session.h"
+
+typedef enum { SPACE_DEVICE, SPACE_MANAGED, SPACE_PINNED, SPACE_PAGEABLE } Space;
+
+typedef struct {
+    uintptr_t base;
+    uint64_t bytes, id; // the id is 0 until the buffer is announced
+    int gpu;
+    Space space;
+    bool freed, borrowed; // borrowed memory is the program's own, or another process's
+} Allocation;
+
+// NULL if the system has no addresses left.
+Allocation *memory_new(uint64_t bytes, Space space, int gpu);
+// Makes the program's own memory a buffer, in place of any that it overlaps.
+Allocation *memory_borrow(const void *address, uint64_t bytes, Space space, int gpu);
+// Gives it its id.
+void memory_announce(Allocation *allocation);
+void memory_name(const Allocation *allocation, const char *name);
+// Gives its pages back, or forgets the program's own memory.
+void memory_retire(Allocation *allocation);
+void memory_zero(void *address, uint64_t bytes);
+
+// NULL for memory that CUDA does not know.
+Allocation *memory_find(const void *address);
+// The allocations in no order, and then NULL.
+const Allocation *memory_at(size_t index);
+uint64_t memory_used(int gpu);
+// All that has been pinned so far, freed or not.
+uint64_t memory_pinned(void);
+
+// Whether kernels of `gpu` may reach the allocation.
+bool memory_reachable(const Allocation *allocation, int gpu);
+// Returns whether that changed anything.
+bool memory_set_peer_access(int gpu, int peer, bool enabled);

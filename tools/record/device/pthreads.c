@@ -1,0 +1,186 @@
+// The order that pthread calls and GNU OpenMP give host threads. Each function passes its call on unchanged.
+#include "lanes.h"
+#include "stacks.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <semaphore.h>
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): libc's own names are reserved
+
+static void *find_next(void **cache, const char *name) {
+    void *found = __atomic_load_n(cache, __ATOMIC_RELAXED);
+    // Some glibc versions give dlsym the condition variables of before 2003.
+    if (!found && strncmp(name, "pthread_cond", strlen("pthread_cond")) == 0)
+        found = dlvsym(RTLD_NEXT, name, "GLIBC_2.3.2");
+    found = found ? found : dlsym(RTLD_NEXT, name);
+    __atomic_store_n(cache, found, __ATOMIC_RELAXED);
+    return found;
+}
+
+#define REAL(name)                                                                                                     \
+    __extension__({                                                                                                    \
+        static void *cache;                                                                                            \
+        (__typeof__(&(name)))find_next(&cache, #name);                                                                 \
+    })
+
+static void give(const void *key) {
+    if (lane_follows_pthreads())
+        lane_release(key);
+}
+
+// Passes on `result`, and takes the key if that is 0.
+static int take(const void *key, int result) {
+    if (result == 0 && lane_follows_pthreads())
+        lane_acquire(key);
+    return result;
+}
+
+#define TAKES(name, type)                                                                                              \
+    API int name(__typeof__(type) *key) {                                                                              \
+        return take((const void *)key, REAL(name)(key));                                                               \
+    }
+#define GIVES(name, type)                                                                                              \
+    API int name(__typeof__(type) *key) {                                                                              \
+        give((const void *)key);                                                                                       \
+        return REAL(name)(key);                                                                                        \
+    }
+
+TAKES(pthread_mutex_lock, pthread_mutex_t)
+TAKES(pthread_mutex_trylock, pthread_mutex_t)
+GIVES(pthread_mutex_unlock, pthread_mutex_t)
+TAKES(pthread_rwlock_rdlock, pthread_rwlock_t)
+TAKES(pthread_rwlock_wrlock, pthread_rwlock_t)
+GIVES(pthread_rwlock_unlock, pthread_rwlock_t)
+TAKES(pthread_spin_lock, pthread_spinlock_t)
+GIVES(pthread_spin_unlock, pthread_spinlock_t)
+TAKES(sem_wait, sem_t)
+TAKES(sem_trywait, sem_t)
+GIVES(sem_post, sem_t)
+
+API int sem_timedwait(sem_t *key, const struct timespec *until) {
+    return take(key, REAL(sem_timedwait)(key, until));
+}
+
+static int retake(const pthread_mutex_t *mutex, int result) {
+    take(mutex, 0);
+    return result;
+}
+
+API int pthread_cond_wait(pthread_cond_t *condition, pthread_mutex_t *mutex) {
+    give(mutex);
+    return retake(mutex, REAL(pthread_cond_wait)(condition, mutex));
+}
+
+API int pthread_cond_timedwait(pthread_cond_t *condition, pthread_mutex_t *mutex, const struct timespec *until) {
+    give(mutex);
+    return retake(mutex, REAL(pthread_cond_timedwait)(condition, mutex, until));
+}
+
+API int pthread_cond_clockwait(pthread_cond_t *condition, pthread_mutex_t *mutex, clockid_t clock,
+                               const struct timespec *until) {
+    give(mutex);
+    return retake(mutex, REAL(pthread_cond_clockwait)(condition, mutex, clock, until));
+}
+
+// It waits twice, or a slow thread would take what a fast one gives at its next arrival.
+API int pthread_barrier_wait(pthread_barrier_t *barrier) {
+    give(barrier);
+    REAL(pthread_barrier_wait)(barrier);
+    take(barrier, 0);
+    return REAL(pthread_barrier_wait)(barrier);
+}
+
+typedef struct {
+    void *(*run)(void *);
+    void *argument;
+    Bequest *bequest;
+} Start;
+
+static void end_thread(UNUSED void *context) {
+    give((const void *)pthread_self());
+    lane_end_thread();
+}
+
+static void *run_thread(void *context) {
+    Start start = *(Start *)context;
+    free(context);
+    lane_inherit(start.bequest);
+    void *result = NULL;
+    pthread_cleanup_push(end_thread, NULL);
+    result = start.run(start.argument);
+    pthread_cleanup_pop(true);
+    return result;
+}
+
+API int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*run)(void *), void *argument) {
+    Start *start = duplicate(&(Start){run, argument, lane_bequeath()}, sizeof(Start));
+    int result = REAL(pthread_create)(thread, attributes, run_thread, start);
+    if (result != 0) {
+        free(start->bequest);
+        free(start);
+    }
+    return result;
+}
+
+API int pthread_join(pthread_t thread, void **result) {
+    return take((const void *)thread, REAL(pthread_join)(thread, result));
+}
+
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)
+
+// A library that was opened privately, as Python's modules are, has an OpenMP runtime that RTLD_NEXT does not find.
+static void *find_openmp(const char *name, const void *caller) {
+    void *found = dlsym(RTLD_NEXT, name);
+    if (found)
+        return found;
+    void *library = dlopen(code_file_of(caller).path, RTLD_LAZY | RTLD_NOLOAD);
+    found = dlsym(library, name);
+    dlclose(library);
+    return found;
+}
+
+typedef struct {
+    void (*run)(void *);
+    void *argument;
+    char started, ended, met; // keys
+} Team;
+
+static _Thread_local Team *team_here;
+
+static void run_member(void *context) {
+    Team *team = context, *outer = team_here;
+    team_here = team;
+    take(&team->started, 0);
+    team->run(team->argument);
+    give(&team->ended);
+    team_here = outer;
+}
+
+API void GOMP_parallel(void (*run)(void *), void *argument, unsigned threads, unsigned flags) {
+    Team team = {.run = run, .argument = argument};
+    lane_release(&team.started);
+    ((__typeof__(&GOMP_parallel))find_openmp(__func__, (const void *)run))(run_member, &team, threads, flags);
+    take(&team.ended, 0);
+}
+
+// Calls a function that holds a barrier, and then another barrier, for the reason that pthread_barrier_wait does.
+static void meet(const char *name, const void *caller) {
+    caller = team_here ? (const void *)team_here->run : caller; // a tail call hides the real one
+    const void *key = team_here ? &team_here->met : NULL;
+    if (key)
+        give(key);
+    ((void (*)(void))find_openmp(name, caller))();
+    if (key) {
+        take(key, 0);
+        ((void (*)(void))find_openmp("GOMP_barrier", caller))();
+    }
+}
+
+API void GOMP_barrier(void) {
+    meet(__func__, __builtin_return_address(0));
+}
+
+API void GOMP_loop_end(void) {
+    meet(__func__, __builtin_return_address(0));
+}

@@ -1,0 +1,37 @@
+// Ranges of addresses as regions of the log.
+#pragma once
+
+#include "../skew_record.h"
+#include "memory.h"
+
+typedef enum { EXACT, GUESSED, POSSIBLE } Certainty;
+
+typedef struct {
+    uintptr_t address;
+    uint64_t bytes, count, stride; // a count of 0 stands for one row
+    Certainty certainty;
+    const char *name; // or NULL
+} Range;
+
+// From its first byte to just after its last, or UINT64_MAX.
+uint64_t range_reach(Range range);
+bool range_fits(Range range, const Allocation *allocation);
+// Adds `,"key":` and the region, which fits.
+void region_add(Text *text, const char *key, Range range, const Allocation *allocation);
+
+// What one kernel or host op touches.
+typedef struct {
+    Text lists[SKEW_EARLY_READ + 1];
+    double bytes;
+    bool unanalysed;
+} Accesses;
+
+// Leaves out memory that CUDA does not know, and cuts a range at the end of its allocation.
+void accesses_add(Accesses *accesses, SkewAccessKind kind, Range range);
+// Possible writes to all that a kernel of `gpu` can reach.
+void accesses_add_everything(Accesses *accesses, int gpu);
+// Adds the fields to `text`, and frees the lists.
+void accesses_finish(Accesses *accesses, Text *text);
+
+// Adds the fields that say how long work takes.
+void cost_add(Text *text, const SkewWork *work);

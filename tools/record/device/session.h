@@ -1,0 +1,67 @@
+// This process's part in a recording: its lock, its log, and its GPUs.
+//
+// The device stands in for process-wide libraries, so its state is global. Every exported function takes the one lock,
+// and everything else assumes it. Nothing relies on a constructor, since programs register kernels from theirs.
+#pragma once
+
+#include "../log.h"
+#include "support.h"
+
+#define API __attribute__((visibility("default")))
+// Exports `name`, defined above in the same file, under another name too.
+#define ALIAS(other, name) API extern __typeof__(name)(other) __attribute__((alias(#name)));
+
+// The runtime and the driver number these alike.
+enum {
+    SUCCESS = 0,
+    INVALID_VALUE = 1,
+    OUT_OF_MEMORY = 2,
+    INVALID_DEVICE = 101,
+    INVALID_HANDLE = 400,
+    ILLEGAL_STATE = 401,
+    NOT_FOUND = 500,
+    NOT_READY = 600,
+    NOT_SUPPORTED = 801,
+    CAPTURE_UNSUPPORTED = 900,
+};
+
+// The lock is recursive. LOCKED holds it to the end of the block.
+int session_lock(void);
+void session_unlock(const int *held);
+#define LOCKED __attribute__((cleanup(session_unlock), unused)) const int held = session_lock()
+
+// Lets other threads into the device for a moment.
+void session_yield(void);
+
+// The folder of the logs.
+const char *session_folder(void);
+// A number that no other object of the recording has. It is not 0.
+uint64_t session_new_id(void);
+// Appends whole lines to the log.
+void session_write(const Text *lines);
+// Appends a fact: `{"op":` and what the format gives.
+void session_fact(const char *format, ...) PRINTF(1);
+// Names the `buf` or the `stream` with this id.
+void session_name(const char *kind, uint64_t id, const char *name);
+// Notes why the trace is incomplete, or what it takes for granted. Each text is logged once.
+void session_gap(const char *format, ...) PRINTF(1);
+void session_assume(const char *sentence);
+// Tells the user at once that a call is not implemented, notes the gap, and returns NOT_SUPPORTED.
+int session_refuse(const char *call);
+
+// Keeps an error for cudaGetLastError, and returns it.
+int fault(int code);
+int take_last_fault(bool clear);
+
+// A program's device ordinals are the GPUs that CUDA_VISIBLE_DEVICES leaves it.
+int device_count(void);
+// Both give -1 for what the program cannot see.
+int device_gpu(int ordinal);
+int device_ordinal(int gpu);
+int gpu_count(void);
+int current_gpu(void);
+int current_ordinal(void);
+// `ordinal` is one that the program can see.
+void set_current_ordinal(int ordinal);
+// Whether a thread has selected or used it.
+bool gpu_is_active(int gpu);

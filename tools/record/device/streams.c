@@ -1,0 +1,264 @@
+#include "streams.h"
+
+#include "lanes.h"
+#include "memory.h"
+
+#include <inttypes.h>
+
+enum { STREAM_MAGIC = 0x736b5374, LOWEST_PRIORITY = 0, HIGHEST_PRIORITY = -5 };
+#define STREAM_LEGACY ((Handle)1)
+
+// A query is answered "done" after so many in a row, or a few in a row over some time, or so many in all. Allocators
+// ask once an allocation, inside PyTorch's ops, and must not be, until they have pinned much more memory, which
+// is real. A bystander must be, before it reports a timeout.
+enum { MANY_IN_A_ROW = 200, FEW_IN_A_ROW = 5, MANY_IN_ALL = 1000, PINNED_GROWTH_BYTES = 1 << 30 };
+static const double PATIENCE_SECONDS = 0.25, BYSTANDER_PATIENCE_SECONDS = 50;
+
+struct Tick {
+    Stream *stream;
+    uint64_t ops;
+};
+
+static struct {
+    Stream *of_gpu[RECORD_MAX_GPUS], *legacy[RECORD_MAX_GPUS];
+    unsigned releases; // of bystanders
+} streams;
+
+static _Thread_local Stream *per_thread[RECORD_MAX_GPUS];
+
+static Stream *link_stream(Stream stream) {
+    stream.magic = STREAM_MAGIC;
+    stream.next = streams.of_gpu[stream.place.gpu];
+    return streams.of_gpu[stream.place.gpu] = duplicate(&stream, sizeof stream);
+}
+
+Stream *stream_new(int gpu, bool blocking, int priority) {
+    Place place = {session_new_id(), gpu};
+    session_fact("\"stream\",\"stream\":%" PRIu64 ",\"gpu\":%d,\"blocking\":%s,\"priority\":%d", place.id, gpu,
+                 blocking ? "true" : "false", priority);
+    return link_stream((Stream){.place = place, .blocking = blocking, .priority = priority});
+}
+
+Stream *stream_on(Handle handle, int gpu) {
+    if (handle == STREAM_PER_THREAD)
+        return per_thread[gpu] = per_thread[gpu] ? per_thread[gpu] : stream_new(gpu, true, 0);
+    if (handle && handle != STREAM_LEGACY)
+        return (uintptr_t)handle > 4096 && ((Stream *)handle)->magic == STREAM_MAGIC ? handle : NULL;
+    if (!streams.legacy[gpu])
+        streams.legacy[gpu] = link_stream((Stream){.place = {0, gpu}, .blocking = true});
+    return streams.legacy[gpu];
+}
+
+Stream *stream_of(Handle handle) {
+    return stream_on(handle, current_gpu());
+}
+
+Stream *streams_of_gpu(int gpu) {
+    return streams.of_gpu[gpu];
+}
+
+Polls polls_none(void) {
+    return (Polls){.releases = streams.releases};
+}
+
+void stream_call(Stream *stream, const char *op, const char *name, const Text *fields) {
+    stream->ops += !stream->capture;
+    stream->polls = polls_none();
+    call_write(op, &stream->place, name, fields);
+}
+
+static void add_tick(Progress *progress, struct Tick tick) {
+    for (size_t i = 0; i < progress->count; i++) {
+        if (progress->ticks[i].stream == tick.stream) {
+            progress->ticks[i].ops = MAX(progress->ticks[i].ops, tick.ops);
+            return;
+        }
+    }
+    APPEND(progress->ticks, progress->count, tick);
+}
+
+void progress_add(Progress *progress, const Progress *more) {
+    for (size_t i = 0; i < more->count; i++)
+        if (more->ticks[i].ops > more->ticks[i].stream->done)
+            add_tick(progress, more->ticks[i]);
+}
+
+static void add_own_work(Progress *progress, Stream *stream) {
+    if (stream->ops)
+        add_tick(progress, (struct Tick){stream, stream->ops});
+    progress_add(progress, &stream->follows);
+}
+
+void progress_add_stream(Progress *progress, Stream *stream) {
+    add_own_work(progress, stream);
+    for (Stream *other = stream->place.id ? NULL : streams.of_gpu[stream->place.gpu]; other; other = other->next)
+        if (other->blocking)
+            add_own_work(progress, other);
+}
+
+static bool has_running_callback(struct Tick tick) {
+    return tick.stream->callbacks_done < tick.stream->callbacks && tick.stream->first_callback_op <= tick.ops;
+}
+
+void progress_finish(const Progress *progress) {
+    for (size_t i = 0; i < progress->count; i++) {
+        while (has_running_callback(progress->ticks[i]))
+            session_yield();
+        Stream *stream = progress->ticks[i].stream;
+        if (progress->ticks[i].ops > stream->done) {
+            stream->done = progress->ticks[i].ops;
+            stream->done_for = lane_current();
+        }
+    }
+}
+
+void progress_clear(Progress *progress) {
+    free(progress->ticks);
+    *progress = (Progress){0};
+}
+
+void stream_follow(Stream *stream, Stream *other) {
+    if (stream == other)
+        return;
+    TEXT fields = {0};
+    text_add(&fields, ",\"event\":%" PRIu64, session_new_id());
+    call_write_unlabelled("record", &other->place, &fields);
+    call_write_unlabelled("wait", &stream->place, &fields);
+}
+
+void stream_finish(Stream *stream) {
+    Progress progress = {0};
+    progress_add_stream(&progress, stream);
+    progress_finish(&progress);
+    progress_clear(&progress);
+    progress_clear(&stream->follows);
+}
+
+static void streams_finish(int gpu) {
+    for (Stream *stream = streams.of_gpu[gpu]; stream; stream = stream->next)
+        if (stream->done < stream->ops)
+            stream_finish(stream);
+}
+
+static bool keeps_asking(Polls *polls) {
+    polls->pinned = polls->in_a_row ? polls->pinned : memory_pinned();
+    if (polls->activity != call_activity() || !polls->in_a_row) {
+        polls->activity = call_activity();
+        polls->in_a_row = 0;
+        polls->since = seconds_now();
+    }
+    polls->all += !scope_describes();
+    return ++polls->in_a_row >= MANY_IN_A_ROW || polls->all >= MANY_IN_ALL ||
+           memory_pinned() - polls->pinned > PINNED_GROWTH_BYTES ||
+           (polls->in_a_row >= FEW_IN_A_ROW && seconds_now() - polls->since > PATIENCE_SECONDS);
+}
+
+static bool bystander_keeps_asking(Polls *polls) {
+    polls->since = polls->since > 0 ? polls->since : seconds_now();
+    return seconds_now() - polls->since > BYSTANDER_PATIENCE_SECONDS;
+}
+
+int progress_query(const Progress *progress, Polls *polls, const char *op, const Place *place, const Text *fields) {
+    bool done = true, news = false;
+    for (size_t i = 0; i < progress->count; i++) {
+        const Stream *stream = progress->ticks[i].stream;
+        if (has_running_callback(progress->ticks[i]))
+            return NOT_READY;
+        done &= progress->ticks[i].ops <= stream->done;
+        news |= progress->ticks[i].ops > stream->done || stream->done_for != lane_current();
+    }
+    if (lane_is_bystander() && (done || polls->releases != streams.releases))
+        return SUCCESS;
+    if (!done && !(lane_is_bystander() ? bystander_keeps_asking(polls) : keeps_asking(polls)))
+        return NOT_READY;
+    if (news)
+        call_write(op, place, "query", fields);
+    progress_finish(progress);
+    return SUCCESS;
+}
+
+void progress_release_bystanders(void) {
+    streams.releases++;
+}
+
+API int cudaStreamCreateWithPriority(Handle *stream, unsigned flags, int priority) {
+    LOCKED;
+    *stream = stream_new(current_gpu(), !(flags & 1), MIN(MAX(priority, HIGHEST_PRIORITY), LOWEST_PRIORITY));
+    return SUCCESS;
+}
+ALIAS(cuStreamCreateWithPriority, cudaStreamCreateWithPriority)
+
+API int cudaStreamCreateWithFlags(Handle *stream, unsigned flags) {
+    return cudaStreamCreateWithPriority(stream, flags, 0);
+}
+ALIAS(cuStreamCreate, cudaStreamCreateWithFlags)
+
+API int cudaStreamCreate(Handle *stream) {
+    return cudaStreamCreateWithPriority(stream, 0, 0);
+}
+
+// Its work goes on, so it stays in its GPU's list.
+API int cudaStreamDestroy(Handle handle) {
+    LOCKED;
+    Stream *stream = stream_of(handle);
+    if (!stream || stream != handle)
+        return fault(INVALID_HANDLE);
+    stream->magic = 0;
+    return SUCCESS;
+}
+ALIAS(cuStreamDestroy_v2, cudaStreamDestroy)
+
+API int cudaDeviceGetStreamPriorityRange(int *least, int *greatest) {
+    if (least)
+        *least = LOWEST_PRIORITY;
+    if (greatest)
+        *greatest = HIGHEST_PRIORITY;
+    return SUCCESS;
+}
+ALIAS(cuCtxGetStreamPriorityRange, cudaDeviceGetStreamPriorityRange)
+
+#define STREAM_GETTER(name, type, value)                                                                               \
+    static int name##_of(const Stream *stream, __typeof__(type) *out) {                                                \
+        return stream ? (*out = (value), SUCCESS) : fault(INVALID_HANDLE);                                             \
+    }                                                                                                                  \
+    STREAM_API(cudaStreamGet##name, name##_of(stream_of(stream), out), Handle stream, __typeof__(type) *out)           \
+    STREAM_ALIAS(cuStreamGet##name, cudaStreamGet##name)
+
+STREAM_GETTER(Priority, int, stream->priority)
+STREAM_GETTER(Flags, unsigned, !stream->blocking)
+STREAM_GETTER(Device, int, device_ordinal(stream->place.gpu))
+STREAM_GETTER(Id, uint64_t, stream->place.id ? stream->place.id : (uint64_t)stream->place.gpu)
+
+static int synchronize(Stream *stream) {
+    if (!stream)
+        return fault(INVALID_HANDLE);
+    call_write("stream_sync", &stream->place, NULL, NULL);
+    stream_finish(stream);
+    return SUCCESS;
+}
+STREAM_API(cudaStreamSynchronize, synchronize(stream_of(stream)), Handle stream)
+STREAM_ALIAS(cuStreamSynchronize, cudaStreamSynchronize)
+
+static int query(Stream *stream) {
+    if (!stream || stream->capture)
+        return synchronize(stream); // which the check refuses during a capture, as CUDA does both
+    Progress progress = {0};
+    progress_add_stream(&progress, stream);
+    int answer = progress_query(&progress, &stream->polls, "stream_sync", &stream->place, NULL);
+    progress_clear(&progress);
+    return answer;
+}
+STREAM_API(cudaStreamQuery, query(stream_of(stream)), Handle stream)
+STREAM_ALIAS(cuStreamQuery, cudaStreamQuery)
+
+API int cudaDeviceSynchronize(void) {
+    LOCKED;
+    TEXT fields = {0};
+    text_add(&fields, ",\"gpu\":%d", current_gpu());
+    call_write("device_sync", NULL, NULL, &fields);
+    streams_finish(current_gpu());
+    return SUCCESS;
+}
+ALIAS(cuCtxSynchronize, cudaDeviceSynchronize)
+ALIAS(cudaThreadSynchronize, cudaDeviceSynchronize)
+ALIAS(cudaDeviceReset, cudaDeviceSynchronize)

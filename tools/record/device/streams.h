@@ -1,0 +1,97 @@
+// Streams, and how much of each is known to be finished.
+//
+// Nothing runs, so the device chooses when work is done. Saying so early would add order and hide races. Work is done
+// only when the program has waited for it, or keeps asking.
+#pragma once
+
+#include "calls.h"
+
+typedef struct Stream Stream;
+typedef struct Graph Graph;
+
+// For each of some streams, a number of its ops.
+typedef struct {
+    struct Tick *ticks;
+    size_t count;
+} Progress;
+
+// The queries of one stream or event that were answered "not ready".
+typedef struct {
+    unsigned all, in_a_row;
+    unsigned releases;         // of bystanders, before the work was issued
+    uint64_t activity, pinned; // the second at the first of them
+    double since;
+} Polls;
+
+struct Stream {
+    uint32_t magic;
+    Place place;
+    bool blocking;
+    int priority;
+    uint64_t ops, done;
+    int done_for;     // the lane that waited for `done`
+    Progress follows; // of other streams
+    Graph *capture;   // or NULL
+    Polls polls;
+    uint64_t callbacks, callbacks_done; // host functions
+    int callback_lane;                  // plus 1
+    uint64_t first_callback_op;         // `ops` at the launch of the first that has not returned
+    Stream *next;                       // of its GPU
+};
+
+// A cudaStream_t, or one of the constants.
+typedef void *Handle;
+#define STREAM_PER_THREAD ((Handle)2)
+
+// Exports `name`, and its form for programs with per-thread default streams. `call` uses the parameter `stream`.
+#define STREAM_API(name, call, ...)                                                                                    \
+    API int name(__VA_ARGS__) {                                                                                        \
+        LOCKED;                                                                                                        \
+        return call;                                                                                                   \
+    }                                                                                                                  \
+    API int name##_ptsz(__VA_ARGS__) {                                                                                 \
+        LOCKED;                                                                                                        \
+        stream = stream ? stream : STREAM_PER_THREAD;                                                                  \
+        return call;                                                                                                   \
+    }
+#define STREAM_ALIAS(other, name) ALIAS(other, name) ALIAS(other##_ptsz, name##_ptsz)
+
+// The same for a call that has no such parameter, and uses the default stream.
+#define DEFAULT_STREAM_API(name, call, ...)                                                                            \
+    API int name(__VA_ARGS__) {                                                                                        \
+        LOCKED;                                                                                                        \
+        Handle stream = NULL;                                                                                          \
+        return call;                                                                                                   \
+    }                                                                                                                  \
+    API int name##_ptds(__VA_ARGS__) {                                                                                 \
+        LOCKED;                                                                                                        \
+        Handle stream = STREAM_PER_THREAD;                                                                             \
+        return call;                                                                                                   \
+    }
+
+// NULL for a bad handle. A default stream is that of `gpu`, or of the current one.
+Stream *stream_on(Handle handle, int gpu);
+Stream *stream_of(Handle handle);
+Stream *stream_new(int gpu, bool blocking, int priority);
+Stream *streams_of_gpu(int gpu);
+
+// Writes a call that adds an op to the stream.
+void stream_call(Stream *stream, const char *op, const char *name, const Text *fields);
+// Makes `stream` wait for what `other` holds, through an event of its own.
+void stream_follow(Stream *stream, Stream *other);
+// Notes that the host has waited for a stream.
+void stream_finish(Stream *stream);
+
+// Adds to `progress` all that the stream's next op follows.
+void progress_add_stream(Progress *progress, Stream *stream);
+void progress_add(Progress *progress, const Progress *more);
+// It waits for host functions, and lets other threads into the device meanwhile.
+void progress_finish(const Progress *progress);
+void progress_clear(Progress *progress);
+
+Polls polls_none(void);
+// Answers a query. If the answer tells this thread something new, it writes the call `op`.
+int progress_query(const Progress *progress, Polls *polls, const char *op, const Place *place, const Text *fields);
+// Bystanders, such as NCCL's watchdog in PyTorch, are told from now on that all work so far is done, and
+// that orders nothing.
+void progress_release_bystanders(void);

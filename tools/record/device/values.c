@@ -1,0 +1,114 @@
+// A wait never blocks, and the check finds out what it could see.
+#include "values.h"
+
+#include "memory.h"
+
+#include <inttypes.h>
+
+enum { AT_LEAST, EQUAL, COMPARISON_BITS = 3 };
+#define LARGEST_VALUE ((UINT64_C(1) << 53) - 1)
+
+typedef struct {
+    const char *address;
+    size_t bytes;
+} Word;
+
+static struct {
+    Word *all;
+    size_t count;
+    Map seen;
+} words;
+
+static void write_call(Stream *stream, const char *op, Word word, uint64_t value, const char *more) {
+    const Allocation *allocation = memory_find(word.address);
+    if (value > LARGEST_VALUE)
+        session_gap("a stream memory operation has a value of 2^53 or more, which a trace cannot hold");
+    TEXT fields = {0};
+    text_add(&fields, ",\"buf\":%" PRIu64 ",\"offset\":%" PRIu64 ",\"value\":%" PRIu64 "%s", allocation->id,
+             (uint64_t)((uintptr_t)word.address - allocation->base), MIN(value, LARGEST_VALUE), more);
+    stream_call(stream, op, NULL, &fields);
+}
+
+static uint64_t value_of(Word word) {
+    uint64_t value = 0;
+    memcpy(&value, word.address, word.bytes);
+    return value;
+}
+
+static int check_word(Stream *stream, Word word) {
+    const Allocation *allocation = memory_find(word.address);
+    if (!stream)
+        return INVALID_HANDLE;
+    if (!allocation || !allocation->id || (uintptr_t)word.address % word.bytes)
+        return INVALID_VALUE;
+    if (!map_get(&words.seen, word.address)) {
+        map_put(&words.seen, word.address, &words);
+        APPEND(words.all, words.count, word);
+        if (value_of(word)) // a trace's words begin at 0
+            write_call(stream, "write_value", word, value_of(word), "");
+    }
+    return SUCCESS;
+}
+
+static int write_value(Stream *stream, Word word, uint64_t value) {
+    int status = check_word(stream, word);
+    if (status == SUCCESS)
+        write_call(stream, "write_value", word, value, "");
+    if (status == SUCCESS && !stream->capture)
+        memcpy((void *)word.address, &value, word.bytes); // for a host that watches it
+    return status;
+}
+
+static int wait_value(Stream *stream, Word word, uint64_t value, unsigned flags) {
+    int status = check_word(stream, word);
+    if (status != SUCCESS)
+        return status;
+    if ((flags & COMPARISON_BITS) > EQUAL)
+        session_gap("a stream waits for a word's bits, which a trace cannot say");
+    else
+        write_call(stream, "wait_value", word, value, flags & EQUAL ? ",\"cmp\":\"==\"" : "");
+    return SUCCESS;
+}
+
+void values_note_overwrite(Stream *stream, const void *address, size_t bytes) {
+    for (size_t i = 0; i < words.count; i++)
+        if ((uintptr_t)words.all[i].address - (uintptr_t)address < bytes && memory_find(words.all[i].address))
+            write_call(stream, "write_value", words.all[i], value_of(words.all[i]), "");
+}
+
+#define VALUE_CALLS(bits)                                                                                              \
+    STREAM_API(cuStreamWriteValue##bits##_v2, write_value(stream_of(stream), (Word){address, sizeof value}, value),    \
+               Handle stream, const char *address, uint##bits##_t value, UNUSED unsigned flags)                        \
+    STREAM_API(cuStreamWaitValue##bits##_v2,                                                                           \
+               wait_value(stream_of(stream), (Word){address, sizeof value}, value, flags), Handle stream,              \
+               const char *address, uint##bits##_t value, unsigned flags)                                              \
+    STREAM_ALIAS(cuStreamWriteValue##bits, cuStreamWriteValue##bits##_v2)                                              \
+    STREAM_ALIAS(cuStreamWaitValue##bits, cuStreamWaitValue##bits##_v2)
+VALUE_CALLS(32)
+VALUE_CALLS(64)
+
+// CUstreamBatchMemOpParams.
+typedef struct {
+    enum { WAIT_32 = 1, WRITE_32, FLUSH, WAIT_64, WRITE_64 } kind;
+    const char *address;
+    uint64_t value;
+    unsigned flags;
+    uint64_t unused[2];
+} Operation;
+
+static int run_batch(Stream *stream, unsigned count, const Operation *operations) {
+    int status = SUCCESS;
+    for (const Operation *op = operations; op < operations + count && status == SUCCESS; op++) {
+        bool narrow = op->kind < FLUSH;
+        Word word = {op->address, narrow ? sizeof(uint32_t) : sizeof(uint64_t)};
+        uint64_t value = narrow ? (uint32_t)op->value : op->value;
+        if (op->kind == WAIT_32 || op->kind == WAIT_64)
+            status = wait_value(stream, word, value, op->flags);
+        else if (op->kind == WRITE_32 || op->kind == WRITE_64)
+            status = write_value(stream, word, value);
+    }
+    return status;
+}
+STREAM_API(cuStreamBatchMemOp_v2, run_batch(stream_of(stream), count, operations), Handle stream, unsigned count,
+           const Operation *operations, UNUSED unsigned flags)
+STREAM_ALIAS(cuStreamBatchMemOp, cuStreamBatchMemOp_v2)

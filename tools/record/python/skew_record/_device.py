@@ -1,0 +1,116 @@
+"""The virtual device's functions, from device/declare.c."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import struct
+from collections.abc import Sequence
+from ctypes import c_bool, c_char_p, c_double, c_int, c_size_t, c_void_p
+from typing import Any, NamedTuple
+
+from ._ranges import Range
+
+READ, WRITE, ATOMIC = range(3)
+
+_PACKED_ACCESS = struct.Struct("6Q47sx")
+
+
+class Access(NamedTuple):
+    kind: int
+    range: Range
+    name: str = ""
+
+
+def _call(*parameters: Any) -> Any:
+    # These keep the interpreter's lock, so that no other thread comes between a declaration and what it declares.
+    return ctypes.PYFUNCTYPE(None, *parameters)
+
+
+class _Table(ctypes.Structure):
+    """SkewRecorder."""
+
+    _fields_ = (
+        ("kernel", c_void_p),
+        ("host", c_void_p),
+        ("label", c_void_p),
+        ("buffer", _call(c_void_p, c_size_t, c_char_p)),
+        ("stream", c_void_p),
+        ("thread", c_void_p),
+        ("from", c_void_p),
+        ("barrier", _call(c_char_p, c_void_p, c_size_t)),
+        ("notify", _call(c_char_p, c_int)),
+        ("wait", _call(c_char_p, c_int)),
+        ("release", _call(c_void_p)),
+        ("acquire", _call(c_void_p)),
+        ("pause", _call(c_int)),
+    )
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode(errors="replace")
+
+
+class Device:
+    def __init__(self, library: ctypes.PyDLL) -> None:
+        def bind(name: str, result: Any, *parameters: Any, blocks: bool = False) -> Any:
+            kind: Any = ctypes.CFUNCTYPE if blocks else ctypes.PYFUNCTYPE
+            return kind(result, *parameters)((f"skew_python_{name}", library))
+
+        self.table = _Table.in_dll(library, "skew_recorder_v1")
+        self.start = bind("start", None)
+        self.new_thread = bind("new_thread", None)
+        self.acquire_all = bind("acquire_all", None)
+        self.is_pinned = bind("is_pinned", c_bool, c_void_p)
+        self.settle = bind("settle", None, c_void_p, c_size_t, blocks=True)
+        self.zero = bind("zero", None, c_void_p, c_size_t, blocks=True)
+        self.launches = bind("launches", c_size_t)
+        self.launch = bind("launch", None, c_void_p, c_int)
+        self._gap = bind("gap", None, c_char_p)
+        self._assume = bind("assume", None, c_char_p)
+        self._begin = bind("begin", c_int, c_int, c_char_p, c_char_p, c_bool)
+        self._name = bind("name", None, c_void_p, c_char_p)
+        self._end = bind("end", None, c_char_p, c_size_t, c_bool, c_double, c_double, c_char_p)
+
+    def gap(self, why: str) -> None:
+        self._gap(_bytes(why))
+
+    def assume(self, sentence: str) -> None:
+        self._assume(_bytes(sentence))
+
+    def begin(self, name: str, at: str, lane: int = -1, describes: bool = True) -> int:
+        """Begins a scope. One that `describes` gives its kernels their accesses when it ends.
+
+        Returns this thread's lane. A thread that Python did not start works in `lane`.
+        """
+        return int(self._begin(lane, _bytes(name), _bytes(at), describes))
+
+    def name(self, address: int, name: str) -> None:
+        """Names what the scope's copies and collectives find at `address`."""
+        self._name(address, _bytes(name))
+
+    def end(
+        self,
+        accesses: Sequence[Access] = (),
+        on_host: bool = False,
+        flops: float = 0,
+        mem_bytes: float = 0,
+        dtype: str = "",
+    ) -> None:
+        """Without `mem_bytes`, the kernel moves each byte of each access once."""
+        packed = b"".join(_PACKED_ACCESS.pack(kind, *part, _bytes(name)) for kind, part, name in accesses)
+        self._end(packed, len(accesses), on_host, flops, mem_bytes, _bytes(dtype))
+
+    def host(self, name: str, at: str, accesses: Sequence[Access], lane: int = -1) -> None:
+        self.begin(name, at, lane)
+        self.end(accesses, on_host=True)
+
+
+@functools.cache
+def load() -> Device | None:
+    """None when the program is not being recorded."""
+    try:
+        library = ctypes.PyDLL(None)
+    except (OSError, TypeError):  # a system that has no such handle
+        return None
+    return Device(library) if hasattr(library, "skew_python_start") else None

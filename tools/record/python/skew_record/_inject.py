@@ -1,0 +1,57 @@
+"""Attaches the recorder to PyTorch and Triton as the program imports them. A program that imports neither is untouched."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from . import _device
+
+# A module, and the function of ours to call with it once it has been imported.
+_HOOKS = {
+    "torch": ("_torch", "attach"),
+    "torch._dynamo.trace_rules": ("_torch", "attach_compiler"),
+    "triton.compiler.compiler": ("_triton", "attach_compiler"),
+    "triton.backends.nvidia.driver": ("_triton", "attach_driver"),
+    "torch._inductor.runtime.static_cuda_launcher": ("_triton", "attach_static_launcher"),
+    "torch._inductor.runtime.static_triton_launcher": ("_triton", "attach_static_launcher"),
+}
+
+
+def _attach(name: str, module: ModuleType) -> None:
+    device = _device.load()
+    if not device:
+        return
+    file, function = _HOOKS[name]
+    try:
+        getattr(importlib.import_module(f"{__package__}.{file}"), function)(device, module)
+    except (AttributeError, ImportError, TypeError) as error:
+        why = f"this version of {name} is not one that the recorder knows ({error})"
+        print(f"skew: {why}", file=sys.stderr)
+        device.gap(why)
+
+
+class _Finder:
+    def find_spec(self, name: str, path: Any, target: ModuleType | None = None) -> ModuleSpec | None:
+        if name not in _HOOKS:
+            return None
+        others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
+        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
+        if spec and spec.loader:
+            loader: Any = spec.loader
+            execute = loader.exec_module
+
+            def execute_and_attach(module: ModuleType) -> None:
+                execute(module)
+                if module.__name__ == name:
+                    _attach(name, module)
+
+            loader.exec_module = execute_and_attach
+        return spec
+
+
+def install() -> None:
+    sys.meta_path.insert(0, _Finder())

@@ -1,0 +1,115 @@
+"""The host's accesses to pinned tensors that pass by PyTorch's dispatcher: `tolist`, NumPy arrays and saving."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from collections.abc import Iterator
+from typing import Any
+
+from . import _frames, _ops, _ranges
+from ._device import READ, WRITE, Access, Device
+
+_READING_METHODS = ("tolist", "item", "copy", "astype", "tobytes", "flatten", "argmax", "argmin", "nonzero")
+_READING_SPECIALS = ("__repr__", "__reduce_ex__", "__deepcopy__")
+
+
+@functools.cache
+def _watched_array(device: Device) -> Any:
+    """A kind of array that reports what NumPy does with it."""
+    numpy: Any = importlib.import_module("numpy")
+
+    def arrays_in(value: Any) -> Iterator[Any]:
+        if isinstance(value, (list, tuple)):
+            for item in value:
+                yield from arrays_in(item)
+        elif isinstance(value, Pinned):
+            yield plain(value)
+
+    def plain(value: Any) -> Any:
+        if type(value) in (list, tuple):
+            return type(value)(map(plain, value))
+        return value.view(numpy.ndarray) if isinstance(value, Pinned) else value
+
+    def report(name: str, read: Any, written: Any = ()) -> None:
+        accesses = [
+            Access(kind, part)
+            for kind, values in ((READ, read), (WRITE, written))
+            for array in arrays_in(values)
+            for part in _ranges.of_array(array.ctypes.data, array.shape, array.strides, array.itemsize)
+        ]
+        device.host(f"numpy.{name}", _frames.Stack().at, accesses)
+
+    def picked(array: Any, index: Any) -> Any:
+        """The view that a basic index picks, even of one element. For any other index, the whole array."""
+        parts = index if isinstance(index, tuple) else (index,)
+        if not all(part is None or part is ... or isinstance(part, (int, slice, numpy.integer)) for part in parts):
+            return array
+        return numpy.ndarray.__getitem__(array, parts if any(part is ... for part in parts) else (*parts, ...))
+
+    class Pinned(numpy.ndarray):  # type: ignore[misc]
+        def __array_ufunc__(self, function: Any, method: str, *inputs: Any, **options: Any) -> Any:
+            report(function.__name__, inputs, options.get("out", ()))
+            result = getattr(function, method)(*plain(inputs), **{key: plain(value) for key, value in options.items()})
+            return options["out"][0] if len(options.get("out", ())) == 1 else result
+
+        def __array_function__(self, function: Any, _types: Any, inputs: Any, options: Any) -> Any:
+            result = function(*plain(inputs), **{key: plain(value) for key, value in options.items()})
+            if isinstance(result, numpy.ndarray) and "out" not in options and device.is_pinned(result.ctypes.data):
+                return result.view(Pinned)
+            fills = function.__name__ in ("copyto", "put", "putmask", "place")
+            if function.__name__ not in ("shape", "size", "ndim") and not function.__name__.endswith("_like"):
+                report(function.__name__, inputs[fills:], inputs[0] if fills else options.get("out", ()))
+            return result
+
+        def __getitem__(self, index: Any) -> Any:
+            result = super().__getitem__(index)
+            if not (isinstance(result, Pinned) and device.is_pinned(result.ctypes.data)):
+                report("getitem", picked(self, index))
+            return result
+
+        def __setitem__(self, index: Any, value: Any) -> None:
+            report("setitem", value, picked(self, index))
+            plain(self)[index] = plain(value)
+
+        def fill(self, value: Any) -> None:
+            self[...] = value
+
+    def reading(name: str) -> Any:
+        def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+            report(name.strip("_"), self)
+            return getattr(plain(self), name)(*args, **kwargs)
+
+        return method
+
+    for name in _READING_METHODS + _READING_SPECIALS:
+        setattr(Pinned, name, reading(name))
+    return Pinned
+
+
+def attach(device: Device, torch: Any) -> None:
+    tolist, to_numpy, reduce = torch.Tensor.tolist, torch.Tensor.numpy, torch.Tensor._reduce_ex_internal
+
+    def is_pinned(tensor: Any) -> bool:
+        plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.is_cpu and torch._C._has_storage(tensor)
+        return plain and bool(device.is_pinned(tensor.data_ptr()))
+
+    def reading(name: str, method: Any) -> Any:
+        @functools.wraps(method)
+        def wrapper(self: Any, *args: Any, **options: Any) -> Any:
+            if is_pinned(self):
+                stack = _frames.Stack()
+                device.host(name, stack.at, _ops.accesses_of([(self, (READ,))], stack.names({id(self)})))
+            return method(self, *args, **options)
+
+        return wrapper
+
+    @functools.wraps(to_numpy)
+    def numpy(self: Any, **options: Any) -> Any:
+        array = to_numpy(self, **options)
+        return array.view(_watched_array(device)) if is_pinned(self) else array
+
+    torch.Tensor.tolist = reading("tolist", tolist)
+    torch.Tensor._reduce_ex_internal = reading("save", reduce)
+    torch.Tensor.__array__ = reading("numpy.array", torch.Tensor.__array__)
+    torch.Tensor.numpy = numpy

@@ -1,0 +1,107 @@
+"""Python's threads, and the order that `threading` gives them.
+
+Events, queues, semaphores, barriers and futures are all built on Condition, so they need nothing of their own.
+"""
+
+from __future__ import annotations
+
+import functools
+import queue
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from . import _frames
+from ._device import Device
+
+
+def _around(owner: Any, name: str, before: Callable[[Any], None] | None, after: Callable[[Any], None] | None) -> None:
+    method = getattr(owner, name)
+
+    @functools.wraps(method)
+    def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if before:
+            before(self)
+        try:
+            return method(self, *args, **kwargs)
+        finally:
+            if after:
+                after(self)
+
+    setattr(owner, name, wrapper)
+
+
+class _Lock:
+    """A lock that the program itself made."""
+
+    def __init__(self, device: Device, lock: Any) -> None:
+        self._table, self._inner = device.table, lock
+
+    def acquire(self, *args: Any, **kwargs: Any) -> bool:
+        taken: bool = self._inner.acquire(*args, **kwargs)
+        if taken:
+            self._table.acquire(id(self))
+        return taken
+
+    def release(self, *_exception: object) -> None:
+        self._table.release(id(self))
+        self._inner.release()
+
+    __enter__ = acquire
+    __exit__ = release
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._inner, name)
+
+
+def _watch_locks(device: Device, name: str) -> None:
+    make = getattr(threading, name)
+
+    class Factory(type):
+        def __call__(cls) -> Any:
+            return _Lock(device, make()) if _frames.is_program(sys._getframe(1)) else make()
+
+        def __instancecheck__(cls, instance: object) -> bool:
+            return isinstance(instance, (_Lock, type(make())))
+
+    setattr(threading, name, Factory(name, (), {}))
+
+
+def attach(device: Device, enter_thread: Callable[[], Callable[[], None]]) -> None:
+    """Each new thread calls `enter_thread` first, and what that returns last."""
+    release, acquire = device.table.release, device.table.acquire
+
+    def prepare(thread: Any) -> None:
+        run = thread.run
+
+        def run_in_lane() -> None:
+            del thread.run
+            device.new_thread()
+            leave = enter_thread()
+            acquire(id(thread))
+            try:
+                run()
+            finally:
+                release(id(thread))
+                leave()
+
+        thread.run = run_in_lane
+        release(id(thread))
+
+    def give(condition: Any) -> None:
+        release(id(condition._lock))
+
+    def take(condition: Any) -> None:
+        acquire(id(condition._lock))
+
+    _around(threading.Thread, "start", prepare, None)
+    _around(threading.Thread, "join", None, lambda thread: None if thread.is_alive() else acquire(id(thread)))
+    _around(threading.Condition, "__enter__", None, take)
+    _around(threading.Condition, "__exit__", give, None)
+    _around(threading.Condition, "notify", give, None)
+    _around(threading.Condition, "wait", give, take)
+    _around(threading.Event, "is_set", None, lambda event: take(event._cond))
+    _watch_locks(device, "Lock")
+    _watch_locks(device, "RLock")
+    vars(queue)["SimpleQueue"] = vars(queue)["_PySimpleQueue"]

@@ -1,0 +1,94 @@
+"""Triton's launches, and those of torch.compile's own launcher. A kernel touches the whole of each tensor that it uses."""
+
+from __future__ import annotations
+
+import functools
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from . import _frames, _ranges, _ttir
+from ._device import Access, Device
+
+# By CUfunction: a kernel's name, and what it does through each pointer.
+_kernels: dict[int, tuple[str, list[tuple[int, ...]] | None]] = {}
+
+
+def _tensors(arguments: Any) -> Iterator[Any]:
+    for argument in arguments:
+        if isinstance(argument, tuple):
+            yield from _tensors(argument)
+        elif hasattr(argument, "block_shape") or hasattr(argument, "data_ptr"):
+            yield getattr(argument, "base", argument)  # a descriptor or a reinterpreted tensor has one
+
+
+def _launch(
+    device: Device, name: str, directions: list[tuple[int, ...]] | None, arguments: Any, launch: Callable[[], Any]
+) -> Any:
+    tensors, stack = list(_tensors(arguments)), _frames.Stack()
+    known = directions is not None and len(directions) == len(tensors) and all(hasattr(t, "stride") for t in tensors)
+    names = stack.names({id(tensor) for tensor in tensors})
+    accesses = [
+        Access(kind, part, names.get(id(tensor), ""))
+        for tensor, kinds in zip(tensors, directions if known and directions else [])
+        for part in _ranges.of_tensor(tensor)
+        for kind in kinds
+    ]
+    device.begin(name, stack.at, describes=known)
+    try:
+        return launch()
+    finally:
+        device.end(accesses)
+
+
+def _directions(kernel: Any) -> list[tuple[int, ...]] | None:
+    return _ttir.directions(kernel.asm["ttir"]) if "ttir" in kernel.asm else None
+
+
+def attach_compiler(_device: Device, module: Any) -> None:
+    load = module.CompiledKernel._init_handles
+
+    @functools.wraps(load)
+    def load_and_note(self: Any) -> None:
+        load(self)
+        if self.function not in _kernels:
+            _kernels[self.function] = (self.name, _directions(self))
+
+    module.CompiledKernel._init_handles = load_and_note
+
+
+def _cuda_includes() -> list[str]:
+    nvcc = shutil.which("nvcc")
+    homes = [os.environ.get("CUDA_HOME"), nvcc and os.path.dirname(os.path.dirname(nvcc)), "/usr/local/cuda"]
+    return [f"{home}/include" for home in homes if home and os.path.exists(f"{home}/include/cuda.h")][:1]
+
+
+def attach_driver(device: Device, module: Any) -> None:
+    call = module.CudaLauncher.__call__
+
+    @functools.wraps(call)
+    def launch(self: Any, *args: Any, **kwargs: Any) -> Any:
+        function, arguments = args[4], args[5:]  # after the grid and the stream
+        name, directions = _kernels.get(function, ("triton", None))
+        return _launch(device, name, directions, arguments, lambda: call(self, *args, **kwargs))
+
+    module.CudaLauncher.__call__ = launch
+    # Triton builds its launchers against cuda.h, which some packages of it lack.
+    getattr(module, "include_dirs", []).extend(_cuda_includes())
+
+
+def attach_static_launcher(device: Device, module: Any) -> None:
+    kind = getattr(module, "StaticallyLaunchedTritonKernel", None) or module.StaticallyLaunchedCudaKernel
+    create, run = kind.__init__, kind.run
+
+    @functools.wraps(create)
+    def create_and_note(self: Any, kernel: Any) -> None:
+        create(self, kernel)
+        self.skew_directions = _directions(kernel)  # it goes with the object, to other processes and into the cache
+
+    @functools.wraps(run)
+    def launch(self: Any, *args: Any) -> Any:
+        return _launch(device, self.name, getattr(self, "skew_directions", None), args, lambda: run(self, *args))
+
+    kind.__init__, kind.run = create_and_note, launch
