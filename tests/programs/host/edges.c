@@ -1,0 +1,104 @@
+// Calls that are wrong, or that a trace cannot say, and the rest of those that only answer questions.
+#include "subject.h"
+
+#include <unistd.h>
+
+// Every argument of these is passed in a register, so one loose type serves.
+typedef int Call(uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t);
+
+static int call(const char *name, const uintptr_t *given) {
+    Call *function = (Call *)dlsym(RTLD_DEFAULT, name);
+    if (!function)
+        abort();
+    return function(given[0], given[1], given[2], given[3], given[4], given[5]);
+}
+#define CALL(name, ...) call(#name, (uintptr_t[6]){__VA_ARGS__})
+#define AT(address) ((uintptr_t)(address))
+
+SCENARIO(misuse) {
+    uintptr_t x = AT(new_buffer("x")), event = AT(new_event()), stream = AT(new_stream()), out[16], bad = AT(out);
+    memset(out, 0, sizeof out);
+    MUST(CALL(cudaEventRecord, bad) && CALL(cudaEventDestroy, bad) && CALL(cudaEventQuery, bad));
+    MUST(CALL(cudaStreamWaitEvent, bad, event) && CALL(cudaStreamDestroy, bad) && CALL(cudaGraphLaunch, 0));
+    MUST(CALL(cudaMemcpyAsync, x, x, 1, 0, bad) && CALL(cudaMemsetAsync, x, 0, 1, bad) && CALL(cudaMemset, bad, 0, 1));
+    MUST(CALL(cudaStreamBeginCapture, bad) && CALL(cudaStreamEndCapture, stream) && CALL(cudaStreamIsCapturing, bad));
+    MUST(CALL(cudaHostRegister, x, 8) && CALL(cudaIpcGetMemHandle, AT(out), bad) &&
+         CALL(cudaMemcpyPeer, x, 99, x, 0, 1));
+    MUST(CALL(cuStreamWriteValue32, 0, x + 1, 1) && CALL(cuStreamWaitValue64, bad, x, 1) &&
+         CALL(cudaLaunchHostFunc, 0));
+    MUST(CALL(ncclGroupEnd, 0) && CALL(ncclCommSplit, bad) && CALL(ncclCommDestroy, bad) && CALL(cuMemMap, bad));
+    MUST(CALL(cudaDeviceDisablePeerAccess, 1) && CALL(cuModuleLoad, AT(out), AT("/no/such.cubin")));
+    MUST(CALL(cudaGetKernel, AT(out), x) && CALL(cudaGetSymbolAddress, AT(out), x) && CALL(cudaPeekAtLastError, 0));
+    MUST(cudaLaunchKernel(kernel("copy"), (Dim3){0, 1, 1}, (Dim3){1, 1, 1}, NULL, 0, NULL) != 0);
+
+    OK(CALL(cuStreamWriteValue64, 0, x, UINT64_MAX));
+    OK(CALL(cuStreamWaitValue32, 0, x, 1, 2));
+    OK(CALL(cudaStreamBeginCapture, stream));
+    OK(CALL(cudaEventRecordWithFlags, event, stream, 1));
+    OK(CALL(cudaStreamWaitEvent, stream, event, 1));
+    OK(CALL(cudaStreamEndCapture, stream, AT(out)));
+    MUST(CALL(cudaGraphAddEmptyNode, AT(out + 1), out[0]) && CALL(cudaGraphGetNodes, out[0], AT(out + 1), AT(out + 2)));
+    skew_record_thread(-1, NULL);
+}
+
+// Each call puts its answer where its first argument points.
+#define ANSWERS(expected, name, ...)                                                                                   \
+    do {                                                                                                               \
+        uint64_t answer[32] = {0};                                                                                     \
+        OK(CALL(name, AT(answer), __VA_ARGS__));                                                                       \
+        MUST(answer[0] == (uint64_t)(expected));                                                                       \
+    } while (0)
+
+static void load_from_file(void) {
+    char path[] = "/tmp/skew-kernels-XXXXXX";
+    int file = mkstemp(path);
+    void *module = NULL, *function = NULL, *x = new_buffer("x");
+    MUST(write(file, kernels_ptx(), strlen(kernels_ptx())) > 0);
+    OK(CALL(cuModuleLoad, AT(&module), AT(path)));
+    OK(unlink(path) || close(file));
+    OK(CALL(cuModuleGetFunction, AT(&function), AT(module), AT("copy")));
+    OK(cudaLaunchKernel(function, (Dim3){1, 1, 1}, (Dim3){1, 1, 1}, (void *[]){&x, &x}, 0, new_stream()));
+    reads(NULL, new_buffer("y")); // which a kernel that was not read might touch
+}
+
+SCENARIO(more_questions) {
+    uintptr_t pinned = 0, comm = 0, module = 0;
+    OK(CALL(cudaHostAlloc, AT(&pinned), 64));
+    ANSWERS(pinned, cudaHostGetDevicePointer, pinned);
+    ANSWERS(13000, cuDriverGetVersion, 0);
+    ANSWERS(22809, ncclGetVersion, 0);
+    ANSWERS(1, cuDeviceGet, 1);
+    ANSWERS(1, cudaDeviceCanAccessPeer, 0, 1);
+    ANSWERS(0, cudaDeviceGetP2PAttribute, 1, 1, 1);
+    ANSWERS(UINT64_C(80) << 30, cuDeviceTotalMem_v2, 0);
+    ANSWERS(2 << 20, cuMemGetAllocationGranularity, 0);
+    ANSWERS(8, cudaOccupancyMaxActiveBlocksPerMultiprocessor, 0, 256);
+    ANSWERS(66, cudaOccupancyMaxActiveClusters, 0);
+    ANSWERS(1024, cuFuncGetAttribute, 0);
+    ANSWERS(0, cudaFuncGetAttributes, 0);
+    ANSWERS(0, cudaGetDeviceFlags, 0);
+    ANSWERS(1024, cudaDeviceGetLimit, 0);
+    ANSWERS(0, cudaDeviceGetStreamPriorityRange, AT(&module));
+    ANSWERS(0x41200000, cudaEventElapsedTime, AT(new_event()), AT(new_event())); // 10.0f
+    ANSWERS(0, cudaThreadExchangeStreamCaptureMode, 0);
+
+    char text[64];
+    OK(CALL(cudaDeviceGetPCIBusId, AT(text), sizeof text, 2));
+    MUST(strcmp(text, "0000:03:00.0") == 0);
+    OK(CALL(cuDeviceGetName, AT(text), sizeof text, 0));
+    MUST(strstr(text, "virtual") != NULL);
+    int flags = 0, active = 0;
+    OK(CALL(cuCtxCreate_v4, AT(&module), 0, 0, 1));
+    OK(CALL(cuDevicePrimaryCtxGetState, 1, AT(&flags), AT(&active)));
+    OK(CALL(ncclCommInitAll, AT(&comm), 1));
+    OK(CALL(ncclCommCount, comm, AT(&flags)));
+    MUST(active && flags == 1);
+    OK(CALL(ncclCommCuDevice, comm, AT(&flags)));
+    OK(CALL(ncclCommGetAsyncError, comm, AT(&active)));
+    MUST(!active && flags == 0);
+    OK(CALL(cudaDeviceGetDefaultMemPool, AT(&module), 0));
+    OK(CALL(cudaMemPoolGetAttribute, module, 4, AT(&pinned)));
+    OK(CALL(cuGetErrorString, NOT_READY, AT(&module)));
+    MUST(!pinned && strcmp((const char *)module, "device not ready") == 0);
+    load_from_file();
+}
