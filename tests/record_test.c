@@ -20,6 +20,7 @@ static const Scenario SCENARIOS[] = {
     {"query", "race", "clean", "'op':'stream_sync','rank':0,'stream':'stream2','name':'query'"},
     {"word", "race", "clean", "'op':'write_value'"},
     {"word_of_the_host", "unknown", "unknown", "no stream memory operation writes"},
+    {"unregistered_word", "clean", NULL, "'op':'write_value'"},
     {"host_function", "race", "clean", NULL},
     {"host_function_signals", "race", "clean", NULL},
     {"pinning", "clean", NULL, NULL},
@@ -56,6 +57,7 @@ static const Scenario SCENARIOS[] = {
     {"openmp", "race", "clean", NULL},
 #endif
     {"declared_ranks", "race", "clean", "'op':'wait','rank':1,'event':'event1','from':0"},
+    {"declared_before_fork", "race", "clean", "'rank':1,'thread':'worker'"},
     {"all_reduce", "race", "clean", NULL},
     {"sizes", "mismatch", "clean", "'tag':'gradients'"},
     {"receive_first", "deadlock", "clean", NULL},

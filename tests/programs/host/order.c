@@ -99,6 +99,20 @@ SCENARIO(word) {
     }
 }
 
+int cudaHostRegister(void *address, size_t bytes, unsigned flags);
+int cudaHostUnregister(void *address);
+
+// The memory is a flag while it is registered, and plain memory again when it is copied to.
+SCENARIO(unregistered_word) {
+    static uint64_t word;
+    char *x = new_buffer("x");
+    OK(cudaHostRegister(&word, sizeof word, 0));
+    OK(driver_call("cuStreamWriteValue32")(NULL, (char *)&word, 1, 0));
+    OK(cudaDeviceSynchronize());
+    OK(cudaHostUnregister(&word));
+    OK(cudaMemcpy(&word, x, sizeof word, 0));
+}
+
 SCENARIO(word_of_the_host) {
     OK(driver_call("cuStreamWaitValue32")(new_stream(), new_buffer("word"), 1, 0));
 }

@@ -28,6 +28,8 @@ bool skew_python_is_pinned(const void *address);
 void skew_python_launch(void *stream, int ordinal);
 void skew_python_end(const void *accesses, size_t count, bool on_host, double flops, double bytes, const char *dtype);
 
+enum { UINT64 = 5, MAXIMUM = 2 };
+
 static UniqueId id;
 
 static void with_two_ranks(void (*body)(int rank, bool fixed), bool fixed) {
@@ -123,6 +125,9 @@ static void move_integers(int process, __attribute__((unused)) bool fixed) {
         OK(ncclAllReduce(from, to, 2, INT32, op, comm, NULL));
         expect(to, reduced[op][0], reduced[op][1]);
     }
+    OK(cudaMemcpy(from + 8, rank ? (int[]){0, -1} : (int[]){5, 0}, 8, 0));
+    OK(ncclAllReduce(from + 8, to, 1, UINT64, MAXIMUM, comm, NULL));
+    expect(to, 0, -1);
     OK(ncclAllGather(from, to, 1, INT32, comm, NULL));
     skew_python_zero(to, 8);
     expect(to, 0, 0);
@@ -212,6 +217,20 @@ static void work_on_gpu_0(int rank, bool fixed) {
 
 SCENARIO(guest) {
     in_two_processes(work_on_gpu_0, fixed);
+}
+
+static void read_own_write(int process, bool fixed) {
+    if (process == 1)
+        skew_record_thread(1, "worker");
+    char *x = new_buffer("x");
+    writes(NULL, x);
+    reads(fixed ? NULL : new_stream(), x);
+}
+
+// A child of fork is not the thread that its parent declared, unless it says so too.
+SCENARIO(declared_before_fork) {
+    skew_record_thread(1, "worker");
+    in_two_processes(read_own_write, fixed);
 }
 
 // As the Python package describes an op: its launches become one kernel, with the accesses given at its end.

@@ -1,6 +1,7 @@
 // The calls that allocate, free, share and describe memory. The device never runs out: it reports an H100's memory, and
 // gives more.
 #include "memory.h"
+#include "ordinals.h"
 #include "streams.h"
 
 #include <inttypes.h>

@@ -2,6 +2,7 @@
 #include "comms.h"
 
 #include "mail.h"
+#include "ordinals.h"
 #include "streams.h"
 
 #include <inttypes.h>
@@ -158,7 +159,7 @@ API int ncclCommSplit(Comm *parent, int colour, int key, Comm **child) {
 
 API int ncclCommFinalize(UNUSED Comm *comm) {
     LOCKED;
-    progress_release_bystanders();
+    polls_release_bystanders();
     return SUCCESS;
 }
 

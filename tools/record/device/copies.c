@@ -3,6 +3,7 @@
 #include "copies.h"
 
 #include "mail.h"
+#include "ordinals.h"
 #include "regions.h"
 #include "values.h"
 

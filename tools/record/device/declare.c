@@ -3,6 +3,7 @@
 #include "lanes.h"
 #include "launches.h"
 #include "mail.h"
+#include "ordinals.h"
 
 static bool is_rank(int rank) {
     if (rank < 0 || rank >= RECORD_MAX_GPUS)

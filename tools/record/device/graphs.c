@@ -3,6 +3,7 @@
 #include "graphs.h"
 
 #include "copies.h"
+#include "ordinals.h"
 
 #include <inttypes.h>
 

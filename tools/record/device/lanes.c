@@ -171,9 +171,11 @@ static void unlock_key(void) {
     atomic_store_explicit(&table.busy, false, memory_order_release);
 }
 
-// A child of fork starts a log of its own, in which no lane has made a call.
+// A child of fork starts a log of its own, in which no lane has been declared or has made a call.
 static void start_afresh(void) {
     for (int i = 0; i < lanes.count; i++) {
+        free(lanes.all[i].name);
+        lanes.all[i].name = NULL;
         lanes.all[i].calls = 0;
         memset(lanes.all[i].logged, 0, sizeof(Clock));
     }

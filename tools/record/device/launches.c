@@ -4,7 +4,7 @@
 #include "graphs.h"
 #include "modules.h"
 
-enum { INVALID_CONFIGURATION = 9, MISSING_CONFIGURATION = 52, MOST_NESTED_LAUNCHES = 16 };
+enum { MISSING_CONFIGURATION = 52, MOST_NESTED_LAUNCHES = 16 };
 
 typedef struct {
     Dim3 grid, block;

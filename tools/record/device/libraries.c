@@ -1,5 +1,7 @@
 #include "libraries.h"
 
+#include "ordinals.h"
+
 struct Attribute {
     int key;
     void *value;

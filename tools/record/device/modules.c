@@ -4,6 +4,7 @@
 
 #include "copies.h"
 #include "memory.h"
+#include "ordinals.h"
 
 #include <dlfcn.h>
 #include <stdio.h>

@@ -1,5 +1,6 @@
 // Devices and contexts, and what programs ask about them. Each GPU answers as an H100 SXM, with one context.
 #include "memory.h"
+#include "ordinals.h"
 
 #include <stdio.h>
 
@@ -214,13 +215,25 @@ typedef struct {
     int most_threads, registers, ptx_version, binary_version, cached, most_dynamic_shared_bytes, carveout, more[23];
 } FunctionAttributes;
 
+static const FunctionAttributes KERNEL = {.most_threads = THREADS_PER_BLOCK,
+                                          .registers = 32,
+                                          .ptx_version = 90,
+                                          .binary_version = 90,
+                                          .most_dynamic_shared_bytes = SHARED_BYTES,
+                                          .carveout = -1};
+
 API int cudaFuncGetAttributes(FunctionAttributes *attributes, UNUSED const void *function) {
-    *attributes = (FunctionAttributes){0, 0, 0, THREADS_PER_BLOCK, 32, 90, 90, 0, SHARED_BYTES, -1, {0}};
+    *attributes = KERNEL;
     return SUCCESS;
 }
 
 API int cuFuncGetAttribute(int *value, int attribute, UNUSED const void *function) {
-    static const int values[] = {THREADS_PER_BLOCK, 0, 0, 0, 32, 90, 90, 0, SHARED_BYTES};
+    // By CUfunction_attribute.
+    const int values[] = {[0] = KERNEL.most_threads,
+                          [4] = KERNEL.registers,
+                          [5] = KERNEL.ptx_version,
+                          [6] = KERNEL.binary_version,
+                          [8] = KERNEL.most_dynamic_shared_bytes};
     *value = (unsigned)attribute < COUNT(values) ? values[attribute] : 0;
     return SUCCESS;
 }

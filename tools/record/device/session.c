@@ -21,12 +21,9 @@ static struct {
     uint64_t last_id;
     char **said;
     size_t said_count;
-    bool listed;
-    int visible[RECORD_MAX_GPUS], visible_count;
-    bool active[RECORD_MAX_GPUS];
 } session;
 
-static _Thread_local int depth, ordinal_here, last_fault;
+static _Thread_local int depth, last_fault;
 
 static void lock_for_fork(void) {
     session_lock();
@@ -40,7 +37,6 @@ static void unlock_in_child(void) {
     if (session.owner)
         close(session.log);
     session.owner = 0;
-    session.listed = false;
     session_unlock(NULL);
 }
 
@@ -201,57 +197,6 @@ int take_last_fault(bool clear) {
     return code;
 }
 
-static int find_visible(int gpu) {
-    for (int i = 0; i < session.visible_count; i++)
-        if (session.visible[i] == gpu)
-            return i;
-    return -1;
-}
-
-// As in CUDA, the list ends at its first bad entry.
-int device_count(void) {
-    if (session.listed)
-        return session.visible_count;
-    const char *list = getenv("CUDA_VISIBLE_DEVICES");
-    for (session.visible_count = 0; session.visible_count < session.gpus;) {
-        char *rest = NULL;
-        long gpu = list ? strtol(list, &rest, 10) : session.visible_count;
-        if ((list && rest == list) || gpu < 0 || gpu >= session.gpus || find_visible((int)gpu) >= 0)
-            break;
-        session.visible[session.visible_count++] = (int)gpu;
-        list = list ? rest + (*rest == ',') : NULL;
-    }
-    session.listed = true;
-    return session.visible_count;
-}
-
-int device_gpu(int ordinal) {
-    return ordinal >= 0 && ordinal < device_count() ? session.visible[ordinal] : -1;
-}
-
-int device_ordinal(int gpu) {
-    return device_count() ? find_visible(gpu) : -1;
-}
-
 int gpu_count(void) {
     return session.gpus;
-}
-
-int current_gpu(void) {
-    int gpu = MAX(device_gpu(ordinal_here), 0);
-    session.active[gpu] = true;
-    return gpu;
-}
-
-int current_ordinal(void) {
-    return ordinal_here;
-}
-
-void set_current_ordinal(int ordinal) {
-    ordinal_here = ordinal;
-    session.active[device_gpu(ordinal)] = true;
-}
-
-bool gpu_is_active(int gpu) {
-    return gpu >= 0 && session.active[gpu];
 }

@@ -1,7 +1,8 @@
-// This process's part in a recording: its lock, its log, and its GPUs.
+// This process's part in a recording: its lock and its log.
 //
-// The device stands in for process-wide libraries, so its state is global. Every exported function takes the one lock,
-// and everything else assumes it. Nothing relies on a constructor, since programs register kernels from theirs.
+// The device stands in for process-wide libraries, so its state is global. An exported function that touches that
+// state takes the one lock, and everything else assumes it. No call needs a constructor to have run, since programs
+// register kernels from theirs.
 #pragma once
 
 #include "../log.h"
@@ -11,11 +12,12 @@
 // Exports `name`, defined above in the same file, under another name too.
 #define ALIAS(other, name) API extern __typeof__(name)(other) __attribute__((alias(#name)));
 
-// The runtime and the driver number these alike.
+// Those of these that both the runtime and the driver have, they number alike.
 enum {
     SUCCESS = 0,
     INVALID_VALUE = 1,
     OUT_OF_MEMORY = 2,
+    INVALID_CONFIGURATION = 9,
     INVALID_DEVICE = 101,
     INVALID_HANDLE = 400,
     ILLEGAL_STATE = 401,
@@ -33,6 +35,8 @@ void session_unlock(const int *held);
 // Lets other threads into the device for a moment.
 void session_yield(void);
 
+// How many GPUs the recording has, whether this program sees them or not.
+int gpu_count(void);
 // The folder of the logs.
 const char *session_folder(void);
 // A number that no other object of the recording has. It is not 0.
@@ -52,16 +56,3 @@ int session_refuse(const char *call);
 // Keeps an error for cudaGetLastError, and returns it.
 int fault(int code);
 int take_last_fault(bool clear);
-
-// A program's device ordinals are the GPUs that CUDA_VISIBLE_DEVICES leaves it.
-int device_count(void);
-// Both give -1 for what the program cannot see.
-int device_gpu(int ordinal);
-int device_ordinal(int gpu);
-int gpu_count(void);
-int current_gpu(void);
-int current_ordinal(void);
-// `ordinal` is one that the program can see.
-void set_current_ordinal(int ordinal);
-// Whether a thread has selected or used it.
-bool gpu_is_active(int gpu);

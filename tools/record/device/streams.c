@@ -1,28 +1,19 @@
 #include "streams.h"
 
 #include "lanes.h"
-#include "memory.h"
+#include "ordinals.h"
 
 #include <inttypes.h>
 
 enum { STREAM_MAGIC = 0x736b5374, LOWEST_PRIORITY = 0, HIGHEST_PRIORITY = -5 };
 #define STREAM_LEGACY ((Handle)1)
 
-// A query is answered "done" after so many in a row, or a few in a row over some time, or so many in all. Allocators
-// ask once an allocation, inside PyTorch's ops, and must not be, until they have pinned much more memory, which
-// is real. A bystander must be, before it reports a timeout.
-enum { MANY_IN_A_ROW = 200, FEW_IN_A_ROW = 5, MANY_IN_ALL = 1000, PINNED_GROWTH_BYTES = 1 << 30 };
-static const double PATIENCE_SECONDS = 0.25, BYSTANDER_PATIENCE_SECONDS = 50;
-
 struct Tick {
     Stream *stream;
     uint64_t ops;
 };
 
-static struct {
-    Stream *of_gpu[RECORD_MAX_GPUS], *legacy[RECORD_MAX_GPUS];
-    unsigned releases; // of bystanders
-} streams;
+static struct { Stream *of_gpu[RECORD_MAX_GPUS], *legacy[RECORD_MAX_GPUS]; } streams;
 
 static _Thread_local Stream *per_thread[RECORD_MAX_GPUS];
 
@@ -55,10 +46,6 @@ Stream *stream_of(Handle handle) {
 
 Stream *streams_of_gpu(int gpu) {
     return streams.of_gpu[gpu];
-}
-
-Polls polls_none(void) {
-    return (Polls){.releases = streams.releases};
 }
 
 void stream_call(Stream *stream, const char *op, const char *name, const Text *fields) {
@@ -140,24 +127,6 @@ static void streams_finish(int gpu) {
             stream_finish(stream);
 }
 
-static bool keeps_asking(Polls *polls) {
-    polls->pinned = polls->in_a_row ? polls->pinned : memory_pinned();
-    if (polls->activity != call_activity() || !polls->in_a_row) {
-        polls->activity = call_activity();
-        polls->in_a_row = 0;
-        polls->since = seconds_now();
-    }
-    polls->all += !scope_describes();
-    return ++polls->in_a_row >= MANY_IN_A_ROW || polls->all >= MANY_IN_ALL ||
-           memory_pinned() - polls->pinned > PINNED_GROWTH_BYTES ||
-           (polls->in_a_row >= FEW_IN_A_ROW && seconds_now() - polls->since > PATIENCE_SECONDS);
-}
-
-static bool bystander_keeps_asking(Polls *polls) {
-    polls->since = polls->since > 0 ? polls->since : seconds_now();
-    return seconds_now() - polls->since > BYSTANDER_PATIENCE_SECONDS;
-}
-
 int progress_query(const Progress *progress, Polls *polls, const char *op, const Place *place, const Text *fields) {
     bool done = true, news = false;
     for (size_t i = 0; i < progress->count; i++) {
@@ -167,18 +136,14 @@ int progress_query(const Progress *progress, Polls *polls, const char *op, const
         done &= progress->ticks[i].ops <= stream->done;
         news |= progress->ticks[i].ops > stream->done || stream->done_for != lane_current();
     }
-    if (lane_is_bystander() && (done || polls->releases != streams.releases))
+    if (lane_is_bystander() && (done || polls_released(polls)))
         return SUCCESS;
-    if (!done && !(lane_is_bystander() ? bystander_keeps_asking(polls) : keeps_asking(polls)))
+    if (!done && !polls_insist(polls))
         return NOT_READY;
     if (news)
         call_write(op, place, "query", fields);
     progress_finish(progress);
     return SUCCESS;
-}
-
-void progress_release_bystanders(void) {
-    streams.releases++;
 }
 
 API int cudaStreamCreateWithPriority(Handle *stream, unsigned flags, int priority) {

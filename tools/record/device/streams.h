@@ -5,6 +5,7 @@
 #pragma once
 
 #include "calls.h"
+#include "polls.h"
 
 typedef struct Stream Stream;
 typedef struct Graph Graph;
@@ -14,14 +15,6 @@ typedef struct {
     struct Tick *ticks;
     size_t count;
 } Progress;
-
-// The queries of one stream or event that were answered "not ready".
-typedef struct {
-    unsigned all, in_a_row;
-    unsigned releases;         // of bystanders, before the work was issued
-    uint64_t activity, pinned; // the second at the first of them
-    double since;
-} Polls;
 
 struct Stream {
     uint32_t magic;
@@ -89,9 +82,5 @@ void progress_add(Progress *progress, const Progress *more);
 void progress_finish(const Progress *progress);
 void progress_clear(Progress *progress);
 
-Polls polls_none(void);
 // Answers a query. If the answer tells this thread something new, it writes the call `op`.
 int progress_query(const Progress *progress, Polls *polls, const char *op, const Place *place, const Text *fields);
-// Bystanders, such as NCCL's watchdog in PyTorch, are told from now on that all work so far is done, and
-// that orders nothing.
-void progress_release_bystanders(void);
