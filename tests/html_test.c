@@ -233,6 +233,14 @@ static void every_kind_of_result_has_a_page(void) {
     if (!has_browser())
         return;
     g_autofree char *empty = trace_file("{'skew':1,'ranks':1,'complete':false}");
+    g_autofree char
+        *graph = test_text(
+            "{'skew':1,'ranks':1}|{'op':'alloc','buf':'x','bytes':8}|{'op':'capture_begin','stream':'s','graph':'g'}|"
+            "{'op':'kernel','stream':'s','us':1}|{'op':'kernel','stream':'s','us':1,'writes':['x']}|{'op':'capture_end'"
+            ",'stream':'s'}|"
+            "{'op':'graph_launch','stream':'s','graph':'g'}|{'op':'kernel','us':500}|{'op':'kernel','us':1,'reads':['x'"
+            "]}"),
+        *in_graph = test_file("graph.jsonl", graph, -1);
     const char *const cases[][3] = {
         {"run", empty, "no fault is certain"},
         {"run", "tests/data/cases/rules/rank-skips-collective.jsonl", "never ends"},
@@ -240,6 +248,8 @@ static void every_kind_of_result_has_a_page(void) {
         {"run --system l40s-pcie --gpus 20 --set net.oversubscription=2 --set net.nodes_a_leaf=1", LATENT, "spine"},
         {"run --set work.layers=2", "gen:llama-3d", "MFU"},
         {"explore --runs 5", LATENT, "Witness: reduce (line 9, rank 0) ends"},
+        {"run", LATENT, "Hidden on h100-sxm by a margin of"},
+        {"explore --runs 0", in_graph, "launched on line 7"},
         {"explore --runs 0", "traces/xla-19555.fixed.jsonl", "no fault under any timing"},
         {"sweep --gpus 1,2", "tests/data/cases/rules/one-thread-two-gpus.bare.jsonl", "1 failed"},
     };
@@ -261,6 +271,7 @@ static char *synthetic_result(const char *trace_path) {
     result->system = g_strdup("h100-sxm");
     result->ranks = result->runs = 1;
     result->time_us = 1012;
+    g_ptr_array_add(result->notes, g_strdup("nothing of this happened"));
     g_ptr_array_add(result->devices, g_strdup("made up"));
     g_array_append_val(result->times_us, result->time_us);
     const MeasuredOp ops[] = {{.line = 2, .count = 1, .us = 10, .alone = true},
@@ -282,6 +293,7 @@ static void a_comparison_says_where_its_figures_are_from(void) {
         *result = synthetic_result(trace), *inputs = g_strjoin(" ", trace, result, NULL);
     show("compare", inputs);
     assert_page(TEXT, "is from no GPU");
+    assert_page(TEXT, "Note: nothing of this happened.");
     assert_page("/measured/i.test(" TEXT ")", "false");
     assert_page("document.querySelector('#compared tbody tr').innerText", "far\t3\t0\t1\t500 µs\t1 ms\t-50%");
     // One dot lies on the diagonal, and the other below it.

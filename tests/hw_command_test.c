@@ -128,6 +128,7 @@ static void test_failures(void) {
         g_auto(Ran) ran = test_skew("hw %s -o %s", cases[i].arguments, path);
         assert_contains(cases[i].status > 1 ? ran.err : ran.out, cases[i].said);
         g_assert_cmpint(ran.status, ==, cases[i].status);
+        g_assert_null(strstr(ran.out, "does not return"));
         g_assert_true(g_file_test(path, G_FILE_TEST_EXISTS) == (cases[i].status < 2));
     }
 }

@@ -143,6 +143,7 @@ static void note_stage(void *stages, const char *doing, G_GNUC_UNUSED const char
 }
 
 static void note_count(void *stages, size_t done, size_t total) {
+    g_assert_true(!total || done <= total);
     if (done && done == total)
         g_string_append_printf(stages, " %zu", done);
 }
@@ -157,6 +158,27 @@ static void the_library_tells_its_stages(void) {
     assert_contains(stages->str, "|checking 72|exploring 3|seeking witnesses 1");
     skew_fix_free(skew_fix(LATENT, system, &(SkewFixOptions){.input = input, .prune = true}, NULL));
     assert_contains(stages->str, "|trying repairs|pruning");
+}
+
+static void progress_ends_with_the_last_finding_searched(void) {
+    g_autoptr(GString) stages = g_string_new(NULL), quoted = g_string_new("{'skew':1,'ranks':1}");
+    for (int i = 0; i < 203; i++)
+        g_string_append_printf(
+            quoted, "|{'op':'alloc','buf':'%d','bytes':8}|{'op':'memset','dst':'%d'}|{'op':'host','reads':['%d']}", i,
+            i, i);
+    g_autofree char *text = test_text(quoted->str), *path = test_file("many.jsonl", text, -1);
+    g_autoptr(SkewSystem) system = test_system(NULL, NULL);
+    g_autoptr(SkewTrace) trace =
+        skew_trace_open(path, &(SkewInputOptions){.progress = {note_count, stages, note_stage}}, NULL);
+    skew_explore_free(skew_explore(trace, system, NULL, NULL));
+    assert_contains(stages->str, "|seeking witnesses 200");
+}
+
+static void runs_may_be_none(void) {
+    enter_fresh_folder();
+    expect("skew explore t.jsonl --runs -1", 2, "", "0 or more");
+    expect("skew sweep t.jsonl --runs x", 2, "", "0 or more");
+    expect("skew sweep t.jsonl --jobs 0", 2, "", "1 or more");
 }
 
 static void signals_leave_nothing(void) {
@@ -341,6 +363,8 @@ int main(int argc, char **argv) {
     g_test_add_func("/terminal/colour", colour);
     g_test_add_func("/terminal/progress", progress_gives_way_to_results);
     g_test_add_func("/terminal/stages", the_library_tells_its_stages);
+    g_test_add_func("/terminal/many-findings", progress_ends_with_the_last_finding_searched);
+    g_test_add_func("/terminal/runs", runs_may_be_none);
     g_test_add_func("/terminal/signals", signals_leave_nothing);
     g_test_add_func("/terminal/pipes", closed_pipes_are_quiet);
     g_test_add_func("/terminal/full", full_disks_are_errors);

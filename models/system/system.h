@@ -15,8 +15,9 @@ typedef struct {
 // The values of `nccl.algo` and `nccl.proto` are these plus 1, with 0 for `auto`.
 typedef enum { ALGO_RING, ALGO_TREE, ALGO_NVLS, ALGO_P2P, ALGO_COUNT } Algorithm;
 typedef enum { PROTO_LL, PROTO_LL128, PROTO_SIMPLE, PROTO_COUNT } Protocol;
-typedef enum { GENERATION_VOLTA, GENERATION_AMPERE, GENERATION_HOPPER, GENERATION_BLACKWELL } Generation;
-typedef enum { LAYOUT_RAILS, LAYOUT_RACKS } Layout;
+// The values of `nccl.generation` and `net.layout`.
+enum { GENERATION_VOLTA, GENERATION_AMPERE, GENERATION_HOPPER, GENERATION_BLACKWELL };
+enum { LAYOUT_RAILS, LAYOUT_RACKS };
 
 // What it costs NCCL to move data in one way.
 typedef struct {
@@ -72,6 +73,11 @@ struct SkewSystem {
         double gpus, nodes, least_bytes, most_bytes;
     } measured;
 };
+
+// What one GPU holds.
+static inline double system_hbm_bytes(const SkewSystem *system) {
+    return system->gpu.hbm_gib * 0x1p30;
+}
 
 SkewSystem *system_copy(const SkewSystem *system);
 // The name of a built-in system, or NULL past the last.

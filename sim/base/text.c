@@ -1,5 +1,7 @@
 #include "sim/base/text.h"
 
+#include "sim/base/error.h"
+
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
@@ -156,4 +158,16 @@ Words text_decimal(const char *format, double value) {
     Words words;
     g_ascii_formatd(words.text, sizeof words.text, format, value);
     return words;
+}
+
+bool text_read_either(const char *flag, const char *text, const char *first, const char *second, bool *value,
+                      GError **error) {
+    if (text && strcmp(text, first) != 0 && strcmp(text, second) != 0)
+        return fail(error, "%s cannot be `%s`; give %s or %s", flag, text, first, second);
+    *value = text ? strcmp(text, second) == 0 : *value;
+    return true;
+}
+
+int compare_texts(const void *a, const void *b) {
+    return strcmp(*(char *const *)a, *(char *const *)b);
 }

@@ -17,6 +17,12 @@ Words text_flops(double flops);   // 3.3 TFLOP
 
 // The bytes in "4096", "64M" or "1.5GiB", or NAN. As in nccl-tests, the prefixes are powers of two.
 double text_read_size(const char *text);
+// Sets `value` to whether the flag has the second of its two words. Where `text` is NULL, it stays as it is.
+bool text_read_either(const char *flag, const char *text, const char *first, const char *second, bool *value,
+                      GError **error);
+
+// For sorting an array of char *.
+int compare_texts(const void *a, const void *b);
 
 // Whether a terminal or an editor would act on the character, or turn text around at it, in place of showing it.
 bool text_is_control(gunichar letter);

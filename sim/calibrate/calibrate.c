@@ -223,8 +223,9 @@ static bool read_all(SkewCalibration *calibration, const char *const *paths, con
     if (!*paths)
         return fail(error,
                     "there is nothing to calibrate to; name nccl-tests logs, CSV curves, or results of `skew hw`");
-    if (options->launch && strcmp(options->launch, "process") != 0 && strcmp(options->launch, "one-thread") != 0)
-        return fail(error, "--launch cannot be `%s`; give process or one-thread", options->launch);
+    if (!text_read_either("--launch", options->launch, SKEW_LAUNCH_PROCESS, SKEW_LAUNCH_ONE_THREAD, &(bool){false},
+                          error))
+        return false;
     if (options->collective && !collective_find(options->collective, &source.collective, error))
         return false;
     for (; *paths; paths++)

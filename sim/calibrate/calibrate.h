@@ -2,7 +2,7 @@
 #pragma once
 
 #include "sim/base/input.h"
-#include "sim/calibrate/collective.h"
+#include "sim/calibrate/bench.h"
 
 enum { MOST_FITTED = 40 };
 

@@ -31,11 +31,11 @@ static uint32_t number_in(const char *pattern, const char *text) {
 
 Facts facts_of_name(const char *path) {
     g_autofree char *base = g_path_get_basename(path), *name = g_utf8_make_valid(base, -1);
-    return (Facts){.collective = collective_named_in(name),
-                   .gpus =
-                       number_in("(?|(?<![a-z0-9])(\\d{1,6})[-_]?(?:gpu|rank)|(?:gpus|ranks)[-_=]?(\\d{1,6}))", name),
-                   .nodes = number_in("(?|(?<![a-z0-9])(\\d{1,6})[-_]?(?:node|n\\b|n_)|nodes[-_=]?(\\d{1,6}))", name),
-                   .launch = g_regex_match_simple("one[-_]?thread", name, G_REGEX_CASELESS, 0) ? "one-thread" : NULL};
+    return (Facts){
+        .collective = collective_named_in(name),
+        .gpus = number_in("(?|(?<![a-z0-9])(\\d{1,6})[-_]?(?:gpu|rank)|(?:gpus|ranks)[-_=]?(\\d{1,6}))", name),
+        .nodes = number_in("(?|(?<![a-z0-9])(\\d{1,6})[-_]?(?:node|n\\b|n_)|nodes[-_=]?(\\d{1,6}))", name),
+        .launch = g_regex_match_simple("one[-_]?thread", name, G_REGEX_CASELESS, 0) ? SKEW_LAUNCH_ONE_THREAD : NULL};
 }
 
 double forced_choice(const char *key, const char *text) {
@@ -88,19 +88,19 @@ Curve *curve_add(const Source *source, uint32_t line, Facts facts, Facts guesses
         return NULL;
     }
     uint32_t room = (uint32_t)source->calibration->base->node.gpus, given_nodes = known.nodes;
-    fill_in(&known, (Facts){NCCL_COLLECTIVES, .nodes = (known.gpus - 1) / room + 1, .launch = "process"}, "by default",
-            assumed);
+    fill_in(&known, (Facts){NCCL_COLLECTIVES, .nodes = (known.gpus - 1) / room + 1, .launch = SKEW_LAUNCH_PROCESS},
+            "by default", assumed);
     if (assumed->len)
         note_once(source, assumed->str);
     bool filled = !given_nodes || (known.gpus % given_nodes && given_nodes == (known.gpus - 1) / room + 1);
     Curve *curve = g_new(Curve, 1);
-    *curve =
-        (Curve){.file = text_printable(source->file),
-                .line = line,
-                .setup = {known.collective, known.gpus, filled ? 0 : given_nodes, strcmp(known.launch, "process") != 0},
-                .algo = facts.algo,
-                .proto = facts.proto,
-                .samples = g_array_new(false, false, sizeof(Sample))};
+    *curve = (Curve){.file = text_printable(source->file),
+                     .line = line,
+                     .setup = {known.collective, known.gpus, filled ? 0 : given_nodes,
+                               strcmp(known.launch, SKEW_LAUNCH_PROCESS) != 0},
+                     .algo = facts.algo,
+                     .proto = facts.proto,
+                     .samples = g_array_new(false, false, sizeof(Sample))};
     g_ptr_array_add(source->calibration->curves, curve);
     return curve;
 }

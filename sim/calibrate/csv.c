@@ -113,7 +113,8 @@ static bool read_row(const Row *row, Facts *facts, Sample *sample, GError **erro
                      forced_choice("nccl.proto", cell_of(row, PROTO))};
     const char *launch = cell_of(row, LAUNCH), *collective = cell_of(row, COLLECTIVE);
     if (*launch)
-        facts->launch = g_ascii_strcasecmp(launch, "process") == 0 ? "process" : "one-thread";
+        facts->launch =
+            g_ascii_strcasecmp(launch, SKEW_LAUNCH_PROCESS) == 0 ? SKEW_LAUNCH_PROCESS : SKEW_LAUNCH_ONE_THREAD;
     if (*launch && g_ascii_strcasecmp(launch, facts->launch) != 0)
         return fail_at(error, row->source->file, row->line, "`launch` cannot be `%.40s`; write process or one-thread",
                        launch);

@@ -133,7 +133,7 @@ static void read_simulated(Reader *reader, const char *line) {
         return;
     reader->facts.gpus = (uint32_t)g_ascii_strtoull(gpus, NULL, 10);
     reader->facts.nodes = (uint32_t)g_ascii_strtoull(nodes, NULL, 10);
-    reader->facts.launch = strcmp(launch, "process") == 0 ? "process" : "one-thread";
+    reader->facts.launch = strcmp(launch, SKEW_LAUNCH_PROCESS) == 0 ? SKEW_LAUNCH_PROCESS : SKEW_LAUNCH_ONE_THREAD;
 }
 
 // A heading after rows begins another test, which nothing above describes but the environment.
@@ -156,7 +156,7 @@ static bool read_heading(Reader *reader, const char *line, GError **error) {
         read_simulated(reader, line);
     }
     if (each)
-        reader->facts.launch = g_ascii_strtoull(each, NULL, 10) > 1 ? "one-thread" : "process";
+        reader->facts.launch = g_ascii_strtoull(each, NULL, 10) > 1 ? SKEW_LAUNCH_ONE_THREAD : SKEW_LAUNCH_PROCESS;
     if (rank) {
         reader->facts.gpus = MAX(reader->facts.gpus, (uint32_t)g_ascii_strtoull(rank, NULL, 10) + 1);
         g_hash_table_add(reader->hosts, g_steal_pointer(&host));

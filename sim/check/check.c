@@ -106,7 +106,7 @@ static bool settle_doubts(SkewCheck *check, const Pass *pass) {
 
 static bool has_faults(const Findings *findings) {
     for (uint32_t i = 0; i < findings->all->len; i++)
-        if (((const Finding *)findings->all->pdata[i])->kind <= FINDING_USE_BEFORE_ALLOC)
+        if (kind_is_fault(((const Finding *)findings->all->pdata[i])->kind))
             return true;
     return false;
 }
@@ -114,7 +114,6 @@ static bool has_faults(const Findings *findings) {
 // The first pass lets NCCL block wherever it may, to find deadlocks. Any order of stepping finds the same buffers at
 // fault, so that settles a clean program. Which pairs of ops to report depends on the true reference order.
 static bool find_faults(SkewCheck *check, GError **error) {
-
     for (bool rendezvous = check->plan->has_one_way_nccl;;) {
         g_autofree uint8_t *doubts = g_malloc0_n(2, check->plan->ranks);
         Pass pass = {rendezvous, doubts, doubts + check->plan->ranks, 0, false};
@@ -150,7 +149,7 @@ static void report(SkewCheck *check, Finding *finding) {
     if (on_buffer)
         finding_describe(finding, check->plan);
     finding_add_schedule(finding, program);
-    if (!firm && finding->kind <= FINDING_USE_BEFORE_ALLOC)
+    if (!firm && kind_is_fault(finding->kind))
         finding_line(finding, finding->guessed
                                   ? "Not certain: it rests on a guessed extent."
                                   : "Not certain: the trace is incomplete, and may lack what would prevent it.");
@@ -172,7 +171,7 @@ static const Finding *certain_twin(const Findings *findings, const Finding *find
 }
 
 static bool is_hidden(const Findings *findings, const Finding *finding, FindingKind gravest) {
-    if (gravest < FINDING_RACE && finding->kind > gravest && finding->kind <= FINDING_USE_BEFORE_ALLOC)
+    if (gravest < FINDING_RACE && finding->kind > gravest && kind_is_fault(finding->kind))
         return true;
     const Finding *twin = certain_twin(findings, finding);
     return !finding->sure || (twin && twin->sure);
@@ -193,7 +192,7 @@ static SkewVerdict verdict_of(const Findings *findings) {
             continue;
         if (finding_is_firm(findings, finding))
             return SKEW_FAULTY;
-        unknown |= finding->kind <= FINDING_USE_BEFORE_ALLOC || finding->kind == WARNING_UNEXPLORED;
+        unknown |= kind_is_fault(finding->kind) || finding->kind == WARNING_UNEXPLORED;
     }
     return unknown ? SKEW_UNKNOWN : SKEW_CLEAN;
 }

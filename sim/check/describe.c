@@ -120,8 +120,7 @@ void finding_describe(Finding *finding, const Plan *plan) {
 void finding_add_schedule(Finding *finding, const Program *program) {
     const char *fix = strstr(finding->message->str, "\n  fix: ");
     g_autoptr(GString) lines = g_string_new(NULL);
-    for (uint32_t i = 0; finding->schedule && finding->kind <= FINDING_USE_BEFORE_ALLOC && i < finding->schedule->len;
-         i++) {
+    for (uint32_t i = 0; finding->schedule && kind_is_fault(finding->kind) && i < finding->schedule->len; i++) {
         const Ordering *ordering = &g_array_index(finding->schedule, Ordering, i);
         g_string_append(lines, i ? "\n  and " : "\n  It happens when ");
         site_append_op(lines, program, &ordering->first);

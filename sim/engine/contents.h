@@ -19,7 +19,8 @@ typedef struct {
     Site writers[READING_WRITERS]; // the latest few; `op` is NULL for bytes never written
 } Reading;
 
-// These take a step for each row of the span.
+// These take a step for each row of the span, so their callers refuse a span with more rows than this.
+enum { MOST_ROWS_FOLLOWED = 1 << 22 };
 void contents_write(Contents *contents, const Span *span, uint64_t data, const Site *writer);
 void contents_add(Contents *contents, const Span *span, uint64_t data, const Site *writer);
 Reading contents_read(const Contents *contents, const Span *span);

@@ -4,8 +4,6 @@
 #include "sim/check/detector.h"
 #include "sim/check/reference.h"
 
-enum { MOST_ROWS_FOLLOWED = 1 << 22 };
-
 // An instance of a race, kept by the op whose time is still to come: first by its later op, and then by its earlier.
 typedef struct {
     Margin *margin;

@@ -39,10 +39,6 @@ struct Tracker {
     IdMap damaged; // (name, GPU)
 };
 
-static bool is_about_data(const Finding *finding) {
-    return finding->kind >= FINDING_RACE && finding->kind <= FINDING_USE_BEFORE_ALLOC;
-}
-
 // Whether a buffer with no finding can go wrong. A deadlock hides the races of a run that gets past it.
 static bool suspects_all(const SkewCheck *check) {
     return check->interleaves || findings_gravest(check->all, false) == FINDING_DEADLOCK;
@@ -50,7 +46,7 @@ static bool suspects_all(const SkewCheck *check) {
 
 bool tracker_is_needed(const SkewCheck *check) {
     return suspects_all(check) ||
-           (check->findings->len && is_about_data(g_array_index(check->findings, Reported, 0).finding));
+           (check->findings->len && kind_is_about_data(g_array_index(check->findings, Reported, 0).finding->kind));
 }
 
 static State *state_of(Buffer *buffer) {

@@ -61,12 +61,15 @@ SkewExplore *skew_explore(const SkewTrace *trace, const SkewSystem *system, cons
     const SkewCheck *check = explore->run->check;
     Meter meter = meter_begin(check->plan->program->progress, "seeking witnesses", "findings",
                               MIN(check->findings->len, MOST_FINDINGS_SEARCHED));
-    for (uint32_t i = 0; i < check->findings->len; i++, meter_count(&meter)) {
+    for (uint32_t i = 0; i < check->findings->len; i++) {
         g_array_append_vals(explore->witnesses, &(Witness){.status = WITNESS_NOT_SOUGHT}, 1);
         Witness *witness = &g_array_index(explore->witnesses, Witness, i);
         outcome_init(&witness->outcome);
-        if (i < MOST_FINDINGS_SEARCHED && !witness_search(explore->run, i, options->run.delays, witness, error))
+        if (i >= MOST_FINDINGS_SEARCHED)
+            continue;
+        if (!witness_search(explore->run, i, options->run.delays, witness, error))
             return NULL;
+        meter_count(&meter);
     }
     return g_steal_pointer(&explore);
 }

@@ -7,8 +7,6 @@
 #include "sim/check/reference.h"
 #include "sim/engine/contents.h"
 
-enum { MOST_ROWS = 1 << 22 };
-
 // How far a stream's accesses go, and how far some host thread has waited for them when it ends.
 typedef struct {
     Epoch last;
@@ -80,7 +78,7 @@ static void raced(void *context, const Finding *finding, Footprint *earlier) {
 static void note_findings(Surveyor *surveyor, const Findings *all, const Findings *seen) {
     for (uint32_t i = 0; i < all->all->len; i++) {
         const Finding *finding = all->all->pdata[i], *twin = findings_find(seen, finding);
-        if (finding->kind < FINDING_RACE || finding->kind > FINDING_USE_BEFORE_ALLOC || !finding->sure ||
+        if (!kind_is_about_data(finding->kind) || !finding->sure ||
             (finding->kind == FINDING_RACE && twin && twin->sure))
             continue;
         Conflict *conflict = note_conflict(surveyor, finding, &finding->first, &finding->second);
@@ -106,11 +104,11 @@ static bool follow_data(Surveyor *surveyor, const Footprint *footprint, GError *
     uint64_t data = identity(surveyor, &footprint->site);
     for (uint32_t i = 0; i < footprint->count; i++) {
         const Access *access = &footprint->accesses[i];
-        if (span_rows(&access->span) > MOST_ROWS)
+        if (span_rows(&access->span) > MOST_ROWS_FOLLOWED)
             return program_fail(surveyor->original->program, original_op(surveyor, footprint->site.op), error,
                                 "a repair follows the data row by row, and this region has more than the limit of %s; "
                                 "use fewer rows",
-                                text_count(MOST_ROWS).text);
+                                text_count(MOST_ROWS_FOLLOWED).text);
         Shadow *shadow = shadow_of(access->buffer);
         if (!shadow->data)
             shadow->data = g_new0(Contents, 1);

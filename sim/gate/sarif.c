@@ -240,7 +240,7 @@ static void add_tool(cJSON *run) {
         add_text(rule, "fullDescription", RULES[kind].meaning);
         add_text(rule, "help", RULES[kind].cure);
         cJSON_AddStringToObject(cJSON_AddObjectToObject(rule, "defaultConfiguration"), "level",
-                                kind <= FINDING_USE_BEFORE_ALLOC ? "error" : "warning");
+                                kind_is_fault(kind) ? "error" : "warning");
     }
 }
 

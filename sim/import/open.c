@@ -1,6 +1,5 @@
 // Tells what kind of input a path holds, and reads it into a program or out into a trace file.
 #include "sim/import/open.h"
-#include "models/system/system.h"
 #include "sim/base/input.h"
 #include "sim/base/quick_json.h"
 #include "sim/base/text.h"
@@ -9,7 +8,6 @@
 #include "sim/import/xla/xla.h"
 #include "sim/trace/builder.h"
 #include "sim/trace/trace.h"
-#include "sim/workload/settings.h"
 #include "sim/workload/workload.h"
 
 #include <string.h>
@@ -163,24 +161,4 @@ bool skew_import(const char *path, const SkewInputOptions *options, FILE *out, G
     if (program && options && options->warnings)
         program_write_warnings(program, options->warnings);
     return program != NULL;
-}
-
-const char *skew_trace_system(const SkewTrace *trace) {
-    const Recorded *recorded = trace->program->recorded;
-    return recorded ? system_builtin_named(program_text(trace->program, recorded->system)) : NULL;
-}
-
-static bool assign(SkewSystem *system, const char *setting, GError **error) {
-    g_autofree char *name = g_strndup(setting, strcspn(setting, "="));
-    const char *meant = settings_nearest(name);
-    return meant ? fail(error, "there is no key `%s`; did you mean `%s`?", name, meant)
-                 : skew_system_assign(system, setting, error);
-}
-
-SkewSystem *skew_system_for(const SkewTrace *trace, const char *name, const char *const *settings, GError **error) {
-    g_autoptr(SkewSystem) system = skew_system_open(name || !trace ? name : skew_trace_system(trace), error);
-    for (; system && settings && *settings; settings++)
-        if (!g_str_has_prefix(*settings, "work.") && !assign(system, *settings, error))
-            return NULL;
-    return g_steal_pointer(&system);
 }

@@ -102,7 +102,7 @@ Finding *findings_note(Findings *findings, FindingKind kind, const Site *first, 
 }
 
 bool finding_is_firm(const Findings *findings, const Finding *finding) {
-    return finding->kind <= FINDING_USE_BEFORE_ALLOC && finding->sure && !finding->guessed &&
+    return kind_is_fault(finding->kind) && finding->sure && !finding->guessed &&
            (findings->program->complete || !finding->needs_absence);
 }
 

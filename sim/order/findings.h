@@ -26,6 +26,15 @@ typedef enum {
     FINDING_KIND_COUNT
 } FindingKind;
 
+static inline bool kind_is_fault(FindingKind kind) {
+    return kind <= FINDING_USE_BEFORE_ALLOC;
+}
+
+// A race or a lifetime fault.
+static inline bool kind_is_about_data(FindingKind kind) {
+    return kind >= FINDING_RACE && kind_is_fault(kind);
+}
+
 extern const char *const FINDING_NAMES[FINDING_KIND_COUNT];
 
 typedef enum { HAZARD_RAW, HAZARD_WAR, HAZARD_WAW, HAZARD_NONE } Hazard;

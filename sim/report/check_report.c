@@ -74,16 +74,20 @@ void report_check_json(const SkewCheck *check, cJSON *out) {
     }
 }
 
+char *report_margin(const char *system, double us) {
+    return us >= 0 ? g_strdup_printf("Hidden on %s by a margin of %s.", system, text_time(us).text)
+                   : g_strdup_printf("On %s the later access starts %s before the earlier one ends.", system,
+                                     text_time(-us).text);
+}
+
 void report_finding(const Reported *reported, const char *prefix, const char *system, FILE *out) {
     const char *message = reported->shown.message, *fix = strstr(message, "\n  fix: ");
     int length = (int)(fix ? (size_t)(fix - message) : strlen(message));
     fprintf(out, "%s%s: %.*s", prefix, reported->shown.kind, length, message);
-    double margin = reported->finding->margin_us;
-    if (system && reported->finding->has_margin && margin >= 0)
-        fprintf(out, "\n  Hidden on %s by a margin of %s.", system, text_time(margin).text);
-    else if (system && reported->finding->has_margin)
-        fprintf(out, "\n  On %s the later access starts %s before the earlier one ends.", system,
-                text_time(-margin).text);
+    if (system && reported->finding->has_margin) {
+        g_autofree char *margin = report_margin(system, reported->finding->margin_us);
+        fprintf(out, "\n  %s", margin);
+    }
     fprintf(out, "%s\n", message + length);
 }
 

@@ -55,17 +55,19 @@ cJSON *report_explore_json(const SkewExplore *explore) {
     return json;
 }
 
-static void print_delay(const Delay *delay, FILE *out) {
+char *report_delay(const Delay *delay) {
     static const char *const verbs[] = {[PHASE_CALL] = "is called", [PHASE_START] = "starts", [PHASE_END] = "ends"};
     g_autofree char *name = text_printable(delay->name ? delay->name : "the op");
-    fprintf(out, "    %s%s (line %u", delay->host_part ? "the host's part of " : "", name, delay->line);
+    GString *out = g_string_new(NULL);
+    g_string_append_printf(out, "%s%s (line %u", delay->host_part ? "the host's part of " : "", name, delay->line);
     if (delay->rank != EVERY)
-        fprintf(out, ", rank %s", text_count(delay->rank).text);
+        g_string_append_printf(out, ", rank %s", text_count(delay->rank).text);
     if (delay->iteration && delay->iteration != EVERY)
-        fprintf(out, ", iteration %s", text_count(delay->iteration).text);
+        g_string_append_printf(out, ", iteration %s", text_count(delay->iteration).text);
     if (delay->launch_line)
-        fprintf(out, ", launched on line %u", delay->launch_line);
-    fprintf(out, ") %s %s late\n", verbs[delay->at], text_time(delay->us).text);
+        g_string_append_printf(out, ", launched on line %u", delay->launch_line);
+    g_string_append_printf(out, ") %s %s late", verbs[delay->at], text_time(delay->us).text);
+    return g_string_free(out, false);
 }
 
 static void print_witness(const SkewExplore *explore, uint32_t index, FILE *out) {
@@ -76,8 +78,10 @@ static void print_witness(const SkewExplore *explore, uint32_t index, FILE *out)
     }
     const GArray *delays = witness->delays->delays;
     fprintf(out, "  witness %u:%s\n", index + 1, delays->len ? "" : " it happens with no delay");
-    for (uint32_t i = 0; i < delays->len; i++)
-        print_delay(&g_array_index(delays, Delay, i), out);
+    for (uint32_t i = 0; i < delays->len; i++) {
+        g_autofree char *delay = report_delay(&g_array_index(delays, Delay, i));
+        fprintf(out, "    %s\n", delay);
+    }
     story_print(explore->run->check->plan, &witness->outcome, "    ", out);
     if (!witness->outcome.summary.finished)
         fprintf(out, "    the run is stuck after %s\n", text_time(picos_to_us(witness->outcome.summary.time)).text);

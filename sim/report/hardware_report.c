@@ -9,25 +9,35 @@ enum { MOST_OPS_PRINTED = 10, MOST_LINES_PRINTED = 12 };
 // What to call the figures.
 static const char *const ORIGIN_WORDS[] = {[ORIGIN_GPU] = "measured", [ORIGIN_SYNTHETIC] = "synthetic"};
 
+GPtrArray *report_caveats(const Measurement *measurement) {
+    GPtrArray *caveats = g_ptr_array_new_with_free_func(g_free);
+    if (measurement_is_shared(measurement))
+        g_ptr_array_add(caveats, g_strdup("ranks share a device, so the times of links mean nothing"));
+    if (measurement->collectives == CARRIER_RING)
+        g_ptr_array_add(caveats, g_strdup("collectives run as the backend's own ring, and not NCCL's"));
+    if (measurement->scale > 1)
+        g_ptr_array_add(caveats, g_strdup_printf("large buffers are scaled down by up to %s times",
+                                                 text_count(measurement->scale).text));
+    if (measurement->delays)
+        g_ptr_array_add(caveats, g_strdup_printf("the delays, of %s in all, are stretched %s times",
+                                                 text_time(delays_total_us(measurement->delays)).text,
+                                                 text_count(measurement->stretch).text));
+    for (uint32_t i = 0; i < measurement->notes->len; i++)
+        g_ptr_array_add(caveats, g_strdup(measurement->notes->pdata[i]));
+    return caveats;
+}
+
 static void print_machine(const Measurement *measurement, FILE *out) {
-    const char *const caveats[] = {[ORIGIN_GPU] = "",
+    const char *const origins[] = {[ORIGIN_GPU] = "",
                                    [ORIGIN_VIRTUAL] = "virtual device: nothing ran, and nothing was measured\n",
                                    [ORIGIN_SYNTHETIC] = "synthetic result: it is from no GPU, and is no measurement\n"};
-    fputs(caveats[measurement->origin], out);
+    fputs(origins[measurement->origin], out);
     fprintf(out, "%u rank%s on %u x %s", measurement->ranks, measurement->ranks == 1 ? "" : "s",
             measurement->devices->len, (const char *)measurement->devices->pdata[0]);
     fprintf(out, *measurement->software ? " (%s)\n" : "\n", measurement->software);
-    if (measurement_is_shared(measurement))
-        fputs("  ranks share a device, so the times of links mean nothing\n", out);
-    if (measurement->collectives == CARRIER_RING)
-        fputs("  collectives run as the backend's own ring, and not NCCL's\n", out);
-    if (measurement->scale > 1)
-        fprintf(out, "  large buffers are scaled down by up to %s times\n", text_count(measurement->scale).text);
-    if (measurement->delays)
-        fprintf(out, "  the delays, of %s in all, are stretched %s times\n",
-                text_time(delays_total_us(measurement->delays)).text, text_count(measurement->stretch).text);
-    for (uint32_t i = 0; i < measurement->notes->len; i++)
-        fprintf(out, "  %s\n", (const char *)measurement->notes->pdata[i]);
+    g_autoptr(GPtrArray) caveats = report_caveats(measurement);
+    for (uint32_t i = 0; i < caveats->len; i++)
+        fprintf(out, "  %s\n", (const char *)caveats->pdata[i]);
 }
 
 static void print_line(uint32_t index, uint32_t count, const char *message, FILE *out) {

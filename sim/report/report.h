@@ -4,6 +4,7 @@
 #include "sim/base/json.h"
 #include "sim/base/text.h"
 #include "sim/check/check.h"
+#include "sim/engine/delays.h"
 
 // The version of the JSON results.
 enum { RESULT_VERSION = 1 };
@@ -25,6 +26,12 @@ void report_check_json(const SkewCheck *check, cJSON *out);
 cJSON *report_run_json(const SkewRun *run);
 cJSON *report_explore_json(const SkewExplore *explore);
 cJSON *report_comparison_json(const SkewComparison *comparison);
+
+// Sentences that both the terminal and the page show: how close a race came, what a delay does, and what limits the
+// meaning of a hardware result (char *).
+char *report_margin(const char *system, double us);
+char *report_delay(const Delay *delay);
+GPtrArray *report_caveats(const SkewMeasurement *measurement);
 
 enum { MOST_FINDINGS_PRINTED = 40 };
 

@@ -43,14 +43,14 @@ typedef struct {
     SkewTrace *trace;
     GError *trace_error;
     char *trace_digest;
-} Bench;
+} Workbench;
 
 // Reads now an input that cannot be read twice.
-bool bench_init(Bench *bench, const char *path, const SkewSweepOptions *options, const Grid *grid, GError **error);
-void bench_clear(Bench *bench);
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Bench, bench_clear)
+bool bench_init(Workbench *bench, const char *path, const SkewSweepOptions *options, const Grid *grid, GError **error);
+void bench_clear(Workbench *bench);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Workbench, bench_clear)
 
 // The job's result as one line. It is not `done` if another process has claimed it.
-char *point_make(Bench *bench, const Job *job);
+char *point_make(Workbench *bench, const Job *job);
 // Reads such a line. Its texts go to `strings`.
 SweepPoint point_read(const char *line, GStringChunk *strings);

@@ -15,7 +15,7 @@ enum { TASKS_HELPED = 4 };
 typedef struct {
     SkewSweep *sweep;
     const SkewSweepOptions *options;
-    Bench *bench;
+    Workbench *bench;
     Crew *crew;
     uint32_t jobs;
     size_t done, total;
@@ -110,7 +110,7 @@ static void refine_thresholds(Sweeper *sweeper) {
     } while (jobs->len);
 }
 
-static void run_points(SkewSweep *sweep, Bench *bench) {
+static void run_points(SkewSweep *sweep, Workbench *bench) {
     const SkewSweepOptions *options = bench->options;
     Sweeper sweeper = {sweep, options, bench,
                        .jobs = options->jobs ? options->jobs : crew_usual_size(options->tasks_here),
@@ -156,7 +156,7 @@ SkewSweep *skew_sweep(const char *path, const SkewSweepOptions *options, GError 
                          .warnings = g_ptr_array_new_with_free_func(g_free),
                          .strings = g_string_chunk_new(1 << 12),
                          .out = g_strdup(options->out)};
-    g_auto(Bench) bench = {0};
+    g_auto(Workbench) bench = {0};
     if (!grid_init(&sweep->grid, options, error) || !check_tasks(options, error) ||
         !bench_init(&bench, path, options, &sweep->grid, error) ||
         (options->out && !store_prepare(options->out, error)))

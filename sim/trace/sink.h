@@ -9,3 +9,10 @@ typedef struct {
     bool (*put)(void *context, const cJSON *record, GError **error);
     void *context;
 } Sink;
+
+// Takes the record. It is dropped if `sink` is NULL or `*error` is set, so a writer can put many and look once.
+static inline void sink_put(const Sink *sink, cJSON *record, GError **error) {
+    if (sink && !*error)
+        sink->put(sink->context, record, error);
+    cJSON_Delete(record);
+}

@@ -13,8 +13,8 @@ typedef struct {
     Writer *writer;
     Network network;
     Parameters parameters[BLOCK_COUNT];
-    Part all_logits; // from the whole TP group, if there is one
-    Part sampled;    // the latest tokens, which are copied into the model's input
+    Portion all_logits; // from the whole TP group, if there is one
+    Portion sampled;    // the latest tokens, which are copied into the model's input
     uint32_t steps;
     bool graphs, joins;
 } Decoder;
@@ -25,13 +25,13 @@ static void allocate(Decoder *decoder) {
     const Model *model = network->options.model;
     double table = network->blocks[BLOCK_HEAD].parameters[POOL_COMMON] * network->weight_bytes;
     double layers = model->layers * network->blocks[BLOCK_LAYER].parameters[POOL_COMMON] * network->weight_bytes;
-    Part weights = writer_alloc(writer, "weights", layers + table * (model->tied ? 1 : 2));
+    Portion weights = writer_alloc(writer, "weights", layers + table * (model->tied ? 1 : 2));
     decoder->parameters[BLOCK_EMBEDDING].weights[POOL_COMMON] = part_slice(weights, 0, table);
     decoder->parameters[BLOCK_LAYER].weights[POOL_COMMON] = part_slice(weights, table, layers);
     decoder->parameters[BLOCK_HEAD].weights[POOL_COMMON] = part_slice(weights, model->tied ? 0 : table + layers, table);
     network_place(network, writer, true, true, 0);
     decoder->sampled = writer_alloc(writer, "sampled", network->bytes[TENSOR_TOKENS]);
-    Part logits = network->values[TENSOR_LOGITS];
+    Portion logits = network->values[TENSOR_LOGITS];
     decoder->all_logits =
         network->tp.size > 1 ? writer_alloc(writer, "all logits", logits.bytes * network->tp.size) : logits;
 }
@@ -60,8 +60,8 @@ static void write_sample(const Decoder *decoder) {
 // The caller takes the warm-up's outputs: the logits, and a copy of what it added to the cache.
 static void write_warm_up(const Decoder *decoder) {
     Writer *writer = decoder->writer;
-    Part cache = decoder->network.values[TENSOR_CACHE];
-    Part copy = writer_alloc(writer, "kv copy", cache.bytes / decoder->network.options.sequence);
+    Portion cache = decoder->network.values[TENSOR_CACHE];
+    Portion copy = writer_alloc(writer, "kv copy", cache.bytes / decoder->network.options.sequence);
     write_feed(decoder);
     writer_order(writer, NULL, SIDE_STREAM, "enter");
     write_model(decoder, SIDE_STREAM);
@@ -113,7 +113,7 @@ bool decoding_write(const Request *request, Writer *writer, GError **error) {
     NetworkOptions options = {model,   precision_read(settings), 1, model_sequence(model, settings),
                               .ep = 1, .decoding = true};
     options.tp =
-        settings_number(settings, KEY_TP, model_best_tp(model, common_divisor(request->gpus, model->heads, NODE_GPUS)));
+        settings_number(settings, KEY_TP, model_best_tp(model, shared_factor(request->gpus, model->heads, NODE_GPUS)));
     if (!layout_check_gpus(request, options.tp, "`work.tp`", error) || !model_check_tp(model, options.tp, error) ||
         !layout_read_batch(request, request->gpus / options.tp, 1, &options.sequences, error))
         return false;

@@ -19,16 +19,16 @@ typedef struct {
     Writer *writer;
     Network network;
     uint32_t layers; // which is also the root's number as a unit
-    Part weights[SLOTS], gradients[SLOTS];
-    Part own_weights, own_gradients, state, norm;
-    Part arriving; // where a shard of gradients waits to be added to earlier microbatches', if there are several
+    Portion weights[SLOTS], gradients[SLOTS];
+    Portion own_weights, own_gradients, state, norm;
+    Portion arriving; // where a shard of gradients waits to be added to earlier microbatches', if there are several
 } Fsdp;
 
 static uint32_t slot_of(const Fsdp *fsdp, uint32_t unit) {
     return unit == fsdp->layers ? ROOT : unit % 2;
 }
 
-static Part shard_of(const Fsdp *fsdp, Part own, uint32_t unit) {
+static Portion shard_of(const Fsdp *fsdp, Portion own, uint32_t unit) {
     double ranks = fsdp->writer->ranks;
     return part_slice(own, unit * (fsdp->weights[0].bytes / ranks), fsdp->weights[slot_of(fsdp, unit)].bytes / ranks);
 }
@@ -64,8 +64,8 @@ static void gather(const Fsdp *fsdp, uint32_t unit) {
 
 static void reduce(const Fsdp *fsdp, uint32_t unit) {
     uint32_t slot = slot_of(fsdp, unit);
-    Part own = shard_of(fsdp, fsdp->own_gradients, unit);
-    Part target = fsdp->arriving.buffer ? part_slice(fsdp->arriving, 0, own.bytes) : own;
+    Portion own = shard_of(fsdp, fsdp->own_gradients, unit);
+    Portion target = fsdp->arriving.buffer ? part_slice(fsdp->arriving, 0, own.bytes) : own;
     writer_order(fsdp->writer, NULL, REDUCE_STREAM, "grads ready");
     writer_collective(fsdp->writer, REDUCE_STREAM, "reduce_scatter", "reduce grads", (Groups){0}, fsdp->gradients[slot],
                       target);
@@ -74,7 +74,7 @@ static void reduce(const Fsdp *fsdp, uint32_t unit) {
     writer_record(fsdp->writer, REDUCE_STREAM, NAMES[slot].reduced);
 }
 
-static void play(const Fsdp *fsdp, Direction direction, BlockKind kind, uint32_t unit) {
+static void play(const Fsdp *fsdp, PassDirection direction, BlockKind kind, uint32_t unit) {
     uint32_t slot = slot_of(fsdp, unit);
     pass_write(fsdp->writer, &fsdp->network, direction, kind, 1,
                &(Parameters){{fsdp->weights[slot]}, {fsdp->gradients[slot]}});

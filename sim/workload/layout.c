@@ -7,7 +7,7 @@ enum { USUAL_MICROBATCHES = 8, MOST_LAYER_PASSES = 1 << 22 };
 // By default a model is split until a GPU has no more than this.
 static const double USUAL_PARAMETERS_A_GPU = 4e9;
 
-uint32_t common_divisor(uint32_t a, uint32_t b, uint32_t most) {
+uint32_t shared_factor(uint32_t a, uint32_t b, uint32_t most) {
     while (a % most || b % most)
         most--;
     return most;
@@ -43,20 +43,19 @@ static void read_degrees(Layout3d *layout, const Request *request) {
     uint32_t left = request->gpus;
     if (request->splits & SPLITS_STAGES && settings->of[KEY_PP].given)
         left = MAX(left / settings->of[KEY_PP].number, 1);
-    tp = tensors ? settings_number(settings, KEY_TP, model_best_tp(model, common_divisor(left, tp, tp))) : 1;
+    tp = tensors ? settings_number(settings, KEY_TP, model_best_tp(model, shared_factor(left, tp, tp))) : 1;
     left = MAX(request->gpus / tp, 1);
     layout->pp = layout->interleave = 1;
     if (request->splits & SPLITS_STAGES) {
         uint32_t chunks = settings->of[KEY_INTERLEAVE].given ? settings->of[KEY_INTERLEAVE].number : 1;
-        layout->pp =
-            settings_number(settings, KEY_PP, common_divisor(left, left, CLAMP(model->layers / chunks, 1, pp)));
+        layout->pp = settings_number(settings, KEY_PP, shared_factor(left, left, CLAMP(model->layers / chunks, 1, pp)));
         layout->interleave = settings_number_if(settings, KEY_INTERLEAVE, 1, layout->pp > 1, "there is one stage");
     }
     layout->dp = MAX(left / layout->pp, 1);
     layout->network.tp = tp;
     layout->network.ep = 1;
     if (request->splits & SPLITS_EXPERTS)
-        layout->network.ep = settings_number_if(settings, KEY_EP, common_divisor(layout->dp, model->experts, NODE_GPUS),
+        layout->network.ep = settings_number_if(settings, KEY_EP, shared_factor(layout->dp, model->experts, NODE_GPUS),
                                                 model->experts > 1, "the model has no experts");
 }
 
@@ -71,7 +70,7 @@ static bool check_degrees(const Layout3d *layout, const Request *request, GError
                     layout->pp * layout->interleave, model->name, model->layers);
     return (model->experts % ep == 0 && layout->dp % ep == 0) ||
            fail(error, "`work.ep` is %u, which does not divide both the %u experts and the %u replicas; try %u", ep,
-                model->experts, layout->dp, common_divisor(model->experts, layout->dp, ep));
+                model->experts, layout->dp, shared_factor(model->experts, layout->dp, ep));
 }
 
 static bool read_microbatches(Layout3d *layout, const Request *request, GError **error) {

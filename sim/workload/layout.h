@@ -37,7 +37,7 @@ bool layout_read(Layout3d *layout, const Request *request, Heading *heading, GEr
 uint32_t layout_layers(const Layout3d *layout, uint32_t stage, uint32_t chunk);
 
 // The largest number up to `most` that divides both.
-uint32_t common_divisor(uint32_t a, uint32_t b, uint32_t most);
+uint32_t shared_factor(uint32_t a, uint32_t b, uint32_t most);
 // Fails unless the replicas, of `each` GPUs, fill the request's GPUs. `keys` names what makes up `each`.
 bool layout_check_gpus(const Request *request, uint64_t each, const char *keys, GError **error);
 // Reads `work.batch`, and sets `shares` to how many times it holds `unit` sequences for each replica.

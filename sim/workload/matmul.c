@@ -14,19 +14,19 @@ typedef struct {
     Writer *writer;
     RingProtocol protocol;
     double flops; // of one shard
-    Part a, b, c;
-    Part gathered;           // all of A
-    Part shards[2], product; // the ring's double buffer, and one shard's rows of C
-    Part index;              // the loop's counter
+    Portion a, b, c;
+    Portion gathered;           // all of A
+    Portion shards[2], product; // the ring's double buffer, and one shard's rows of C
+    Portion index;              // the loop's counter
 } Matmul;
 
-static void multiply(const Matmul *matmul, Part rows, Part product) {
+static void multiply(const Matmul *matmul, Portion rows, Portion product) {
     writer_kernel(matmul->writer, NULL,
                   &(Kernel){"gemm", matmul->flops * (rows.bytes / matmul->a.bytes), matmul->writer->heading.dtype,
                             .reads = {rows, matmul->b}, .writes = {product}});
 }
 
-static void permute(const Matmul *matmul, Part from, Part to) {
+static void permute(const Matmul *matmul, Portion from, Portion to) {
     Writer *writer = matmul->writer;
     if (matmul->protocol == PROTOCOL_NCCL) {
         writer_call(writer, "group_start", NULL, NULL, NULL);
@@ -45,7 +45,7 @@ static void permute(const Matmul *matmul, Part from, Part to) {
 // Blocks of C are numbered from the GPU's own. A loop's counter picks the block, so there it may be any.
 static void write_turn(const Matmul *matmul, uint32_t turn) {
     Writer *writer = matmul->writer;
-    Part shard = turn ? matmul->shards[(turn - 1) % 2] : matmul->a;
+    Portion shard = turn ? matmul->shards[(turn - 1) % 2] : matmul->a;
     double block = matmul->product.bytes;
     bool passes_on = turn + 1 < writer->ranks;
     if (passes_on) {
@@ -53,7 +53,7 @@ static void write_turn(const Matmul *matmul, uint32_t turn) {
         permute(matmul, shard, matmul->shards[turn % 2]);
     }
     multiply(matmul, shard, matmul->product);
-    Part target = matmul->index.buffer ? part_moving(matmul->c, block) : part_slice(matmul->c, turn * block, block);
+    Portion target = matmul->index.buffer ? part_moving(matmul->c, block) : part_slice(matmul->c, turn * block, block);
     writer_kernel(writer, NULL,
                   &(Kernel){"update slice", .reads = {matmul->product, matmul->index}, .writes = {target}});
     if (matmul->index.buffer)

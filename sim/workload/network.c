@@ -108,19 +108,19 @@ static double saved_bytes(const Network *network) {
            bytes[TENSOR_RETURNED];
 }
 
-static Step *add(Block *block, StepKind kind, const char *name, Tensor in, Tensor out) {
-    block->steps[block->count] = (Step){.kind = kind, .name = name, .in = in, .out = out};
+static BlockStep *add(Block *block, StepKind kind, const char *name, Tensor in, Tensor out) {
+    block->steps[block->count] = (BlockStep){.kind = kind, .name = name, .in = in, .out = out};
     return &block->steps[block->count++];
 }
 
 // Each of `rows` rows meets one of `copies` matrices.
 typedef struct {
     double rows, matrix, copies;
-    Pool pool;
+    ParameterPool pool;
 } Product;
 
 static void add_matmul(const Network *network, Block *block, const char *name, Tensor in, Tensor out, Product product) {
-    Step *step = add(block, STEP_MATMUL, name, in, out);
+    BlockStep *step = add(block, STEP_MATMUL, name, in, out);
     step->flops = 2 * product.rows * product.matrix;
     step->weight_bytes = MIN(product.copies, product.rows) * product.matrix * network->weight_bytes;
     step->pool = product.pool;
@@ -131,7 +131,7 @@ static Product dense(const Sizes *sizes, double columns) {
     return (Product){sizes->tokens, sizes->hidden * columns, 1, POOL_COMMON};
 }
 
-static void add_attention_step(Block *block, Step step) {
+static void add_attention_step(Block *block, BlockStep step) {
     step.selective = true;
     block->steps[block->count++] = step;
 }
@@ -141,15 +141,15 @@ static void add_attention_core(const NetworkOptions *options, Block *block, cons
     double flops = 2 * sizes->tokens * options->sequence * sizes->query;
     if (options->decoding) {
         add(block, STEP_POINTWISE, "append to cache", TENSOR_QKV, TENSOR_CACHE);
-        add_attention_step(
-            block, (Step){STEP_ATTENTION, "attention", TENSOR_QKV, TENSOR_CONTEXT, TENSOR_CACHE, .flops = 2 * flops});
+        add_attention_step(block, (BlockStep){STEP_ATTENTION, "attention", TENSOR_QKV, TENSOR_CONTEXT, TENSOR_CACHE,
+                                              .flops = 2 * flops});
     } else if (options->plain_attention) {
-        add_attention_step(block, (Step){STEP_ATTENTION, "scores", TENSOR_QKV, TENSOR_SCORES, .flops = flops});
-        add_attention_step(block, (Step){STEP_POINTWISE, "softmax", TENSOR_SCORES, .out = TENSOR_PROBABILITIES});
-        add_attention_step(
-            block, (Step){STEP_ATTENTION, "context", TENSOR_PROBABILITIES, TENSOR_CONTEXT, TENSOR_QKV, .flops = flops});
+        add_attention_step(block, (BlockStep){STEP_ATTENTION, "scores", TENSOR_QKV, TENSOR_SCORES, .flops = flops});
+        add_attention_step(block, (BlockStep){STEP_POINTWISE, "softmax", TENSOR_SCORES, .out = TENSOR_PROBABILITIES});
+        add_attention_step(block, (BlockStep){STEP_ATTENTION, "context", TENSOR_PROBABILITIES, TENSOR_CONTEXT,
+                                              TENSOR_QKV, .flops = flops});
     } else {
-        add_attention_step(block, (Step){STEP_ATTENTION, "attention", TENSOR_QKV, TENSOR_CONTEXT, .flops = flops});
+        add_attention_step(block, (BlockStep){STEP_ATTENTION, "attention", TENSOR_QKV, TENSOR_CONTEXT, .flops = flops});
     }
 }
 

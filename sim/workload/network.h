@@ -52,7 +52,7 @@ typedef enum {
 } Tensor;
 
 // Experts that are spread over GPUs have other replicas than the rest of the parameters.
-typedef enum { POOL_COMMON, POOL_EXPERTS, POOL_COUNT } Pool;
+typedef enum { POOL_COMMON, POOL_EXPERTS, POOL_COUNT } ParameterPool;
 
 typedef enum {
     STEP_POINTWISE,
@@ -71,12 +71,12 @@ typedef struct {
     Tensor in, out, also; // `also` is a second input
     double flops;
     double weight_bytes; // that it reads
-    Pool pool;
+    ParameterPool pool;
     bool selective; // selective recomputation repeats it
-} Step;
+} BlockStep;
 
 typedef struct {
-    Step steps[24];
+    BlockStep steps[24];
     uint32_t count;
     double parameters[POOL_COUNT];
 } Block;
@@ -92,7 +92,7 @@ typedef struct {
     Block blocks[BLOCK_COUNT];
     double saved_bytes; // what a layer keeps for its backward pass
     // These are set by network_place.
-    Part values[TENSOR_COUNT], gradients[TENSOR_COUNT], saved;
+    Portion values[TENSOR_COUNT], gradients[TENSOR_COUNT], saved;
 } Network;
 
 void network_init(Network *network, const NetworkOptions *options);

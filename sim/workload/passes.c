@@ -14,33 +14,33 @@ typedef struct {
     Writer *writer;
     const Network *network;
     const Parameters *parameters;
-    Direction direction;
+    PassDirection direction;
     uint32_t piece, pieces; // which share of the tokens it works on
-    Part saved;             // what its norms write in the forward pass, and read in the backward pass
+    Portion saved;          // what its norms write in the forward pass, and read in the backward pass
 } Pass;
 
-static Part piece_of(const Pass *pass, Part part) {
+static Portion piece_of(const Pass *pass, Portion part) {
     double bytes = part.bytes / pass->pieces;
     return part_slice(part, pass->piece * bytes, bytes);
 }
 
-static Part value(const Pass *pass, Tensor tensor) {
-    Part part = piece_of(pass, pass->network->values[tensor]);
+static Portion value(const Pass *pass, Tensor tensor) {
+    Portion part = piece_of(pass, pass->network->values[tensor]);
     return tensor == TENSOR_CACHE ? part_moving(part, part.bytes / pass->network->options.model->layers) : part;
 }
 
-static Part gradient(const Pass *pass, Tensor tensor) {
+static Portion gradient(const Pass *pass, Tensor tensor) {
     return piece_of(pass, pass->network->gradients[tensor]);
 }
 
-static Words label(const Step *step, const char *suffix) {
+static Words label(const BlockStep *step, const char *suffix) {
     Words words;
     g_snprintf(words.text, sizeof words.text, "%s%s", step->name, suffix);
     return words;
 }
 
 // Only the weights' matmuls run in fp8.
-static void launch(const Pass *pass, const Step *step, const char *suffix, Kernel kernel) {
+static void launch(const Pass *pass, const BlockStep *step, const char *suffix, Kernel kernel) {
     const Precision *precision = &pass->network->options.precision;
     Words name = label(step, suffix);
     kernel.name = name.text;
@@ -49,26 +49,27 @@ static void launch(const Pass *pass, const Step *step, const char *suffix, Kerne
     writer_kernel(pass->writer, pass->writer->stream, &kernel);
 }
 
-static Part weights(const Pass *pass, const Step *step) {
-    return step->weight_bytes > 0 ? part_moving(pass->parameters->weights[step->pool], step->weight_bytes) : (Part){0};
+static Portion weights(const Pass *pass, const BlockStep *step) {
+    return step->weight_bytes > 0 ? part_moving(pass->parameters->weights[step->pool], step->weight_bytes)
+                                  : (Portion){0};
 }
 
-static bool is_same(Part a, Part b) {
+static bool is_same(Portion a, Portion b) {
     return strcmp(a.buffer, b.buffer) == 0;
 }
 
-static void tp_gather(const Pass *pass, const char *stream, Words name, Part from, Part to) {
+static void tp_gather(const Pass *pass, const char *stream, Words name, Portion from, Portion to) {
     if (!is_same(from, to))
         writer_collective(pass->writer, stream, "all_gather", name.text, pass->network->tp, from, to);
 }
 
-static void tp_sum(const Pass *pass, const char *stream, Words name, Part from, Part to) {
+static void tp_sum(const Pass *pass, const char *stream, Words name, Portion from, Portion to) {
     writer_collective(pass->writer, stream, is_same(from, to) ? "all_reduce" : "reduce_scatter", name.text,
                       pass->network->tp, from, to);
 }
 
-static void step_forward(const Pass *pass, const Step *step) {
-    Part in = value(pass, step->in), out = value(pass, step->out);
+static void step_forward(const Pass *pass, const BlockStep *step) {
+    Portion in = value(pass, step->in), out = value(pass, step->out);
     if (step->out == TENSOR_CACHE)
         out.traffic /= pass->network->options.sequence;
     if (step->kind == STEP_GATHER)
@@ -79,10 +80,10 @@ static void step_forward(const Pass *pass, const Step *step) {
         launch(pass, step, "",
                (Kernel){.flops = step->flops,
                         .reads = {in, value(pass, step->also), weights(pass, step)},
-                        .writes = {out, step->out == TENSOR_NORMED ? pass->saved : (Part){0}}});
+                        .writes = {out, step->out == TENSOR_NORMED ? pass->saved : (Portion){0}}});
 }
 
-static void input_gradient(const Pass *pass, const Step *step) {
+static void input_gradient(const Pass *pass, const BlockStep *step) {
     launch(pass, step, " dgrad",
            (Kernel){.flops = step->flops,
                     .reads = {gradient(pass, step->out), weights(pass, step)},
@@ -90,8 +91,8 @@ static void input_gradient(const Pass *pass, const Step *step) {
 }
 
 // It adds to what the gradients hold.
-static void weight_gradient(const Pass *pass, const Step *step) {
-    Part sums = part_moving(pass->parameters->gradients[step->pool], step->weight_bytes);
+static void weight_gradient(const Pass *pass, const BlockStep *step) {
+    Portion sums = part_moving(pass->parameters->gradients[step->pool], step->weight_bytes);
     launch(pass, step, " wgrad",
            (Kernel){.flops = step->flops,
                     .reads = {gradient(pass, step->out), value(pass, step->in), sums},
@@ -100,7 +101,7 @@ static void weight_gradient(const Pass *pass, const Step *step) {
 
 // A matmul and the gather before it. The input, which was saved in pieces, is gathered again beside the first kernel,
 // and the input's gradient is summed beside the second.
-static void gathered_matmul_backward(const Pass *pass, const Step *gather, const Step *matmul) {
+static void gathered_matmul_backward(const Pass *pass, const BlockStep *gather, const BlockStep *matmul) {
     Writer *writer = pass->writer;
     bool in_pieces = pass->network->options.sequence_parallel;
     if (in_pieces) {
@@ -118,8 +119,8 @@ static void gathered_matmul_backward(const Pass *pass, const Step *gather, const
 }
 
 // A fused attention kernel computes the scores again, so it has five matmuls for the forward pass's two.
-static void step_backward(const Pass *pass, const Step *step) {
-    Part in = gradient(pass, step->in), out = gradient(pass, step->out);
+static void step_backward(const Pass *pass, const BlockStep *step) {
+    Portion in = gradient(pass, step->in), out = gradient(pass, step->out);
     if (step->kind == STEP_GATHER) {
         tp_sum(pass, pass->writer->stream, label(step, " backward"), out, in);
     } else if (step->kind == STEP_SUM) {
@@ -131,16 +132,16 @@ static void step_backward(const Pass *pass, const Step *step) {
     } else {
         launch(pass, step, " backward",
                (Kernel){.flops = step->flops * (pass->network->options.plain_attention ? 2 : 2.5),
-                        .reads = {out, value(pass, step->in), step->out == TENSOR_NORMED ? pass->saved : (Part){0}},
+                        .reads = {out, value(pass, step->in), step->out == TENSOR_NORMED ? pass->saved : (Portion){0}},
                         .writes = {in}});
     }
 }
 
-static void play(const Pass *pass, const Step *step) {
+static void play(const Pass *pass, const BlockStep *step) {
     (pass->direction == FORWARD ? step_forward : step_backward)(pass, step);
 }
 
-static void exchange(const Pass *pass, const Step *step) {
+static void exchange(const Pass *pass, const BlockStep *step) {
     bool forward = pass->direction == FORWARD;
     writer_collective(pass->writer, EP_STREAM, "all_to_all", label(step, forward ? "" : " backward").text,
                       pass->network->ep, forward ? value(pass, step->in) : gradient(pass, step->out),
@@ -148,7 +149,7 @@ static void exchange(const Pass *pass, const Step *step) {
 }
 
 // The tokens go in two halves, so that one travels while the experts work on the other. Returns the last step.
-static const Step *play_experts(const Pass *pass, const Step *first, int stride) {
+static const BlockStep *play_experts(const Pass *pass, const BlockStep *first, int stride) {
     static const char *const arrived[HALVES] = {"first half arrived", "second half arrived"};
     Writer *writer = pass->writer;
     Pass half = *pass;
@@ -158,7 +159,7 @@ static const Step *play_experts(const Pass *pass, const Step *first, int stride)
         exchange(&half, first);
         writer_record(writer, EP_STREAM, arrived[half.piece]);
     }
-    const Step *step = first;
+    const BlockStep *step = first;
     for (half.piece = 0; half.piece < HALVES; half.piece++) {
         writer_wait(writer, writer->stream, arrived[half.piece]);
         for (step = first + stride; step->kind != STEP_DISPATCH && step->kind != STEP_COMBINE; step += stride)
@@ -171,7 +172,7 @@ static const Step *play_experts(const Pass *pass, const Step *first, int stride)
 }
 
 static void block_forward(const Pass *pass, const Block *block) {
-    for (const Step *step = block->steps; step < block->steps + block->count; step++) {
+    for (const BlockStep *step = block->steps; step < block->steps + block->count; step++) {
         if (step->kind == STEP_DISPATCH)
             step = play_experts(pass, step, 1);
         else
@@ -180,8 +181,8 @@ static void block_forward(const Pass *pass, const Block *block) {
 }
 
 static void block_backward(const Pass *pass, const Block *block) {
-    for (const Step *end = block->steps + block->count; end > block->steps;) {
-        const Step *step = --end;
+    for (const BlockStep *end = block->steps + block->count; end > block->steps;) {
+        const BlockStep *step = --end;
         if (step->kind == STEP_COMBINE)
             end = play_experts(pass, step, -1);
         else if (step->kind == STEP_MATMUL && step[-1].kind == STEP_GATHER && pass->network->tp.size > 1)
@@ -194,7 +195,7 @@ static void block_backward(const Pass *pass, const Block *block) {
 static void recompute(const Pass *pass, const Block *block) {
     Pass again = *pass;
     again.direction = FORWARD;
-    again.saved = (Part){0};
+    again.saved = (Portion){0};
     if (pass->network->options.recompute == RECOMPUTE_FULL)
         block_forward(&again, block);
     for (uint32_t i = 0; i < block->count && pass->network->options.recompute == RECOMPUTE_SELECTIVE; i++)
@@ -202,7 +203,7 @@ static void recompute(const Pass *pass, const Block *block) {
             step_forward(&again, &block->steps[i]);
 }
 
-void pass_write(Writer *writer, const Network *network, Direction direction, BlockKind kind, uint32_t count,
+void pass_write(Writer *writer, const Network *network, PassDirection direction, BlockKind kind, uint32_t count,
                 const Parameters *parameters) {
     const Pass pass = {writer, network, parameters, direction, 0, 1, part_moving(network->saved, 0)};
     const Block *block = &network->blocks[kind];
@@ -217,11 +218,11 @@ double optimizer_bytes(const Network *network) {
     return network->weight_bytes < 4 ? 12 : 8;
 }
 
-void optimizer_measure(Writer *writer, Part gradients, Part norm) {
+void optimizer_measure(Writer *writer, Portion gradients, Portion norm) {
     writer_kernel(writer, writer->stream, &(Kernel){"grad norm", .reads = {gradients, norm}, .writes = {norm}});
 }
 
-void optimizer_update(Writer *writer, Part gradients, Part norm, Part state, Part weights) {
+void optimizer_update(Writer *writer, Portion gradients, Portion norm, Portion state, Portion weights) {
     writer_kernel(writer, writer->stream,
                   &(Kernel){"adam", .reads = {gradients, norm, state}, .writes = {state, weights}});
 }

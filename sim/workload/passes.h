@@ -6,18 +6,18 @@
 
 // Where the parameters of some blocks lie. A kernel touches the whole part, and is timed by its own matrix.
 typedef struct {
-    Part weights[POOL_COUNT], gradients[POOL_COUNT];
+    Portion weights[POOL_COUNT], gradients[POOL_COUNT];
 } Parameters;
 
-typedef enum { FORWARD, BACKWARD, DIRECTIONS } Direction;
+typedef enum { FORWARD, BACKWARD, DIRECTIONS } PassDirection;
 
 // Plays `count` blocks of one kind.
-void pass_write(Writer *writer, const Network *network, Direction direction, BlockKind kind, uint32_t count,
+void pass_write(Writer *writer, const Network *network, PassDirection direction, BlockKind kind, uint32_t count,
                 const Parameters *parameters);
 
 // The bytes of Adam's state for each parameter: two moments and, unless the weights are that wide, a copy in fp32.
 double optimizer_bytes(const Network *network);
 // Adds the gradients' squares to `norm`.
-void optimizer_measure(Writer *writer, Part gradients, Part norm);
+void optimizer_measure(Writer *writer, Portion gradients, Portion norm);
 // One step of Adam, which clips the gradients by `norm`.
-void optimizer_update(Writer *writer, Part gradients, Part norm, Part state, Part weights);
+void optimizer_update(Writer *writer, Portion gradients, Portion norm, Portion state, Portion weights);

@@ -19,7 +19,7 @@ static bool exists(const Clock *clock, int64_t pass) {
     return pass >= 0 && pass < (int64_t)clock->layout->microbatches * clock->layout->interleave;
 }
 
-static uint32_t chunk_of(const Layout3d *layout, Direction direction, int64_t pass) {
+static uint32_t chunk_of(const Layout3d *layout, PassDirection direction, int64_t pass) {
     uint32_t chunk = (uint32_t)(pass / layout->pp % layout->interleave);
     return direction == FORWARD ? chunk : layout->interleave - 1 - chunk;
 }
@@ -29,7 +29,7 @@ static uint32_t microbatch_of(const Layout3d *layout, int64_t pass) {
 }
 
 // Whether the pass has a neighbour on the side of the model's head, or else of its embedding.
-static bool has_neighbour(const Clock *clock, Direction direction, int64_t pass, bool towards_head) {
+static bool has_neighbour(const Clock *clock, PassDirection direction, int64_t pass, bool towards_head) {
     const Layout3d *layout = clock->layout;
     if (!exists(clock, pass))
         return false;
@@ -37,7 +37,7 @@ static bool has_neighbour(const Clock *clock, Direction direction, int64_t pass,
     return place != (towards_head ? layout->pp * layout->interleave - 1 : 0);
 }
 
-static void plan_pass(Clock *clock, Half *half, Direction direction, int64_t pass) {
+static void plan_pass(Clock *clock, Half *half, PassDirection direction, int64_t pass) {
     const Layout3d *layout = clock->layout;
     half->runs = true;
     half->chunk = chunk_of(layout, direction, pass);
@@ -55,11 +55,11 @@ static void plan_pass(Clock *clock, Half *half, Direction direction, int64_t pas
 // the pass in the other direction.
 static Ticks plan_tick(Clock *clock, const int64_t passes[DIRECTIONS]) {
     Ticks tick = {.count = 1};
-    for (Direction direction = 0; direction < DIRECTIONS; direction++) {
+    for (PassDirection direction = 0; direction < DIRECTIONS; direction++) {
         Half *half = &tick.halves[direction];
         if (exists(clock, passes[direction]))
             plan_pass(clock, half, direction, passes[direction]);
-        Direction fed = clock->layout->interleave == 1 ? BACKWARD - direction : direction;
+        PassDirection fed = clock->layout->interleave == 1 ? BACKWARD - direction : direction;
         half->receives[fed] = has_neighbour(clock, fed, passes[fed] + (fed <= direction), fed == BACKWARD);
         clock->now++;
         if (half->sends)

@@ -23,7 +23,7 @@ static Bucket *bucket_at(const Replica *replica, uint32_t index) {
 static void add_bucket(Replica *replica, BlockKind kind, uint32_t chunk, uint32_t count, double *used) {
     Bucket bucket = {.kind = kind, .chunk = chunk, .count = count};
     bucket.borrowed = kind == BLOCK_HEAD && replica->layout->network.model->tied && replica->layout->pp == 1;
-    for (Pool pool = 0; pool < POOL_COUNT; pool++) {
+    for (ParameterPool pool = 0; pool < POOL_COUNT; pool++) {
         const Store *store = &replica->stores[pool];
         double each =
             round_up(replica->network->blocks[kind].parameters[pool], store->sharded ? store->replicas.size : 1);
@@ -49,7 +49,7 @@ static void add_buckets(Replica *replica, double *used) {
         add_bucket(replica, BLOCK_HEAD, layout->interleave - 1, 1, used);
 }
 
-static void allocate(Replica *replica, Pool pool, double bytes) {
+static void allocate(Replica *replica, ParameterPool pool, double bytes) {
     Writer *writer = replica->writer;
     Store *store = &replica->stores[pool];
     double own = store->sharded ? bytes / store->replicas.size : bytes;
@@ -64,22 +64,22 @@ static void allocate(Replica *replica, Pool pool, double bytes) {
     }
 }
 
-static Part in_bucket(Part all, const Bucket *bucket, Pool pool) {
+static Portion in_bucket(Portion all, const Bucket *bucket, ParameterPool pool) {
     return part_slice(all, bucket->offset[pool], bucket->bytes[pool]);
 }
 
-static Part in_shard(const Store *store, Part own, const Bucket *bucket, Pool pool) {
+static Portion in_shard(const Store *store, Portion own, const Bucket *bucket, ParameterPool pool) {
     double shards = store->sharded ? store->replicas.size : 1;
     return part_slice(own, bucket->offset[pool] / shards, bucket->bytes[pool] / shards);
 }
 
 // Of a tied matrix that the first and the last stage each have a copy of; otherwise no part.
-static Part tied_gradients(const Replica *replica) {
+static Portion tied_gradients(const Replica *replica) {
     const Layout3d *layout = replica->layout;
     const Store *store = &replica->stores[POOL_COMMON];
     const Bucket *bucket = bucket_at(replica, replica->stage ? replica->buckets->len - 1 : 0);
     if (!layout->network.model->tied || layout->pp == 1 || bucket->kind == BLOCK_LAYER)
-        return (Part){0};
+        return (Portion){0};
     return in_shard(store, store->own_gradients, bucket, POOL_COMMON);
 }
 
@@ -93,13 +93,13 @@ void replica_init(Replica *replica, Writer *writer, const Layout3d *layout, cons
     bool is_world = layout->dp == writer->ranks && layout->dp > 1;
     replica->stores[POOL_COMMON].replicas = (Groups){is_world ? NULL : "dp", layout->dp, tp};
     replica->stores[POOL_EXPERTS].replicas = (Groups){"expert dp", layout->dp / ep, tp * ep};
-    for (Pool pool = 0; pool < POOL_COUNT; pool++)
+    for (ParameterPool pool = 0; pool < POOL_COUNT; pool++)
         replica->stores[pool].sharded = layout->shard_optimizer && replica->stores[pool].replicas.size > 1;
     replica->overlaps[FORWARD] = layout->overlap && layout->shard_optimizer;
     replica->overlaps[BACKWARD] = layout->overlap;
     double used[POOL_COUNT] = {0};
     add_buckets(replica, used);
-    for (Pool pool = 0; pool < pools_of(replica); pool++)
+    for (ParameterPool pool = 0; pool < pools_of(replica); pool++)
         allocate(replica, pool, used[pool]);
     replica->norm = writer_alloc(writer, "grad norm", 4);
     replica->twin_gradients = writer_alloc(writer, "tied grads", tied_gradients(replica).bytes);
@@ -116,7 +116,7 @@ static Words gathered_event(uint32_t bucket) {
 }
 
 static void gather_weights(const Replica *replica, const Bucket *bucket, const char *stream) {
-    for (Pool pool = 0; pool < POOL_COUNT; pool++) {
+    for (ParameterPool pool = 0; pool < POOL_COUNT; pool++) {
         const Store *store = &replica->stores[pool];
         if (store->sharded && bucket->bytes[pool] > 0)
             writer_collective(replica->writer, stream, "all_gather", "gather weights", store->replicas,
@@ -126,7 +126,7 @@ static void gather_weights(const Replica *replica, const Bucket *bucket, const c
 }
 
 static void reduce_gradients(const Replica *replica, const Bucket *bucket, const char *stream) {
-    for (Pool pool = 0; pool < POOL_COUNT; pool++) {
+    for (ParameterPool pool = 0; pool < POOL_COUNT; pool++) {
         const Store *store = &replica->stores[pool];
         if (bucket->bytes[pool] > 0)
             writer_collective(replica->writer, stream, store->sharded ? "reduce_scatter" : "all_reduce", "reduce grads",
@@ -149,20 +149,20 @@ void replica_begin_step(const Replica *replica) {
         gather_weights(replica, bucket_at(replica, i), DP_STREAM);
         writer_record(replica->writer, DP_STREAM, gathered_event(i).text);
     }
-    for (Pool pool = 0; pool < POOL_COUNT; pool++)
+    for (ParameterPool pool = 0; pool < POOL_COUNT; pool++)
         writer_memset(replica->writer, replica->stores[pool].gradients);
 }
 
-static void play_bucket(const Replica *replica, Direction direction, const Bucket *bucket) {
+static void play_bucket(const Replica *replica, PassDirection direction, const Bucket *bucket) {
     Parameters parameters;
-    for (Pool pool = 0; pool < POOL_COUNT; pool++) {
+    for (ParameterPool pool = 0; pool < POOL_COUNT; pool++) {
         parameters.weights[pool] = in_bucket(replica->stores[pool].weights, bucket, pool);
         parameters.gradients[pool] = in_bucket(replica->stores[pool].gradients, bucket, pool);
     }
     pass_write(replica->writer, replica->network, direction, bucket->kind, bucket->count, &parameters);
 }
 
-static void play_outermost(const Replica *replica, Direction direction, uint32_t index) {
+static void play_outermost(const Replica *replica, PassDirection direction, uint32_t index) {
     const Bucket *bucket = bucket_at(replica, index);
     if (direction == FORWARD && !bucket->borrowed)
         writer_wait(replica->writer, NULL, gathered_event(index).text);
@@ -174,7 +174,7 @@ static void play_outermost(const Replica *replica, Direction direction, uint32_t
 }
 
 static void merge(Bucket *into, const Bucket *bucket) {
-    for (Pool pool = 0; pool < POOL_COUNT; pool++) {
+    for (ParameterPool pool = 0; pool < POOL_COUNT; pool++) {
         into->offset[pool] = into->count ? MIN(into->offset[pool], bucket->offset[pool]) : bucket->offset[pool];
         into->bytes[pool] += bucket->bytes[pool];
     }
@@ -182,7 +182,7 @@ static void merge(Bucket *into, const Bucket *bucket) {
     into->count += bucket->count;
 }
 
-void replica_pass(const Replica *replica, Direction direction, uint32_t chunk, bool outermost) {
+void replica_pass(const Replica *replica, PassDirection direction, uint32_t chunk, bool outermost) {
     Bucket merged = {0};
     for (uint32_t i = 0, count = replica->buckets->len; i < count; i++) {
         uint32_t index = direction == FORWARD ? i : count - 1 - i;
@@ -204,7 +204,7 @@ void replica_pass(const Replica *replica, Direction direction, uint32_t chunk, b
 
 static void add_tied_gradients(const Replica *replica, const char *p2p) {
     Writer *writer = replica->writer;
-    Part own = tied_gradients(replica), other = replica->twin_gradients;
+    Portion own = tied_gradients(replica), other = replica->twin_gradients;
     int peer = replica->stage ? (int)writer->count : -(int)writer->count;
     writer_order(writer, NULL, p2p, "tied grads ready");
     writer_call(writer, "group_start", NULL, NULL, NULL);
@@ -225,11 +225,11 @@ void replica_end_step(const Replica *replica, const char *p2p) {
         reduce_gradients(replica, &whole, NULL);
     if (replica->twin_gradients.buffer)
         add_tied_gradients(replica, p2p);
-    for (Pool pool = 0; pool < pools_of(replica); pool++)
+    for (ParameterPool pool = 0; pool < pools_of(replica); pool++)
         optimizer_measure(writer, stores[pool].own_gradients, replica->norm);
     if (replica->layout->dp < writer->ranks || stores[POOL_COMMON].sharded || pools_of(replica) > 1)
         writer_collective(writer, NULL, "all_reduce", "sum grad norm", (Groups){0}, replica->norm, replica->norm);
-    for (Pool pool = 0; pool < pools_of(replica); pool++)
+    for (ParameterPool pool = 0; pool < pools_of(replica); pool++)
         optimizer_update(writer, stores[pool].own_gradients, replica->norm, stores[pool].state,
                          stores[pool].own_weights);
 }

@@ -17,8 +17,8 @@ typedef struct {
 typedef struct {
     Groups replicas;
     bool sharded;
-    Part weights, gradients, state;
-    Part own_weights, own_gradients; // what this GPU updates: all of them, or its shard
+    Portion weights, gradients, state;
+    Portion own_weights, own_gradients; // what this GPU updates: all of them, or its shard
 } Store;
 
 typedef struct {
@@ -28,7 +28,7 @@ typedef struct {
     uint32_t stage;
     GArray *buckets; // Bucket, in the order of the forward pass
     Store stores[POOL_COUNT];
-    Part norm, twin_gradients;
+    Portion norm, twin_gradients;
     bool overlaps[DIRECTIONS]; // whether collectives run beside the outermost passes
 } Replica;
 
@@ -39,6 +39,6 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Replica, replica_clear)
 
 void replica_begin_step(const Replica *replica);
 // Plays a chunk. If `outermost`, each bucket waits for its weights, or sends off its gradients.
-void replica_pass(const Replica *replica, Direction direction, uint32_t chunk, bool outermost);
+void replica_pass(const Replica *replica, PassDirection direction, uint32_t chunk, bool outermost);
 // `p2p` is the stream of the pipeline's sends.
 void replica_end_step(const Replica *replica, const char *p2p);

@@ -18,28 +18,28 @@ typedef struct {
     const Layout3d *layout;
     const Network *network;
     const Replica *replica;
-    Part inboxes[DIRECTIONS], outboxes[DIRECTIONS];
+    Portion inboxes[DIRECTIONS], outboxes[DIRECTIONS];
 } Stage;
 
-static Part hidden_of(const Stage *stage, Direction direction) {
+static Portion hidden_of(const Stage *stage, PassDirection direction) {
     return (direction == FORWARD ? stage->network->values : stage->network->gradients)[TENSOR_HIDDEN];
 }
 
 // Each GPU of a TP group passes on its own share of a tensor, even where all of them hold the whole.
-static void unpack(const Stage *stage, Direction direction) {
-    Part inbox = stage->inboxes[direction], hidden = hidden_of(stage, direction);
+static void unpack(const Stage *stage, PassDirection direction) {
+    Portion inbox = stage->inboxes[direction], hidden = hidden_of(stage, direction);
     if (inbox.bytes < hidden.bytes)
         writer_collective(stage->writer, NULL, "all_gather", "unpack", stage->network->tp, inbox, hidden);
     else
         writer_kernel(stage->writer, NULL, &(Kernel){"unpack", .reads = {inbox}, .writes = {hidden}});
 }
 
-static void pack(const Stage *stage, Direction direction) {
-    Part outbox = stage->outboxes[direction], hidden = part_moving(hidden_of(stage, direction), outbox.bytes);
+static void pack(const Stage *stage, PassDirection direction) {
+    Portion outbox = stage->outboxes[direction], hidden = part_moving(hidden_of(stage, direction), outbox.bytes);
     writer_kernel(stage->writer, NULL, &(Kernel){"pack", .reads = {hidden}, .writes = {outbox}});
 }
 
-static void write_pass(const Stage *stage, Direction direction, const Half *half) {
+static void write_pass(const Stage *stage, PassDirection direction, const Half *half) {
     const Layout3d *layout = stage->layout;
     uint32_t place = half->chunk * layout->pp + stage->replica->stage;
     if (half->waits)
@@ -52,18 +52,18 @@ static void write_pass(const Stage *stage, Direction direction, const Half *half
 }
 
 // How many ranks further on a pass in this direction sends. The last stage's next is the first.
-static int reach(const Stage *stage, Direction direction) {
+static int reach(const Stage *stage, PassDirection direction) {
     return direction == FORWARD ? (int)stage->writer->count : -(int)stage->writer->count;
 }
 
-static void write_exchange(const Stage *stage, Direction direction, const Half *half) {
+static void write_exchange(const Stage *stage, PassDirection direction, const Half *half) {
     Writer *writer = stage->writer;
     writer_order(writer, NULL, P2P_STREAM, LANES[direction].done);
     writer_call(writer, "group_start", NULL, NULL, NULL);
     if (half->sends)
         writer_transfer(writer, P2P_STREAM, true, LANES[direction].name, stage->outboxes[direction],
                         reach(stage, direction));
-    for (Direction fed = 0; fed < DIRECTIONS; fed++)
+    for (PassDirection fed = 0; fed < DIRECTIONS; fed++)
         if (half->receives[fed])
             writer_transfer(writer, P2P_STREAM, false, LANES[fed].name, stage->inboxes[fed], -reach(stage, fed));
     writer_call(writer, "group_end", NULL, NULL, NULL);
@@ -72,7 +72,7 @@ static void write_exchange(const Stage *stage, Direction direction, const Half *
 
 static void write_ticks(const Stage *stage, const Ticks *ticks) {
     writer_repeat(stage->writer, "microbatches", ticks->count);
-    for (Direction direction = 0; direction < DIRECTIONS; direction++) {
+    for (PassDirection direction = 0; direction < DIRECTIONS; direction++) {
         const Half *half = &ticks->halves[direction];
         if (half->runs)
             write_pass(stage, direction, half);
@@ -102,7 +102,7 @@ static void write_stage(Writer *writer, const Layout3d *layout, Network *network
     network_place(network, writer, index == 0, index == layout->pp - 1, schedule.most_layers);
     Stage stage = {.writer = writer, .layout = layout, .network = network, .replica = &replica};
     double share = network->bytes[TENSOR_GATHERED] / layout->network.tp;
-    for (Direction direction = 0; direction < DIRECTIONS && layout->pp > 1; direction++) {
+    for (PassDirection direction = 0; direction < DIRECTIONS && layout->pp > 1; direction++) {
         stage.inboxes[direction] = writer_alloc(writer, LANES[direction].inbox, share);
         stage.outboxes[direction] = writer_alloc(writer, LANES[direction].outbox, share);
     }

@@ -48,9 +48,7 @@ static cJSON *new_record(const Writer *writer, const char *op, const char *name,
 }
 
 static void put(Writer *writer, cJSON *record) {
-    if (record)
-        writer->sink->put(writer->sink->context, record, &writer->error);
-    cJSON_Delete(record);
+    sink_put(writer->sink, record, &writer->error);
     count_lines(writer, 1);
 }
 
@@ -114,9 +112,9 @@ void writer_team(Writer *writer, uint32_t first, uint32_t count) {
         put_comm(writer, team_name(writer), first, count, 1);
 }
 
-Part writer_alloc(Writer *writer, const char *name, double bytes) {
+Portion writer_alloc(Writer *writer, const char *name, double bytes) {
     if (bytes <= 0)
-        return (Part){0};
+        return (Portion){0};
     if (bytes >= (double)MAX_BYTES && !writer->error)
         fail(&writer->error, "`%s` would take %.3g bytes on one GPU, past the limit of 2^53; lower the `work.*` sizes",
              name, bytes);
@@ -126,19 +124,19 @@ Part writer_alloc(Writer *writer, const char *name, double bytes) {
     add_text(record, "buf", name);
     add_number(record, "bytes", bytes);
     put_for_team(writer, record);
-    return (Part){name, 0, bytes, bytes, bytes};
+    return (Portion){name, 0, bytes, bytes, bytes};
 }
 
-Part part_slice(Part part, double offset, double bytes) {
-    return bytes > 0 ? (Part){part.buffer, part.offset + offset, bytes, part.whole, bytes} : (Part){0};
+Portion part_slice(Portion part, double offset, double bytes) {
+    return bytes > 0 ? (Portion){part.buffer, part.offset + offset, bytes, part.whole, bytes} : (Portion){0};
 }
 
-Part part_moving(Part part, double traffic) {
+Portion part_moving(Portion part, double traffic) {
     part.traffic = traffic;
     return part;
 }
 
-static cJSON *new_region(Part part, int peer) {
+static cJSON *new_region(Portion part, int peer) {
     if (part.bytes == part.whole && !peer)
         return cJSON_CreateString(part.buffer);
     cJSON *region = cJSON_CreateObject();
@@ -150,16 +148,16 @@ static cJSON *new_region(Part part, int peer) {
     return region;
 }
 
-static void add_region(cJSON *record, const char *field, Part part, int peer) {
+static void add_region(cJSON *record, const char *field, Portion part, int peer) {
     if (record)
         cJSON_AddItemToObject(record, field, new_region(part, peer));
 }
 
 // Returns their traffic.
-static double add_regions(cJSON *record, const char *field, const Part *parts, size_t count) {
+static double add_regions(cJSON *record, const char *field, const Portion *parts, size_t count) {
     cJSON *list = NULL;
     double traffic = 0;
-    for (const Part *part = parts; record && part < parts + count; part++) {
+    for (const Portion *part = parts; record && part < parts + count; part++) {
         if (!part->buffer)
             continue;
         list = list ? list : cJSON_AddArrayToObject(record, field);
@@ -198,7 +196,7 @@ void writer_kernel(Writer *writer, const char *stream, const Kernel *kernel) {
     put_for_team(writer, record);
 }
 
-void writer_memset(Writer *writer, Part part) {
+void writer_memset(Writer *writer, Portion part) {
     if (!part.buffer)
         return;
     cJSON *record = new_record(writer, "memset", NULL, writer->stream);
@@ -206,7 +204,7 @@ void writer_memset(Writer *writer, Part part) {
     put_for_team(writer, record);
 }
 
-void writer_copy(Writer *writer, const char *stream, const char *name, Part from, Part to, int peer) {
+void writer_copy(Writer *writer, const char *stream, const char *name, Portion from, Portion to, int peer) {
     cJSON *record = new_record(writer, "memcpy", name, stream);
     add_region(record, "src", from, 0);
     add_region(record, "dst", to, peer);
@@ -252,8 +250,8 @@ void writer_declare(Writer *writer, Groups groups) {
     }
 }
 
-void writer_collective(Writer *writer, const char *stream, const char *op, const char *name, Groups groups, Part from,
-                       Part to) {
+void writer_collective(Writer *writer, const char *stream, const char *op, const char *name, Groups groups,
+                       Portion from, Portion to) {
     if (groups.name && groups.size == 1)
         return;
     uint32_t lines = groups.name ? writer->count / groups.size : 1;
@@ -272,7 +270,7 @@ void writer_collective(Writer *writer, const char *stream, const char *op, const
     }
 }
 
-void writer_transfer(Writer *writer, const char *stream, bool sends, const char *name, Part part, int peer) {
+void writer_transfer(Writer *writer, const char *stream, bool sends, const char *name, Portion part, int peer) {
     cJSON *record = new_record(writer, sends ? "send" : "recv", name, stream);
     add_region(record, sends ? "src" : "dst", part, 0);
     add_peer(record, "peer", peer);

@@ -11,13 +11,13 @@ typedef struct {
     double offset, bytes;
     double whole;   // the buffer's size
     double traffic; // how many of its bytes a kernel moves. In a rolled loop, a part covers every iteration's
-} Part;
+} Portion;
 
 typedef struct {
     const char *name;
     double flops;
     Dtype dtype;
-    Part reads[3], writes[3];
+    Portion reads[3], writes[3];
 } Kernel;
 
 // The team, cut into communicators of `size` members that are `stride` ranks apart. With no name it is `world`.
@@ -54,18 +54,18 @@ void writer_begin(Writer *writer, const Sink *sink, const GPtrArray *warnings);
 void writer_team(Writer *writer, uint32_t first, uint32_t count);
 
 // The name must outlive the part. With no bytes there is no buffer.
-Part writer_alloc(Writer *writer, const char *name, double bytes);
-Part part_slice(Part part, double offset, double bytes);
-Part part_moving(Part part, double traffic);
+Portion writer_alloc(Writer *writer, const char *name, double bytes);
+Portion part_slice(Portion part, double offset, double bytes);
+Portion part_moving(Portion part, double traffic);
 
 // A count of 1 writes nothing. Give `writer_end` the same.
 void writer_repeat(Writer *writer, const char *name, uint64_t count);
 void writer_end(Writer *writer, uint64_t count);
 
 void writer_kernel(Writer *writer, const char *stream, const Kernel *kernel);
-void writer_memset(Writer *writer, Part part);
+void writer_memset(Writer *writer, Portion part);
 // Into the buffer of the GPU that is `peer` further on.
-void writer_copy(Writer *writer, const char *stream, const char *name, Part from, Part to, int peer);
+void writer_copy(Writer *writer, const char *stream, const char *name, Portion from, Portion to, int peer);
 
 // An op with at most one field besides its stream, such as a `record` and its `event`. `field` may be NULL.
 void writer_call(Writer *writer, const char *op, const char *stream, const char *field, const char *value);
@@ -78,7 +78,7 @@ void writer_handshake(Writer *writer, const char *stream, const char *flag, int 
 
 // Groups of one are not declared, and take no collective.
 void writer_declare(Writer *writer, Groups groups);
-void writer_collective(Writer *writer, const char *stream, const char *op, const char *name, Groups groups, Part from,
-                       Part to);
+void writer_collective(Writer *writer, const char *stream, const char *op, const char *name, Groups groups,
+                       Portion from, Portion to);
 // A `send` or a `recv` on `world`.
-void writer_transfer(Writer *writer, const char *stream, bool sends, const char *name, Part part, int peer);
+void writer_transfer(Writer *writer, const char *stream, bool sends, const char *name, Portion part, int peer);

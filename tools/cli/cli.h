@@ -50,6 +50,8 @@ void options_clear(Options *options);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Options, options_clear)
 
 // Reads a flag's whole number. Where `text` is NULL, `value` stays as it is.
+bool cli_whole(const char *flag, const char *text, uint32_t least, uint32_t *value, GError **error);
+// The same, from 1.
 bool cli_count(const char *flag, const char *text, uint32_t *value, GError **error);
 
 SkewFormat options_format(const Options *options);

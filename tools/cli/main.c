@@ -55,7 +55,5 @@ int main(int argc, char **argv) {
     memory_guard(argv, argc > 1 && !g_strv_contains(starts_programs, argv[1]));
     g_autoptr(GError) error = NULL;
     Status status = dispatch(argc, argv, &error);
-    if (error)
-        fprintf(stderr, "skew: %s\n", error->message);
-    return (int)(error ? STATUS_BAD_INPUT : status);
+    return status_conclude(status, error);
 }

@@ -122,12 +122,17 @@ void options_clear(Options *options) {
     skew_delays_free(options->loaded_delays);
 }
 
-bool cli_count(const char *flag, const char *text, uint32_t *value, GError **error) {
+bool cli_whole(const char *flag, const char *text, uint32_t least, uint32_t *value, GError **error) {
     guint64 number = *value;
-    if (text && !g_ascii_string_to_unsigned(text, 10, 1, UINT32_MAX, &number, NULL))
-        return fail(error, "%s cannot be `%s`; give a whole number, 1 or more, within skew's limits", flag, text);
+    if (text && !g_ascii_string_to_unsigned(text, 10, least, UINT32_MAX, &number, NULL))
+        return fail(error, "%s cannot be `%s`; give a whole number, %u or more, within skew's limits", flag, text,
+                    least);
     *value = (uint32_t)number;
     return true;
+}
+
+bool cli_count(const char *flag, const char *text, uint32_t *value, GError **error) {
+    return cli_whole(flag, text, 1, value, error);
 }
 
 SkewFormat options_format(const Options *options) {
@@ -169,18 +174,10 @@ SkewTrace *options_trace_and_system(const Options *options, SkewSystem **system,
     return *system ? g_steal_pointer(&trace) : NULL;
 }
 
-// Sets `value` to whether the flag has the second of its two words. Where `text` is NULL, it stays as it is.
-static bool read_either(const char *flag, const char *text, const char *first, const char *second, bool *value,
-                        GError **error) {
-    if (text && strcmp(text, first) != 0 && strcmp(text, second) != 0)
-        return fail(error, "%s cannot be `%s`; give %s or %s", flag, text, first, second);
-    *value = text ? strcmp(text, second) == 0 : *value;
-    return true;
-}
-
 bool options_run(Options *options, SkewRunOptions *run, GError **error) {
-    if (!read_either("--launch", options->launch, "process", "one-thread", &run->one_thread, error) ||
-        !read_either("--fidelity", options->fidelity, "flow", "step", &run->by_step, error))
+    if (!text_read_either("--launch", options->launch, SKEW_LAUNCH_PROCESS, SKEW_LAUNCH_ONE_THREAD, &run->one_thread,
+                          error) ||
+        !text_read_either("--fidelity", options->fidelity, "flow", "step", &run->by_step, error))
         return false;
     if (options->jitter) {
         char *rest = NULL;

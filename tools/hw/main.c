@@ -10,10 +10,9 @@
 // With threads or devices stuck, nothing can be freed, and the libraries' own exit handlers would hang. The driver
 // ends what runs on the devices once the process is gone.
 static G_NORETURN void abandon(Status status, const GError *error) {
-    if (error)
-        fprintf(stderr, "skew: %s\n", error->message);
+    int code = status_conclude(status, error);
     fflush(NULL);
-    _exit((int)(error ? STATUS_BAD_INPUT : status));
+    _exit(code);
 }
 
 static bool refuse_hang(const SkewCheck *check, GError **error) {
@@ -104,7 +103,5 @@ int main(int argc, char **argv) {
     skew_record_pause(); // only the threads that stand for the trace's are recorded
     g_autoptr(GError) error = NULL;
     Status status = run(argc, argv, &error);
-    if (error)
-        fprintf(stderr, "skew: %s\n", error->message);
-    return (int)(error ? STATUS_BAD_INPUT : status);
+    return status_conclude(status, error);
 }

@@ -20,9 +20,7 @@ typedef struct {
 } Writer;
 
 static void put(Writer *writer, cJSON *record) {
-    if (!writer->error)
-        writer->sink->put(writer->sink->context, record, &writer->error);
-    cJSON_Delete(record);
+    sink_put(writer->sink, record, &writer->error);
 }
 
 G_GNUC_PRINTF(3, 4) static void add_text(cJSON *record, const char *key, const char *format, ...) {

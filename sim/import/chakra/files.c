@@ -2,6 +2,7 @@
 // other file is judged by its content.
 #include "sim/import/chakra/files.h"
 
+#include "sim/base/text.h"
 #include "sim/import/chakra/graph.h"
 #include "sim/trace/program.h"
 
@@ -65,10 +66,6 @@ static int compare_files(const void *a, const void *b) {
                                      : strcmp(left->path, right->path);
 }
 
-static int compare_names(const void *a, const void *b) {
-    return strcmp(*(char *const *)a, *(char *const *)b);
-}
-
 static bool add_rank(RankFiles *files, const char *name, GError **error) {
     RankFile file = {g_build_filename(files->folder, name, NULL), 0};
     size_t length = split_name(name, &file.rank);
@@ -96,7 +93,7 @@ bool rank_files_find(RankFiles *files, const char *path, GError **error) {
             return false;
     }
     g_array_sort(files->ranks, compare_files);
-    g_ptr_array_sort(files->others, compare_names);
+    g_ptr_array_sort(files->others, compare_texts);
     const RankFile *ranks = (const RankFile *)files->ranks->data;
     for (guint i = 1; i < files->ranks->len; i++)
         if (ranks[i].rank == ranks[i - 1].rank)

@@ -29,24 +29,24 @@ typedef struct {
 } Reader;
 
 // False at the end. `message->damaged` then says whether the end came too soon.
-static bool next_message(Unzip *file, GString *buffer, Wire *message) {
+static bool next_message(Unzip *file, GString *buffer, WireReader *message) {
     uint8_t prefix[10];
     size_t count = 0;
     while (count < sizeof prefix && (!count || prefix[count - 1] >= 0x80) && unzip_read(file, prefix + count, 1, 0))
         count++;
     uint64_t length;
-    *message = (Wire){.damaged = count};
-    if (!wire_varint(&(Wire){prefix, prefix + count, false}, &length) || length > MAX_MESSAGE_BYTES)
+    *message = (WireReader){.damaged = count};
+    if (!wire_varint(&(WireReader){prefix, prefix + count, false}, &length) || length > MAX_MESSAGE_BYTES)
         return false;
     g_string_set_size(buffer, length);
     if (unzip_read(file, buffer->str, length, 0) != length)
         return false;
-    *message = (Wire){(uint8_t *)buffer->str, (uint8_t *)buffer->str + length, false};
+    *message = (WireReader){(uint8_t *)buffer->str, (uint8_t *)buffer->str + length, false};
     return true;
 }
 
 // Metadata is a version and attributes, and nothing else.
-static bool is_metadata(Wire message) {
+static bool is_metadata(WireReader message) {
     WireField field;
     while (wire_field(&message, &field))
         if (!field.nested || field.number > 2)
@@ -54,7 +54,7 @@ static bool is_metadata(Wire message) {
     return !message.damaged;
 }
 
-static bool is_node(Wire message) {
+static bool is_node(WireReader message) {
     WireField field;
     bool typed = false;
     while (wire_field(&message, &field))
@@ -65,7 +65,7 @@ static bool is_node(Wire message) {
 bool et_detect(const char *path) {
     g_autoptr(Unzip) file = g_file_test(path, G_FILE_TEST_IS_REGULAR) ? unzip_open(path, NULL) : NULL;
     g_autoptr(GString) buffer = g_string_new(NULL);
-    Wire message;
+    WireReader message;
     if (!file || !next_message(file, buffer, &message) || !is_metadata(message))
         return false;
     bool versioned =
@@ -73,7 +73,7 @@ bool et_detect(const char *path) {
     return versioned || (next_message(file, buffer, &message) && is_node(message));
 }
 
-static const char *intern(Reader *reader, Wire text, size_t limit) {
+static const char *intern(Reader *reader, WireReader text, size_t limit) {
     g_string_truncate(reader->scratch, 0);
     g_string_append_len(reader->scratch, (const char *)text.at, (gssize)MIN(wire_length(text), limit));
     g_autofree char *valid =
@@ -98,7 +98,7 @@ static uint64_t as_number(WireField field) {
     return MIN(field.value >> zigzag, ET_ABSENT - 1);
 }
 
-static uint64_t read_idle_dimensions(Wire list) {
+static uint64_t read_idle_dimensions(WireReader list) {
     uint64_t idle = 0, dimension = 1;
     for (WireField field; wire_field(&list, &field);) {
         for (bool more = !field.nested || wire_varint(&field.bytes, &field.value); more; dimension <<= 1) {
@@ -109,12 +109,12 @@ static uint64_t read_idle_dimensions(Wire list) {
     return idle;
 }
 
-static bool is_named(Wire name, const char *text) {
+static bool is_named(WireReader name, const char *text) {
     return wire_length(name) == strlen(text) && !memcmp(name.at, text, strlen(text));
 }
 
-static bool read_attribute(Reader *reader, Wire attribute, EtNode *node) {
-    Wire name = {0};
+static bool read_attribute(Reader *reader, WireReader attribute, EtNode *node) {
+    WireReader name = {0};
     WireField field, value = {0};
     while (wire_field(&attribute, &field)) {
         if (field.number == 1)
@@ -150,14 +150,14 @@ static bool read_dependencies(GArray *ids, WireField field) {
     return !field.bytes.damaged;
 }
 
-static bool read_node(Reader *reader, Wire message, EtNode *node) {
+static bool read_node(Reader *reader, WireReader message, EtNode *node) {
     GArray *ids = reader->graph->ids;
     *node = (EtNode){.collective = ET_ABSENT,
                      .comm_size = ET_ABSENT,
                      .source = ET_ABSENT,
                      .target = ET_ABSENT,
                      .first_dependency = ids->len};
-    Wire inputs = {0};
+    WireReader inputs = {0};
     WireField field;
     bool sound = true;
     while (sound && wire_field(&message, &field)) {
@@ -208,7 +208,7 @@ static bool refuse_twin(const EtGraph *graph, const EtNode *node, GError **error
 static bool read_nodes(Reader *reader, Unzip *file, GError **error) {
     EtGraph *graph = reader->graph;
     g_autoptr(GString) buffer = g_string_new(NULL);
-    Wire message;
+    WireReader message;
     if (!next_message(file, buffer, &message) || !is_metadata(message))
         return fail_at(
             error, graph->path, 0,

@@ -131,8 +131,8 @@ static Clique *clique_of_list(Groups *groups, const char *name, const cJSON *ran
     for (const cJSON *rank = ranks->child; rank && sound; rank = rank->next) {
         sound = cJSON_IsNumber(rank) && rank->valueint >= 0 && rank->valueint == rank->valuedouble &&
                 g_hash_table_add(seen, GINT_TO_POINTER(rank->valueint));
-        uint32_t gpu = sound ? et_job_gpu(job, rank->valueint) : NO_GPU;
-        if (gpu != NO_GPU)
+        uint32_t gpu = sound ? et_job_gpu(job, rank->valueint) : NO_RANK;
+        if (gpu != NO_RANK)
             g_array_append_val(gpus, gpu);
     }
     bool partial = gpus->len < g_hash_table_size(seen);

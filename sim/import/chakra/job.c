@@ -144,7 +144,7 @@ static bool find_task(EtJob *job, Groups *groups, const Crew *crew, const EtNode
         task->kind = node->type == ET_COMPUTE ? TASK_KERNEL : TASK_COPY;
     } else if (node->type != ET_COLLECTIVE) {
         uint32_t peer = et_job_gpu(job, node->type == ET_SEND ? node->target : node->source);
-        if (peer == NO_GPU || node->comm_size == ET_ABSENT)
+        if (peer == NO_RANK || node->comm_size == ET_ABSENT)
             *task = replay(job, crew, node);
         else if (peer != crew_gpu(crew))
             *task = (Task){node->type == ET_SEND ? TASK_SEND : TASK_RECEIVE, peer};
@@ -202,7 +202,7 @@ uint32_t et_job_gpu(const EtJob *job, uint64_t rank) {
         else
             high = middle;
     }
-    return low < job->gpus && et_job_rank(job, low) == rank ? low : NO_GPU;
+    return low < job->gpus && et_job_rank(job, low) == rank ? low : NO_RANK;
 }
 
 void et_job_say(EtJob *job, GPtrArray *list, const char *format, ...) {

@@ -4,8 +4,7 @@
 
 #include "sim/import/chakra/files.h"
 #include "sim/import/chakra/graph.h"
-
-#define NO_GPU UINT32_MAX
+#include "sim/trace/program.h"
 
 typedef struct {
     char *name;     // of its communicator
@@ -62,7 +61,7 @@ static inline uint32_t et_job_rank(const EtJob *job, uint32_t gpu) {
     return job->copied ? gpu : g_array_index(job->files.ranks, RankFile, gpu).rank;
 }
 
-// NO_GPU if the rank has no file.
+// NO_RANK if the rank has no file.
 uint32_t et_job_gpu(const EtJob *job, uint64_t rank);
 
 // Adds a sentence to the job's `warnings` or `assumptions`, unless one with the same format is there.

@@ -2,13 +2,13 @@
 
 enum { TYPE_VARINT = 0, TYPE_FIXED64 = 1, TYPE_NESTED = 2, TYPE_FIXED32 = 5 };
 
-static bool damage(Wire *wire) {
+static bool damage(WireReader *wire) {
     wire->damaged = true;
     wire->at = wire->end;
     return false;
 }
 
-bool wire_varint(Wire *wire, uint64_t *value) {
+bool wire_varint(WireReader *wire, uint64_t *value) {
     if (wire->at == wire->end)
         return false;
     *value = 0;
@@ -22,16 +22,16 @@ bool wire_varint(Wire *wire, uint64_t *value) {
 }
 
 // Takes a length, and that many bytes.
-static bool wire_nested(Wire *wire, Wire *nested) {
+static bool wire_nested(WireReader *wire, WireReader *nested) {
     uint64_t length;
     if (!wire_varint(wire, &length) || length > wire_length(*wire))
         return damage(wire);
-    *nested = (Wire){wire->at, wire->at + length, false};
+    *nested = (WireReader){wire->at, wire->at + length, false};
     wire->at += length;
     return true;
 }
 
-bool wire_field(Wire *wire, WireField *field) {
+bool wire_field(WireReader *wire, WireField *field) {
     uint64_t key;
     if (!wire_varint(wire, &key))
         return false;

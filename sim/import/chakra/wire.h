@@ -8,19 +8,19 @@
 typedef struct {
     const uint8_t *at, *end;
     bool damaged;
-} Wire;
+} WireReader;
 
 typedef struct {
     uint64_t number;
     bool nested;    // it has a length: a message, a string or a packed list
     uint64_t value; // otherwise
-    Wire bytes;
+    WireReader bytes;
 } WireField;
 
 // Each returns false at the end, and also sets `damaged` if the end comes too soon.
-bool wire_varint(Wire *wire, uint64_t *value);
-bool wire_field(Wire *wire, WireField *field);
+bool wire_varint(WireReader *wire, uint64_t *value);
+bool wire_field(WireReader *wire, WireField *field);
 
-static inline size_t wire_length(Wire wire) {
+static inline size_t wire_length(WireReader wire) {
     return (size_t)(wire.end - wire.at);
 }

@@ -31,9 +31,7 @@ typedef struct {
 } Writer;
 
 static void put(Output *output, cJSON *record) {
-    if (!output->error)
-        output->sink->put(output->sink->context, record, &output->error);
-    cJSON_Delete(record);
+    sink_put(output->sink, record, &output->error);
 }
 
 static void add_time(cJSON *record, const char *key, Nanos time) {

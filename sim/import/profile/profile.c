@@ -168,10 +168,6 @@ bool profile_import(Input *input, const SkewInputOptions *options, const Sink *s
            replay(job, input_name(input), options, sink, error);
 }
 
-static int compare_paths(const void *a, const void *b) {
-    return strcmp(*(char *const *)a, *(char *const *)b);
-}
-
 static GPtrArray *list_files(const char *folder) {
     GPtrArray *paths = g_ptr_array_new_with_free_func(g_free);
     g_autoptr(GDir) dir = g_dir_open(folder, 0, NULL);
@@ -180,7 +176,7 @@ static GPtrArray *list_files(const char *folder) {
         if (*name != '.' && g_file_test(path, G_FILE_TEST_IS_REGULAR))
             g_ptr_array_add(paths, g_steal_pointer(&path));
     }
-    g_ptr_array_sort(paths, compare_paths);
+    g_ptr_array_sort(paths, compare_texts);
     return paths;
 }
 

@@ -12,9 +12,9 @@ enum { HOST_COLOR = 5 }; // XLA's memory space for pinned host memory
 typedef struct {
     Assignment *assignment;
     const char *result;
-    IdMap values;           // value id to Slice *
+    IdMap values;           // value id to BufferSlice *
     Allocation *allocation; // the one whose values are being listed
-    Slice *value;           // the one whose positions are being listed
+    BufferSlice *value;     // the one whose positions are being listed
     bool in_positions;
 } Reader;
 
@@ -24,7 +24,7 @@ static void free_allocation(void *data) {
 }
 
 static void free_slice(void *data) {
-    g_free(((Slice *)data)->name);
+    g_free(((BufferSlice *)data)->name);
     g_free(data);
 }
 
@@ -38,7 +38,7 @@ void assignment_free(Assignment *assignment) {
     g_free(assignment);
 }
 
-Slice *assignment_find(const Assignment *assignment, const char *instruction, const char *path) {
+BufferSlice *assignment_find(const Assignment *assignment, const char *instruction, const char *path) {
     g_autofree char *key = g_strconcat(instruction, " ", path, NULL);
     return g_hash_table_lookup(assignment->positions, key);
 }
@@ -71,7 +71,7 @@ static bool read_allocation(Reader *reader, const char *line) {
 
 // value: <5 custom-call.1{0} @0> (size=64,offset=0): f32[16]{0}
 static bool read_value(Reader *reader, const char *at) {
-    Slice slice = {.allocation = reader->allocation};
+    BufferSlice slice = {.allocation = reader->allocation};
     const char *size = after(at, "(size="), *offset = after(at, ",offset=");
     uint64_t id = 0;
     if (!slice.allocation || !scan_number(&at, &id) || !scan_number(&size, &slice.bytes) ||
@@ -79,7 +79,7 @@ static bool read_value(Reader *reader, const char *at) {
         return false;
     at = scan_blanks(at);
     slice.name = g_strndup(at, strcspn(at, " >"));
-    Slice *stored = g_memdup2(&slice, sizeof slice);
+    BufferSlice *stored = g_memdup2(&slice, sizeof slice);
     g_ptr_array_add(reader->assignment->slices, stored);
     idmap_put(&reader->values, id, stored);
     return true;
@@ -147,7 +147,7 @@ static bool read_file(Reader *reader, const char *path, uint32_t *lines, GError 
 
 static bool check_placed(const Assignment *assignment, const char *values, uint32_t line, GError **error) {
     for (guint i = 0; i < assignment->slices->len; i++) {
-        const Slice *slice = assignment->slices->pdata[i];
+        const BufferSlice *slice = assignment->slices->pdata[i];
         if (!slice->placed)
             return fail_at(error, values ? values : assignment->path, line,
                            "the file ends without the positions of `%.80s`; %s", slice->name,
@@ -161,7 +161,7 @@ static bool check_placed(const Assignment *assignment, const char *values, uint3
 // A constant takes the name of its value, and namesakes are numbered.
 static void finish_names(const Assignment *assignment) {
     for (guint i = 0; i < assignment->slices->len; i++) {
-        const Slice *slice = assignment->slices->pdata[i];
+        const BufferSlice *slice = assignment->slices->pdata[i];
         if (!strcmp(slice->allocation->name, "constant")) {
             g_autofree char *plain = slice->allocation->name;
             slice->allocation->name = g_strdup_printf("%s (%s)", plain, slice->name);

@@ -18,13 +18,13 @@ typedef struct {
     uint64_t offset, bytes;
     bool placed; // the dump says where it is used
     bool used;   // the trace names it
-} Slice;
+} BufferSlice;
 
 typedef struct {
     char *path;
     GPtrArray *allocations; // Allocation *
-    GPtrArray *slices;      // Slice *
-    GHashTable *positions;  // "instruction path" to Slice *
+    GPtrArray *slices;      // BufferSlice *
+    GHashTable *positions;  // "instruction path" to BufferSlice *
 } Assignment;
 
 // `values` is the file that newer versions keep the positions in, or NULL. `result` names the module's root.
@@ -32,4 +32,4 @@ Assignment *assignment_read(const char *path, const char *values, const char *re
 void assignment_free(Assignment *assignment);
 
 // The slice at tuple path `path` of an instruction's result, or NULL.
-Slice *assignment_find(const Assignment *assignment, const char *instruction, const char *path);
+BufferSlice *assignment_find(const Assignment *assignment, const char *instruction, const char *path);

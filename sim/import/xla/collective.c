@@ -45,7 +45,7 @@ static void put_arrays(const Lowering *lowering, const Launch *launch, const GPt
     if (count > 1)
         lowering_put_plain(lowering, "group_start", NULL, NULL, NULL);
     for (guint i = 0; i < count; i++) {
-        const Access *input = launch_access(launch->inputs, i), *output = launch_access(launch->outputs, i);
+        const SliceAccess *input = launch_access(launch->inputs, i), *output = launch_access(launch->outputs, i);
         for (guint k = 0; k < groups->len; k++) {
             cJSON *record = collective_record(lowering, launch, launch->op, groups->pdata[k], input->array);
             cJSON_AddItemToObject(record, "src", lowering_region(lowering, input->slice));

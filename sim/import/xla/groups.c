@@ -327,7 +327,7 @@ uint32_t *groups_targets(const HloHeader *header, const HloInstruction *instruct
         return NULL;
     uint32_t *targets = g_new(uint32_t, gpus);
     for (uint32_t gpu = 0; gpu < gpus; gpu++)
-        targets[gpu] = NO_GPU;
+        targets[gpu] = NO_RANK;
     for (guint i = 0; i < lists->len; i++)
         for (uint32_t other = 0; other < gpus / count; other++)
             targets[gpu_of(header, kind, number_at(lists->pdata[i], 0), other)] =

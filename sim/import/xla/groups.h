@@ -2,6 +2,7 @@
 #pragma once
 
 #include "sim/import/xla/hlo.h"
+#include "sim/trace/program.h"
 
 // Where a module's header gives no device count, raises it to cover the devices that its instructions name.
 void groups_infer_devices(HloModule *module);
@@ -10,6 +11,5 @@ void groups_infer_devices(HloModule *module);
 // twice or one that does not exist.
 GPtrArray *groups_of_collective(const HloHeader *header, const HloInstruction *instruction);
 
-// For each GPU of the module, the GPU that it sends to, or NO_GPU. NULL as above.
-#define NO_GPU UINT32_MAX
+// For each GPU of the module, the GPU that it sends to, or NO_RANK. NULL as above.
 uint32_t *groups_targets(const HloHeader *header, const HloInstruction *instruction, const char *pairs);

@@ -29,7 +29,7 @@ void kernel_lower_accesses(const Lowering *lowering, const Launch *launch) {
 }
 
 // The first `bytes` of a slice, or of STAGING for NULL.
-static cJSON *front_of(const Lowering *lowering, Slice *slice, uint64_t bytes) {
+static cJSON *front_of(const Lowering *lowering, BufferSlice *slice, uint64_t bytes) {
     cJSON *region = slice ? lowering_region_object(lowering, slice) : cJSON_CreateObject();
     if (!slice) {
         cJSON_AddStringToObject(region, "buf", STAGING);
@@ -39,7 +39,8 @@ static cJSON *front_of(const Lowering *lowering, Slice *slice, uint64_t bytes) {
     return region;
 }
 
-static void put_copy(const Lowering *lowering, const Launch *launch, Slice *from, Slice *to, uint64_t bytes) {
+static void put_copy(const Lowering *lowering, const Launch *launch, BufferSlice *from, BufferSlice *to,
+                     uint64_t bytes) {
     cJSON *record = launch_record(lowering, launch, "memcpy");
     cJSON_AddItemToObject(record, "src", front_of(lowering, from, bytes));
     cJSON_AddItemToObject(record, "dst", front_of(lowering, to, bytes));
@@ -50,19 +51,19 @@ static void put_copy(const Lowering *lowering, const Launch *launch, Slice *from
 
 void kernel_lower_host_transfer(const Lowering *lowering, const Launch *launch) {
     for (guint i = 0; i < launch->inputs->len; i++) {
-        Slice *slice = launch_access(launch->inputs, i)->slice;
+        BufferSlice *slice = launch_access(launch->inputs, i)->slice;
         put_copy(lowering, launch, slice, NULL, slice->bytes);
     }
     for (guint i = 0; i < launch->outputs->len; i++) {
-        Slice *slice = launch_access(launch->outputs, i)->slice;
+        BufferSlice *slice = launch_access(launch->outputs, i)->slice;
         put_copy(lowering, launch, NULL, slice, slice->bytes);
     }
 }
 
-static Slice *largest(const GArray *accesses, bool on_host) {
-    Slice *best = NULL;
+static BufferSlice *largest(const GArray *accesses, bool on_host) {
+    BufferSlice *best = NULL;
     for (guint i = 0; i < accesses->len; i++) {
-        Slice *slice = launch_access(accesses, i)->slice;
+        BufferSlice *slice = launch_access(accesses, i)->slice;
         if (slice->allocation->on_host == on_host && (!best || slice->bytes > best->bytes))
             best = slice;
     }
@@ -72,7 +73,7 @@ static Slice *largest(const GArray *accesses, bool on_host) {
 // Offloading slices an array in host memory, which takes the time of a copy over PCIe. The slice's place is known
 // only at run time, so the copy uses the array's front, and the accesses that follow it cover the whole.
 static bool lower_offload(const Lowering *lowering, const Launch *launch, const KernelCost *cost) {
-    Slice *to = largest(launch->outputs, true), *from = largest(launch->inputs, !to);
+    BufferSlice *to = largest(launch->outputs, true), *from = largest(launch->inputs, !to);
     to = to ? to : largest(launch->outputs, false);
     if (!from || !to || cost->matrix || hlo_is(launch->op, "custom-call"))
         return false;

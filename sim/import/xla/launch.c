@@ -14,7 +14,7 @@ void lowering_find(const Lowering *lowering, const HloInstruction *instruction, 
         const HloArray *array = hlo_shape_array(instruction->shape, i);
         if (array->bytes == 0 || !hlo_array_is_under(array, path))
             continue;
-        Access access = {assignment_find(lowering->assignment, instruction->name, array->path), array};
+        SliceAccess access = {assignment_find(lowering->assignment, instruction->name, array->path), array};
         if (access.slice && !access.slice->allocation->thread_local)
             g_array_append_val(accesses, access);
         else
@@ -26,7 +26,7 @@ void lowering_find(const Lowering *lowering, const HloInstruction *instruction, 
 }
 
 // A parameter or constant goes by its allocation's name.
-static bool needs_view(const Slice *slice) {
+static bool needs_view(const BufferSlice *slice) {
     return slice->allocation->shared || slice->bytes != slice->allocation->bytes;
 }
 
@@ -49,7 +49,7 @@ void lowering_declare_buffers(const Lowering *lowering) {
         launch_put(lowering, record, lowering->team);
     }
     for (guint i = 0; i < assignment->slices->len; i++) {
-        const Slice *slice = assignment->slices->pdata[i];
+        const BufferSlice *slice = assignment->slices->pdata[i];
         if (!slice->used || !needs_view(slice))
             continue;
         cJSON *record = output_record("view");
@@ -63,14 +63,14 @@ void lowering_declare_buffers(const Lowering *lowering) {
 }
 
 // Views begin with HLO's %, so that a value called `temp` cannot hide the allocation of that name.
-cJSON *lowering_region(const Lowering *lowering, Slice *slice) {
+cJSON *lowering_region(const Lowering *lowering, BufferSlice *slice) {
     slice->used = true;
     g_autofree char *name = needs_view(slice) ? g_strconcat(lowering->prefix, "%", slice->name, NULL)
                                               : g_strconcat(lowering->prefix, slice->allocation->name, NULL);
     return cJSON_CreateString(name);
 }
 
-cJSON *lowering_region_object(const Lowering *lowering, Slice *slice) {
+cJSON *lowering_region_object(const Lowering *lowering, BufferSlice *slice) {
     cJSON *region = cJSON_CreateObject();
     cJSON_AddItemToObject(region, "buf", lowering_region(lowering, slice));
     return region;
@@ -96,7 +96,8 @@ static const char *results_path(const HloInstruction *site) {
 }
 
 void launch_init(Launch *launch, const Lowering *lowering, const HloInstruction *op, const HloInstruction *site) {
-    *launch = (Launch){op, site, g_array_new(false, false, sizeof(Access)), g_array_new(false, false, sizeof(Access))};
+    *launch = (Launch){op, site, g_array_new(false, false, sizeof(SliceAccess)),
+                       g_array_new(false, false, sizeof(SliceAccess))};
     for (guint i = 0; i < site->operands->len; i++)
         lowering_find(lowering, hlo_operand(site, i), "", launch->inputs);
     if (results_path(site))

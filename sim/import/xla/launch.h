@@ -19,14 +19,14 @@ typedef struct {
 } Lowering;
 
 typedef struct {
-    Slice *slice;
+    BufferSlice *slice;
     const HloArray *array;
-} Access;
+} SliceAccess;
 
 typedef struct {
     const HloInstruction *op;   // says what is done
     const HloInstruction *site; // gives the name and the buffers: `op`, or the async-start that wraps it
-    GArray *inputs, *outputs;   // Access, in order, without the arrays that have no bytes
+    GArray *inputs, *outputs;   // SliceAccess, in order, without the arrays that have no bytes
 } Launch;
 
 // Fails at the instruction's line, unless something has failed already.
@@ -40,9 +40,9 @@ void lowering_find(const Lowering *lowering, const HloInstruction *instruction, 
 void lowering_declare_buffers(const Lowering *lowering);
 
 // The name of a slice in the trace.
-cJSON *lowering_region(const Lowering *lowering, Slice *slice);
+cJSON *lowering_region(const Lowering *lowering, BufferSlice *slice);
 // The same as an object, to which fields can be added.
-cJSON *lowering_region_object(const Lowering *lowering, Slice *slice);
+cJSON *lowering_region_object(const Lowering *lowering, BufferSlice *slice);
 
 // Writes an op of all the module's GPUs. `key`, which may be NULL, is its one other field.
 void lowering_put_plain(const Lowering *lowering, const char *op, const char *stream, const char *key,
@@ -52,8 +52,8 @@ void launch_init(Launch *launch, const Lowering *lowering, const HloInstruction 
 void launch_clear(Launch *launch);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Launch, launch_clear)
 
-static inline const Access *launch_access(const GArray *accesses, guint index) {
-    return &g_array_index(accesses, Access, index);
+static inline const SliceAccess *launch_access(const GArray *accesses, guint index) {
+    return &g_array_index(accesses, SliceAccess, index);
 }
 
 // Whether the launch has one output for each input, and fails if not.

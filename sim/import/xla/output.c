@@ -48,9 +48,7 @@ cJSON *output_record(const char *op) {
 
 void output_put(Output *output, cJSON *record) {
     output->records++;
-    if (output->sink && !output->error)
-        output->sink->put(output->sink->context, record, &output->error);
-    cJSON_Delete(record);
+    sink_put(output->sink, record, &output->error);
 }
 
 void output_assume(Output *output, const char *text, const char *example) {

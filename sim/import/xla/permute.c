@@ -68,7 +68,7 @@ static void sort_pairs(Exchange *exchange, const uint32_t *targets) {
     g_autoptr(GArray) to = g_array_new(false, false, sizeof(uint64_t));
     bool *receives = g_new0(bool, count);
     for (uint32_t gpu = 0; gpu < count; gpu++) {
-        if (targets[gpu] == NO_GPU)
+        if (targets[gpu] == NO_RANK)
             continue;
         uint64_t distance = (targets[gpu] + ranks - gpu) % ranks;
         uint64_t source = distance << 32 | gpu, target = distance << 32 | targets[gpu];

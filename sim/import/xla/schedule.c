@@ -105,8 +105,8 @@ static void lower_launch(const Lowering *lowering, const HloInstruction *op, con
 
 // To choose what to launch next, the host copies a value from the GPU and waits for it.
 static void fetch_predicate(const Lowering *lowering, const HloInstruction *control, const HloInstruction *value) {
-    g_auto(Launch) launch = {control, control, g_array_new(false, false, sizeof(Access)),
-                             g_array_new(false, false, sizeof(Access))};
+    g_auto(Launch) launch = {control, control, g_array_new(false, false, sizeof(SliceAccess)),
+                             g_array_new(false, false, sizeof(SliceAccess))};
     lowering_find(lowering, value, "", launch.inputs);
     kernel_lower_host_transfer(lowering, &launch);
 }

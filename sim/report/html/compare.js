@@ -39,19 +39,14 @@ function comparedCards({result: {ops: compared}, counts}, word) {
     worst);
 }
 
-function outcomesCard({hardware, simulated, disagreements}) {
+function outcomesCard({result: {hardware, simulated, disagreements}, caveats}) {
   const said = [hardware.error, ...[...hardware.stuck, ...hardware.incidents].map(({message}) => message)].filter(Boolean);
-  const caveats = [
-    hardware.shared && 'Ranks share a device, so the times of links mean nothing.',
-    hardware.collectives === 'ring' && "Collectives ran as the backend's own ring, and not NCCL's.",
-    hardware.scale > 1 && `Large buffers were scaled down by up to ${showCount(hardware.scale)} times.`,
-    hardware.stretch > 1 && `The delays were stretched ${showCount(hardware.stretch)} times.`, ...hardware.notes];
   return card('Outcomes', [],
     html('p', {}, html('b', {}, 'Simulation: '), simulated.wrong ? 'wrong' : 'right'),
     html('p', {}, html('b', {}, 'Hardware: '), `${hardware.outcome}; ${hardware.wrong_runs} of ${counted(hardware.runs, 'timed run')} went wrong`),
     said.slice(0, 12).map((text) => html('p', {class: 'soft'}, text)),
     disagreements.slice(0, 12).map((text) => html('p', {}, html('b', {class: 'bad'}, 'Not predicted: '), text)),
-    Math.max(said.length, disagreements.length) > 12 && note('And more; --json has them all.'), caveats.filter(Boolean).map(note));
+    Math.max(said.length, disagreements.length) > 12 && note('And more; --json has them all.'), caveats.map((text) => note(`Note: ${text}.`)));
 }
 
 function comparePage(data) {
@@ -70,6 +65,6 @@ function comparePage(data) {
         hardware.runs > 0 && tile(real ? 'Measured time' : 'Synthetic time', showTime(hardware.time_us), `the median of ${counted(hardware.runs, 'run')}`),
         tile('Error', result.unjudged ? 'not judged' : showError(result.error_pct), result.unjudged),
         result.op_error_pct >= 0 && tile("Ops' mean error", showShare(result.op_error_pct / 100)), verdictTile(data)),
-      comparedCards(data, word), outcomesCard(result), timeline?.node, findingsCard(data, timeline), resultCautions(data)],
+      comparedCards(data, word), outcomesCard(data), timeline?.node, findingsCard(data, timeline), resultCautions(data)],
   };
 }

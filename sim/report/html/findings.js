@@ -7,14 +7,9 @@ function splitMessage(message) {
   return {headline, lines, fix: fix.join(' ')};
 }
 
-function describeMargin({margin_us: margin}) {
-  if (margin === undefined) return '';
-  return margin >= 0 ? `Hidden by a margin of ${showTime(margin)}.` : `The later access starts ${showTime(-margin)} before the earlier one ends.`;
-}
-
 function findingSummary(finding) {
   const {headline, fix} = splitMessage(finding.message);
-  return [`${finding.kind}: ${headline}`, describeMargin(finding), fix && `fix: ${fix}`];
+  return [`${finding.kind}: ${headline}`, finding.margin, fix && `fix: ${fix}`];
 }
 
 function drawSite(site, verb, x, y) {
@@ -37,12 +32,6 @@ function drawPair({first, second, hazard, buffer}) {
     buffer && svg('text', {x: 178, y: 52, class: 'bad'}, shorten(buffer, 22)));
 }
 
-function describeDelay(delay) {
-  const verb = {call: 'is called', start: 'starts', end: 'ends'}[delay.at];
-  const where = [`line ${delay.line}`, delay.rank >= 0 && `rank ${delay.rank}`, delay.iteration > 0 && `iteration ${delay.iteration}`];
-  return `${delay.name ?? 'the op'} (${where.filter(Boolean).join(', ')}) ${verb} ${showTime(delay.us)} late`;
-}
-
 function describeDamage({incidents = [], incident_count: count, damaged = []}) {
   const buffers = damaged.slice(0, 12).map(({buffer, gpus}) => `'${buffer}' on ${counted(gpus.length, 'GPU')}`);
   return [
@@ -54,7 +43,7 @@ function describeDamage({incidents = [], incident_count: count, damaged = []}) {
 
 function witnessBox(witness) {
   if (!witness.delays) return html('div', {class: 'witness'}, html('b', {}, 'No witness: '), witness.message);
-  const delays = witness.delays.map(describeDelay).join('; ') || 'it happens with no delay';
+  const delays = witness.sentences.join('; ') || 'it happens with no delay';
   return html('div', {class: 'witness'}, html('b', {}, 'Witness: '), delays, html('div', {class: 'soft'}, describeDamage(witness)));
 }
 
@@ -71,7 +60,7 @@ function findingNode(finding, index, timeline) {
     html('div', {},
       // Aligned rows keep their columns, and sentences wrap.
       lines.map((line) => (isTable(line) ? html('pre', {}, line) : html('p', {}, line))),
-      finding.margin_us !== undefined && html('p', {class: finding.margin_us < 0 ? 'bad' : 'doubt'}, describeMargin(finding)),
+      finding.margin && html('p', {class: finding.margin_us < 0 ? 'bad' : 'doubt'}, finding.margin),
       fix && html('div', {class: 'fix'}, html('b', {}, 'Fix: '), fix),
       finding.witness && witnessBox(finding.witness)),
     finding.first && finding.second && drawPair(finding));

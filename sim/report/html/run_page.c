@@ -1,5 +1,5 @@
 // The pages of a check, a run, an exploration and a comparison. `result` is what --json gives, less what grows with the
-// input.
+// input, and with the sentences that the terminal has for margins and delays.
 #include "sim/explore/explore.h"
 #include "sim/measure/compare.h"
 #include "sim/report/html/page.h"
@@ -15,6 +15,28 @@ static void cut_list(cJSON *data, cJSON *result, const char *key, int most) {
         cJSON_Delete(extra);
 }
 
+static void word_margins(const cJSON *result) {
+    const char *system = cJSON_GetStringValue(cJSON_GetObjectItemCaseSensitive(result, "system"));
+    cJSON *finding = NULL;
+    cJSON_ArrayForEach(finding, cJSON_GetObjectItemCaseSensitive(result, "findings")) {
+        const cJSON *us = cJSON_GetObjectItemCaseSensitive(finding, "margin_us");
+        g_autofree char *margin = us && system ? report_margin(system, us->valuedouble) : NULL;
+        if (margin)
+            cJSON_AddStringToObject(finding, "margin", margin);
+    }
+}
+
+static void word_delays(const cJSON *result, const SkewExplore *explore) {
+    cJSON *finding = cJSON_GetObjectItemCaseSensitive(result, "findings")->child;
+    for (size_t index = 0; finding; index++, finding = finding->next) {
+        const SkewDelays *witness = skew_explore_witness(explore, index);
+        g_autoptr(GPtrArray) sentences = g_ptr_array_new_with_free_func(g_free);
+        for (uint32_t i = 0; witness && i < witness->delays->len; i++)
+            g_ptr_array_add(sentences, report_delay(&g_array_index(witness->delays, Delay, i)));
+        report_add_texts(cJSON_GetObjectItemCaseSensitive(finding, "witness"), "sentences", sentences);
+    }
+}
+
 static cJSON *data_with(cJSON *result) {
     cJSON *data = cJSON_CreateObject();
     cJSON_AddObjectToObject(data, "counts");
@@ -24,6 +46,7 @@ static cJSON *data_with(cJSON *result) {
              (const char *const[]){"findings", "accepted", "warnings", "critical_path", "damaged", NULL};
          *key; key++)
         cut_list(data, result, *key, MOST_FINDINGS_DRAWN);
+    word_margins(result);
     cJSON_AddItemToObject(data, "result", result);
     return data;
 }
@@ -50,6 +73,8 @@ void skew_run_write_html(const SkewRun *run, FILE *out) {
 void skew_comparison_write_html(const SkewComparison *comparison, FILE *out) {
     cJSON *result = report_comparison_json(comparison), *data = data_with(result);
     cut_list(data, result, "ops", MOST_OPS_COMPARED);
+    g_autoptr(GPtrArray) caveats = report_caveats(comparison->measurement);
+    report_add_texts(data, "caveats", caveats);
     add_pictures(data, comparison->run, &comparison->run->outcome);
     page_write("compare", data, out);
 }
@@ -77,7 +102,8 @@ bool skew_explore_write_html(const SkewExplore *explore, FILE *out, GError **err
     outcome_init(&outcome);
     bool ran = simulate(&simulation, &outcome, error);
     if (ran) {
-        cJSON *data = data_with(report_explore_json(explore));
+        cJSON *result = report_explore_json(explore), *data = data_with(result);
+        word_delays(result, explore);
         for (uint32_t i = 0; witness && i < explore->witnesses->len; i++)
             if (skew_explore_witness(explore, i) == witness)
                 json_add_integer(data, "witnessed", i);

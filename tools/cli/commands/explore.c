@@ -32,9 +32,7 @@ static Status explore(const Command *command, int argc, char **argv, GError **er
         !cli_count("--pick", pick, &finding, error) || (path && !outfile_open(&file, path, &options, error)) ||
         !outfile_open_extra(&page, "--html", options.html, &options, error))
         return STATUS_BAD_INPUT;
-    if (g_strcmp0(runs, "0") == 0)
-        search.runs = 0;
-    else if (!cli_count("--runs", runs, &search.runs, error))
+    if (!cli_whole("--runs", runs, 0, &search.runs, error))
         return STATUS_BAD_INPUT;
     g_autoptr(SkewSystem) system = NULL;
     g_autoptr(SkewTrace) trace = options_trace_and_system(&options, &system, error);

@@ -16,7 +16,7 @@ static char *make_logs_folder(void *error) {
 }
 
 static void remove_logs_folder(LogsFolder *folder) {
-    logs_folder_remove(g_strdup(folder));
+    temporary_remove(folder);
     temporary_forget(folder);
     g_free(folder);
 }

@@ -57,9 +57,7 @@ static Status sweep(const Command *command, int argc, char **argv, GError **erro
     if (!cli_parse(command, argc, argv, own, &options, error) || !options_run(&options, &grid.run, error) ||
         !cli_count("--jobs", jobs, &grid.jobs, error))
         return STATUS_BAD_INPUT;
-    if (g_strcmp0(runs, "0") == 0)
-        grid.runs = 0;
-    else if (!cli_count("--runs", runs, &grid.runs, error))
+    if (!cli_whole("--runs", runs, 0, &grid.runs, error))
         return STATUS_BAD_INPUT;
     g_auto(GStrv) systems = options.system ? g_strsplit(options.system, ",", -1) : NULL;
     grid.input = options_input(&options);

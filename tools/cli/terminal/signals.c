@@ -16,7 +16,9 @@ static GSList *temporaries; // char *; it changes only while signals are blocked
 static pid_t owner;
 
 // By system calls alone, since a handler may not allocate.
-static void remove_folder(const char *path) {
+void temporary_remove(const char *path) {
+    if (unlink(path) == 0)
+        return;
     int folder = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     _Alignas(struct dirent64) char entries[4096];
     for (ssize_t length = 0; (length = getdents64(folder, entries, sizeof entries)) > 0;) {
@@ -34,8 +36,7 @@ void signals_tidy(void) {
     if (getpid() != owner)
         return;
     for (const GSList *item = temporaries; item; item = item->next)
-        if (unlink(item->data) != 0)
-            remove_folder(item->data);
+        temporary_remove(item->data);
     progress_abandon();
 }
 

@@ -10,6 +10,7 @@ void signals_catch(void);
 // Makes a temporary file or folder with `make`, and returns what that does: its path, or NULL. No signal comes between
 // making and noting it. The path must last until it is forgotten. A folder may hold only files.
 char *temporary_make(char *(*make)(void *context), void *context);
+void temporary_remove(const char *path);
 void temporary_forget(const char *path);
 bool temporary_any(void);
 

@@ -16,6 +16,7 @@ typedef struct {
     GCond changed;
     bool running, done;
     GError *error;
+    Played failure; // what kind the error is
 } Play;
 
 typedef struct {
@@ -24,12 +25,14 @@ typedef struct {
     uint64_t ended;
 } Actor;
 
-static void fail_play(Play *play, GError *error) {
+static void fail_play(Play *play, Played failure, GError *error) {
     g_mutex_lock(&play->mutex);
-    if (play->error)
+    if (play->error) {
         g_error_free(error);
-    else
+    } else {
         play->error = error;
+        play->failure = failure;
+    }
     g_cond_signal(&play->changed);
     g_mutex_unlock(&play->mutex);
 }
@@ -145,7 +148,7 @@ static void *perform(void *data) {
     while (!__atomic_load_n(&play->go, __ATOMIC_ACQUIRE))
         g_thread_yield();
     if (!fine || !make_calls(stage, actor->thread, &error))
-        fail_play(play, error);
+        fail_play(play, fine ? PLAY_REFUSED : PLAY_FAILED, error);
     actor->ended = block_now();
     return NULL;
 }
@@ -225,7 +228,7 @@ static void *conduct(void *data) {
             stage_tidy(stage);
     }
     if (error)
-        fail_play(play, error);
+        fail_play(play, PLAY_FAILED, error);
     set_state(play, false, true);
     return NULL;
 }
@@ -279,7 +282,7 @@ Played stage_play(Stage *stage, uint32_t stretch, double timeout_s, GError **err
     g_mutex_lock(&play->mutex);
     GThread *conductor = g_thread_new("conductor", conduct, play);
     bool in_time = watch(play, patience_s);
-    Played played = play->error ? PLAY_FAILED : in_time ? PLAYED : PLAY_HUNG;
+    Played played = play->error ? play->failure : in_time ? PLAYED : PLAY_HUNG;
     if (play->error)
         g_propagate_error(error, g_error_copy(play->error));
     else if (!in_time && !play->running)

@@ -39,7 +39,7 @@ static bool play(Session *session, uint32_t stretch) {
         return true;
     result->conclusion = played == PLAY_HUNG ? ENDED_HUNG : ENDED_IN_ERROR;
     result->error = error ? g_strdup(error->message) : NULL;
-    if (!error || !g_str_has_prefix(error->message, session->stage->script->plan->program->file))
+    if (played != PLAY_REFUSED)
         judge_stuck(session->stage, result);
     return false;
 }

@@ -49,8 +49,9 @@ static inline const volatile Times *stage_times(const Stage *stage, uint32_t job
 typedef enum {
     PLAYED,
     PLAY_HUNG,
-    PLAY_FAILED,   // a call of the trace did
-    PLAY_UNSTAGED, // setting up did
+    PLAY_REFUSED,  // a call of the trace failed, and the error has its line
+    PLAY_FAILED,   // a device or a thread failed, at no known op
+    PLAY_UNSTAGED, // setting up failed
 } Played;
 
 // One run, under a watchdog that gives up after `timeout_s` with nothing done. Any end but PLAYED may leave threads

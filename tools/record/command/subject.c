@@ -19,16 +19,6 @@ char *logs_folder_new(GError **error) {
     return folder ? g_canonicalize_filename(folder, NULL) : NULL;
 }
 
-void logs_folder_remove(char *folder) {
-    g_autoptr(GDir) entries = g_dir_open(folder, 0, NULL);
-    for (const char *name = NULL; entries && (name = g_dir_read_name(entries));) {
-        g_autofree char *path = g_build_filename(folder, name, NULL);
-        unlink(path);
-    }
-    rmdir(folder);
-    g_free(folder);
-}
-
 static char *find_device(GError **error) {
     g_autofree char *own = g_file_read_link("/proc/self/exe", NULL), *beside = g_path_get_dirname(own ? own : ".");
     const char *const places[] = {"lib/skew", "../lib/skew"};

@@ -12,8 +12,6 @@ typedef struct {
 
 // Returns the new temporary folder for the logs, or NULL.
 char *logs_folder_new(GError **error);
-// Removes it, and frees its name.
-void logs_folder_remove(char *folder);
 
 // Sets `status` as waitpid does. An interrupt goes to the program, and sets `interrupted`.
 bool subject_run(const Subject *subject, const char *folder, int *status, bool *interrupted, GError **error);
