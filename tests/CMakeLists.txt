@@ -12,7 +12,9 @@ foreach(source ${test_sources})
   target_link_libraries(${name} PRIVATE test_helpers)
   add_dependencies(${name} skew)
   add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-  set_tests_properties(${name} PROPERTIES ENVIRONMENT G_SLICE=always-malloc TIMEOUT 600)
+  # Each simulation is a fork, which copies the page tables of ASan's quarantine; that is 256 MiB by default.
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "G_SLICE=always-malloc;ASAN_OPTIONS=quarantine_size_mb=48"
+                                          TIMEOUT 600)
 endforeach()
 
 # The fuzz targets are among the helpers. With SKEW_FUZZ, which tools/fuzz.sh sets, libFuzzer drives them too.

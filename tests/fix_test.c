@@ -3,6 +3,7 @@
 #include "sim/trace/trace.h"
 #include "tests/support/support.h"
 #include "tests/twin/generate.h"
+#include "tests/twin/seeds.h"
 #include "tests/twin/twin.h"
 
 #include <string.h>
@@ -336,7 +337,7 @@ static bool is_racy(const char *text) {
 
 static void test_random_repairs(void) {
     uint32_t racy = 0, repaired = 0;
-    for (uint64_t seed = 0; racy < (g_test_thorough() ? 1000 : 60); seed++) {
+    for (uint64_t seed = 0; racy < (g_test_thorough() ? 1000 : seeds_count(60)); seed++) {
         g_autofree char *text =
             random_trace(seed, RANDOM_ALL & ~(RANDOM_FAULTS | RANDOM_GUESSES | RANDOM_VALUES | RANDOM_WIDE));
         if (!is_racy(text))

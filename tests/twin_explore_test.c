@@ -31,7 +31,7 @@ static void races_have_witnesses(void) {
     // The timing model keeps a few pairs in order that the format does not.
     g_test_message("%" G_GUINT64_FORMAT " of %" G_GUINT64_FORMAT " findings have a witness", (guint64)shown,
                    (guint64)racy);
-    g_assert_cmpuint(racy, >, 50);
+    g_assert_cmpuint(racy, >, seeds_count(50));
     g_assert_cmpfloat((double)shown, >=, 0.97 * (double)racy);
 }
 
@@ -69,7 +69,7 @@ static void no_delay_harms_a_clean_trace(void) {
         if (check->verdict == SKEW_CLEAN && skew_run_wrong(run))
             seeds_fail(seed, text, "delays make a clean trace run wrong");
     }
-    g_assert_cmpuint(MIN(clean, harmed), >, 30);
+    g_assert_cmpuint(MIN(clean, harmed), >, seeds_count(30));
 }
 
 int main(int argc, char **argv) {

@@ -34,7 +34,7 @@ static char **lines_of(const char *spec, uint32_t gpus) {
     FILE *out = open_memstream(&text, &length);
     skew_trace_free(open_workload(spec, gpus, out));
     g_assert_cmpint(fclose(out), ==, 0);
-    return g_strsplit(g_strchomp(text), "\n", -1);
+    return g_strsplit_set(g_strchomp(text), "\n", -1); // under ASan, g_strsplit takes quadratic time
 }
 
 static double header_number(const char *spec, uint32_t gpus, const char *field) {

@@ -13,6 +13,9 @@ uint64_t seeds_first(void) {
 }
 
 uint64_t seeds_count(uint64_t usual) {
+#ifdef __SANITIZE_ADDRESS__
+    usual /= 3;
+#endif
     return usual * setting("SKEW_TEST_SCALE", 1);
 }
 

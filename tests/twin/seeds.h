@@ -1,6 +1,7 @@
 // What the tests over many seeds share.
 //
-// SKEW_TEST_SCALE multiplies every test's number of seeds, and SKEW_TEST_SEED is the seed to begin with.
+// SKEW_TEST_SCALE multiplies every test's number of seeds, and SKEW_TEST_SEED is the seed to begin with. Under
+// ASan, where each costs several times as much, a test takes a third of its usual number.
 #pragma once
 
 #include "sim/skew.h"
