@@ -52,14 +52,23 @@ embed(builtin_systems configs/*.json)
 embed(builtin_models configs/models/*.json)
 embed(page_files sim/report/html/*.html sim/report/html/*.css sim/report/html/*.js)
 
-file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS sim/*.c models/*.c models/*.cpp)
-add_library(libskew STATIC ${library_sources})
-# This archive shows its internals, to the program and the tests. cmake/library.cmake makes the users' from it, which
-# may go into a shared object.
-set_target_properties(libskew PROPERTIES OUTPUT_NAME skew_internal POSITION_INDEPENDENT_CODE ON)
-target_compile_options(libskew PRIVATE ${warnings} -fno-semantic-interposition)
-target_include_directories(libskew PUBLIC sim PRIVATE . ${CMAKE_CURRENT_BINARY_DIR}/generated)
-target_link_libraries(libskew PUBLIC PkgConfig::GLIB PRIVATE PkgConfig::CJSON PkgConfig::SIMGRID PkgConfig::ZLIB m)
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS sim/*.c models/*.c)
+add_library(core OBJECT ${library_sources})
+target_link_libraries(core PRIVATE PkgConfig::CJSON PkgConfig::ZLIB m)
+add_library(adapter OBJECT models/fabric/simgrid.cpp)
+target_link_libraries(adapter PRIVATE PkgConfig::SIMGRID)
+foreach(target core adapter)
+  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  target_compile_options(${target} PRIVATE ${warnings} -fno-semantic-interposition)
+  target_include_directories(${target} PUBLIC sim PRIVATE . ${CMAKE_CURRENT_BINARY_DIR}/generated)
+  target_link_libraries(${target} PUBLIC PkgConfig::GLIB)
+endforeach()
+
+# This archive shows its internals, to the tools and the tests. cmake/library.cmake makes the users' from it, which may
+# go into a shared object.
+add_library(libskew STATIC)
+set_target_properties(libskew PROPERTIES OUTPUT_NAME skew_internal)
+target_link_libraries(libskew PUBLIC core adapter)
 
 # Each tools/cli/commands/NAME.c defines NAME_COMMAND, which becomes a row of the table in tools/cli/main.c.
 file(GLOB commands CONFIGURE_DEPENDS tools/cli/commands/*.c)
@@ -75,8 +84,16 @@ file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS tools/cli/*.c)
 add_executable(skew ${cli_sources})
 target_compile_options(skew PRIVATE ${warnings})
 target_include_directories(skew PRIVATE . ${CMAKE_CURRENT_BINARY_DIR}/generated)
-# Linked whole, so that a function of the program cannot silently displace one of the library's with its name.
-target_link_libraries(skew PRIVATE -Wl,--whole-archive $<TARGET_FILE:libskew> -Wl,--no-whole-archive libskew)
+target_link_libraries(skew PRIVATE core ${CMAKE_DL_LIBS})
+
+# The program has the adapter as a module, whose bytes it holds.
+set(adapter_file ${CMAKE_CURRENT_BINARY_DIR}/generated/adapter.so)
+add_library(adapter_module MODULE)
+set_target_properties(adapter_module PROPERTIES PREFIX "" OUTPUT_NAME adapter LIBRARY_OUTPUT_DIRECTORY generated)
+target_link_libraries(adapter_module PRIVATE adapter)
+add_dependencies(skew adapter_module)
+set_source_files_properties(tools/cli/simgrid_loader.c PROPERTIES OBJECT_DEPENDS ${adapter_file}
+                                                                  COMPILE_DEFINITIONS ADAPTER_FILE="${adapter_file}")
 
 # All that `cmake --install` needs, without the tests.
 add_custom_target(product)

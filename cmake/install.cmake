@@ -1,7 +1,7 @@
 # The program and its data, and the .deb. Nothing that is installed names its prefix, so the prefix may move. No other
 # project's library is installed: SimGrid in particular is LGPL, and stays the system's.
 
-# A SimGrid outside the loader's folders is found where the build found it.
+# A library outside the loader's folders is found where the build found it.
 set_target_properties(skew PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS skew)
 install(DIRECTORY traces schemas examples DESTINATION ${CMAKE_INSTALL_DATADIR}/skew)
@@ -18,6 +18,7 @@ set(CPACK_PACKAGE_DESCRIPTION
 and mismatched collectives, and simulates them on modelled GPUs and links. It
 needs no GPU. This package has the program, the recorder and the C library.")
 set(CPACK_PRE_BUILD_SCRIPTS ${CMAKE_CURRENT_LIST_DIR}/debian.cmake)
+set(CPACK_SKEW_ADAPTER ${adapter_file}) # it is inside the program, where dpkg-shlibdeps would not look
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION devel)
 

@@ -7,7 +7,7 @@ include(CMakePackageConfigHelpers)
 set(archive ${PROJECT_BINARY_DIR}/libskew.a)
 set(object ${PROJECT_BINARY_DIR}/generated/skew.o)
 if(CMAKE_C_COMPILER_ID STREQUAL GNU)
-  target_compile_options(libskew PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-fno-gnu-unique>) # objcopy cannot hide those
+  target_compile_options(adapter PRIVATE -fno-gnu-unique) # objcopy cannot hide those
   set(machine_code -flinker-output=nolto-rel) # nor names in the bytecode of a build with -flto
 endif()
 add_custom_command(

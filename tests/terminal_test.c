@@ -181,6 +181,22 @@ static void runs_may_be_none(void) {
     expect("skew sweep t.jsonl --jobs 0", 2, "", "1 or more");
 }
 
+static void simgrid_is_loaded_where_transfers_meet(void) {
+    enter_fresh_folder();
+    g_autofree char
+        *text = test_text(
+            "{'skew':1,'ranks':2}|{'op':'all_reduce','bytes':1e8}|{'op':'alloc','buf':'x','bytes':1e8}|"
+            "{'op':'alloc','buf':'y','bytes':1e8}|{'op':'memcpy','stream':'s','src':'x','dst':{'buf':'y','gpu':'+1'}}"),
+        *path = test_file("meet.jsonl", text, -1);
+    g_setenv("MEET", path, true);
+    expect("cp $(which skew) alone && ./alone explore $MEET --runs 3", 0, "0 of 3 random runs", "");
+    expect("mkdir broken; for name in $(grep -aoE 'libsimgrid[.]so[.0-9]*' alone); do echo no >broken/$name; done;"
+           "LD_LIBRARY_PATH=broken skew run gen:ddp --gpus 1",
+           0, "clean", "");
+    expect("LD_LIBRARY_PATH=broken skew run $MEET", 2, "", "cannot load SimGrid: broken/libsimgrid.so");
+    expect("LD_LIBRARY_PATH=broken skew sweep $MEET --out points", 2, "", "cannot load SimGrid");
+}
+
 static void signals_leave_nothing(void) {
     const struct {
         const char *arguments, *when;
@@ -364,6 +380,7 @@ int main(int argc, char **argv) {
     g_test_add_func("/terminal/progress", progress_gives_way_to_results);
     g_test_add_func("/terminal/stages", the_library_tells_its_stages);
     g_test_add_func("/terminal/many-findings", progress_ends_with_the_last_finding_searched);
+    g_test_add_func("/terminal/simgrid", simgrid_is_loaded_where_transfers_meet);
     g_test_add_func("/terminal/runs", runs_may_be_none);
     g_test_add_func("/terminal/signals", signals_leave_nothing);
     g_test_add_func("/terminal/pipes", closed_pipes_are_quiet);

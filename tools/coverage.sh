@@ -15,4 +15,4 @@ SKEW_PACKAGES=gcovr SKEW_TARGET=all tools/setup.sh "$folder" -DCMAKE_BUILD_TYPE=
     -DCMAKE_EXE_LINKER_FLAGS="--coverage -Wl,--wrap=_exit $PWD/$folder/dump.o"
 find "$folder" -name '*.gcda' -delete
 (cd "$folder" && ctest --parallel "$(nproc)" --output-on-failure --exclude-regex 'install|limits')
-gcovr --root . --filter sim/ --filter models/ --gcov-ignore-parse-errors --fail-under-line 90 "$folder/CMakeFiles/libskew.dir"
+gcovr --root . --filter sim/ --filter models/ --gcov-ignore-parse-errors --fail-under-line 90 "$folder"/CMakeFiles/{core,adapter}.dir

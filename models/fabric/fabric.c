@@ -36,6 +36,8 @@ struct Fabric {
     FabricWatcher *watcher;
     void *context;
 
+    const SimGridCalls *calls;
+    GError *error; // why there are none
     SimGrid *simgrid;
     uint64_t flows;
     Picos synced;   // the time that SimGrid has reached
@@ -65,6 +67,7 @@ void fabric_free(Fabric *fabric) {
     queue_clear(&fabric->lone);
     g_queue_clear(&fabric->ended);
     g_queue_clear(&fabric->joining);
+    g_clear_error(&fabric->error);
     g_free(fabric->links);
     g_free(fabric->use);
     g_free(fabric);
@@ -77,6 +80,12 @@ void fabric_watch(Fabric *fabric, FabricWatcher *watcher, void *context) {
 
 const LinkUse *fabric_use(const Fabric *fabric) {
     return fabric->use;
+}
+
+bool fabric_used_simgrid(const Fabric *fabric, GError **error) {
+    if (fabric->error)
+        g_propagate_error(error, g_error_copy(fabric->error));
+    return fabric->simgrid;
 }
 
 Pattern *fabric_copy_pattern(Fabric *fabric, Location from, Location to) {
@@ -95,7 +104,7 @@ static Picos next_flow_end(Fabric *fabric) {
     if (!fabric->flows)
         return PICOS_NEVER;
     if (fabric->seconds < 0)
-        fabric->seconds = simgrid_next(fabric->simgrid);
+        fabric->seconds = fabric->calls->next(fabric->simgrid);
     return fabric->synced + picos_round(fabric->seconds * 1e12);
 }
 
@@ -105,28 +114,31 @@ static bool is_crowded(const Fabric *fabric) {
 
 static void advance_simgrid(Fabric *fabric, Picos now, double seconds) {
     Picos early = is_crowded(fabric) ? MAX(now - fabric->latest_start, fabric->shortest) / CROWD_PARTS : 0;
-    simgrid_advance(fabric->simgrid, seconds, (double)early / 1e12);
+    fabric->calls->advance(fabric->simgrid, seconds, (double)early / 1e12);
     fabric->seconds = -1;
     fabric->synced = now;
-    for (Transfer *transfer = NULL; (transfer = simgrid_ended(fabric->simgrid));) {
+    for (Transfer *transfer = NULL; (transfer = fabric->calls->ended(fabric->simgrid));) {
         fabric->flows--;
         if (!--transfer->flows)
             g_queue_push_tail(&fabric->ended, transfer);
     }
 }
 
-static void prepare_simgrid(Fabric *fabric, Picos now) {
+static bool prepare_simgrid(Fabric *fabric, Picos now) {
     if (!fabric->simgrid) {
-        fabric->simgrid = simgrid_new();
+        if (fabric->error || !(fabric->calls = simgrid_calls(&fabric->error)))
+            return false;
+        fabric->simgrid = fabric->calls->create();
         for (uint32_t link = 0; link < topology_link_count(fabric->topology); link++) {
             g_autofree char *name = g_strdup_printf("link%u", link);
-            simgrid_add_link(fabric->simgrid, name, link_bytes_per_s(fabric->topology, link));
+            fabric->calls->add_link(fabric->simgrid, name, link_bytes_per_s(fabric->topology, link));
         }
     }
     if (fabric->flows && now > fabric->synced)
         advance_simgrid(fabric, now,
                         next_flow_end(fabric) <= now ? fabric->seconds : (double)(now - fabric->synced) / 1e12);
     fabric->synced = now;
+    return true;
 }
 
 static void add_routes(Fabric *fabric, Pattern *pattern) {
@@ -136,7 +148,8 @@ static void add_routes(Fabric *fabric, Pattern *pattern) {
         links[i] = g_array_index(pattern->flow_loads, Load, i).link;
     const uint32_t *bounds = (const uint32_t *)pattern->flows->data;
     for (uint32_t flow = 0; flow + 1 < pattern->flows->len; flow++) {
-        int64_t route = simgrid_add_route(fabric->simgrid, links + bounds[flow], bounds[flow + 1] - bounds[flow]);
+        int64_t route =
+            fabric->calls->add_route(fabric->simgrid, links + bounds[flow], bounds[flow + 1] - bounds[flow]);
         pattern->first_route = flow ? pattern->first_route : route;
     }
 }
@@ -144,7 +157,8 @@ static void add_routes(Fabric *fabric, Pattern *pattern) {
 // Hands SimGrid what is left of a transfer. No flow of it may run ahead of the pace that its slowest sets.
 static void start_flows(Fabric *fabric, Picos now, Transfer *transfer) {
     Pattern *pattern = transfer->pattern;
-    prepare_simgrid(fabric, now);
+    if (!prepare_simgrid(fabric, now))
+        return;
     if (pattern->first_route < 0)
         add_routes(fabric, pattern);
     fabric->latest_start = now;
@@ -154,8 +168,8 @@ static void start_flows(Fabric *fabric, Picos now, Transfer *transfer) {
     for (uint32_t flow = 0; flow < transfer->flows; flow++) {
         double pace =
             g_array_index(pattern->flow_loads, Load, g_array_index(pattern->flows, uint32_t, flow)).wire * bytes_per_s;
-        simgrid_start(fabric->simgrid, pattern->first_route + flow, pace * (double)(transfer->due - now) / 1e12, pace,
-                      transfer);
+        fabric->calls->start(fabric->simgrid, pattern->first_route + flow, pace * (double)(transfer->due - now) / 1e12,
+                             pace, transfer);
     }
     fabric->flows += transfer->flows;
     fabric->seconds = -1;

@@ -50,3 +50,5 @@ void fabric_watch(Fabric *fabric, FabricWatcher *watcher, void *context);
 
 // By link.
 const LinkUse *fabric_use(const Fabric *fabric);
+// Whether transfers have met. If they have and SimGrid could not be loaded, they never end, and this sets `error`.
+bool fabric_used_simgrid(const Fabric *fabric, GError **error);

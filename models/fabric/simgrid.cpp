@@ -78,8 +78,6 @@ void seal(SimGrid *simgrid) {
     simgrid->engine.seal_platform();
 }
 
-} // namespace
-
 SimGrid *simgrid_new() {
     xbt_log_control_set("root.thres:error");
     auto *simgrid = new SimGrid;
@@ -145,4 +143,12 @@ void *simgrid_ended(SimGrid *simgrid) {
         if (auto flow = simgrid->flows.extract(simgrid->ended.front()))
             return flow.mapped().second;
     return nullptr;
+}
+
+} // namespace
+
+const SimGridCalls *simgrid_calls(GError ** /*error*/) {
+    static const SimGridCalls calls = {simgrid_new,  simgrid_add_link, simgrid_add_route, simgrid_start,
+                                       simgrid_next, simgrid_advance,  simgrid_ended,     sg_version_get};
+    return &calls;
 }

@@ -1,9 +1,11 @@
 // The event loop. Host threads read their next call only when they have made the last, and block when a GPU's launch
 // queue is full, so memory follows the ops in flight.
+#include "models/fabric/simgrid.h"
 #include "sim/base/child.h"
 #include "sim/engine/state.h"
 
 #include <math.h>
+#include <stdatomic.h>
 
 // A graph or a group takes no more than this share of the launch queue, however many ops it has.
 enum { LAUNCHES_THAT_ALWAYS_FIT = 16 };
@@ -326,6 +328,7 @@ static bool simulate_here(const Simulation *simulation, Outcome *outcome, GError
     if (engine.stepper)
         engine_run(&engine, outcome);
     stepper_free(engine.stepper);
+    outcome->summary.used_simgrid = fabric_used_simgrid(engine.fabric, engine.error ? NULL : &engine.error);
     if (engine.tracker && !engine.error)
         tracker_finish(engine.tracker, &engine.error);
     engine_clear(&engine);
@@ -344,8 +347,14 @@ static bool simulate_and_pack(void *simulation, GByteArray *result, GError **err
 }
 
 bool simulate(const Simulation *simulation, Outcome *outcome, GError **error) {
+    // Once one child has had to load SimGrid, this process does, so that the next ones inherit it.
+    static atomic_bool load_first;
+    if (load_first && !simgrid_calls(error))
+        return false;
     g_autoptr(GByteArray) packed = child_run(simulate_and_pack, (void *)simulation, error);
     if (packed)
         outcome_unpack(outcome, packed);
+    if (packed && outcome->summary.used_simgrid)
+        load_first = true;
     return packed;
 }

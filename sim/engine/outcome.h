@@ -55,7 +55,7 @@ typedef struct {
 
 typedef struct {
     Picos time, gpu_span;
-    bool finished;
+    bool finished, used_simgrid;
     unsigned parts_used; // a bit for each Part of the system
     uint64_t incident_count;
     uint32_t incidents_kept; // the first of each kind and lines

@@ -1,9 +1,7 @@
 #define _GNU_SOURCE // NOLINT(bugprone-reserved-identifier): for fopencookie
 #include "sim/sweep/digest.h"
 
-#include <xbt/base.h> // which the next needs
-
-#include <simgrid/version.h>
+#include "models/fabric/simgrid.h"
 
 static ssize_t absorb(void *sum, const char *bytes, size_t length) {
     g_checksum_update(sum, (const guchar *)bytes, (gssize)length);
@@ -26,6 +24,9 @@ char *digest_end(Digest digest) {
 }
 
 char *digest_of_build(GError **error) {
+    const SimGridCalls *simgrid = simgrid_calls(error);
+    if (!simgrid)
+        return NULL;
     static const char path[] = "/proc/self/exe";
     g_autoptr(GMappedFile) program = g_mapped_file_new(path, false, NULL);
     if (!program) {
@@ -35,7 +36,7 @@ char *digest_of_build(GError **error) {
     Digest digest = digest_begin();
     fwrite(g_mapped_file_get_contents(program), 1, g_mapped_file_get_length(program), digest.in);
     int major = 0, minor = 0, patch = 0;
-    sg_version_get(&major, &minor, &patch);
+    simgrid->version(&major, &minor, &patch);
     fprintf(digest.in, "%d.%d.%d", major, minor, patch);
     return digest_end(digest);
 }
