@@ -26,9 +26,17 @@ static inline uint64_t id_hash(uint64_t key) {
     return key ^ key >> 31;
 }
 
+static inline size_t idmap_home(uint64_t key) {
+    return (key ^ key >> 29) * 0x9E3779B97F4A7C15U >> 32;
+}
+
+// These two need a map with slots.
+static inline void idmap_prefetch(const IdMap *map, uint64_t key) {
+    __builtin_prefetch(&map->slots[idmap_home(key) & (map->capacity - 1)]);
+}
+
 static inline IdSlot *idmap_probe(const IdMap *map, uint64_t key) {
-    size_t at = (key ^ key >> 29) * 0x9E3779B97F4A7C15U >> 32;
-    for (;; at++) {
+    for (size_t at = idmap_home(key);; at++) {
         IdSlot *slot = &map->slots[at & (map->capacity - 1)];
         if (!slot->value || slot->key == key)
             return slot;

@@ -2,6 +2,8 @@
 // clock that is past every access there, so one read of many pieces that it comes after visits none of them.
 #include "sim/check/history.h"
 
+#include "sim/base/prefetch.h"
+
 #include <string.h>
 
 enum { LINES_KEPT_A_LANE = 16, PLACES_KEPT_A_LANE = 256, LEAST_COMPACTED = 4, MARKS_WITHIN = 2 };
@@ -288,6 +290,12 @@ static void sweep(const Cell *cell, const Visit *visit) {
 void history_sweep(const History *history, const Visit *visit) {
     for (Mode mode = MODE_READ; mode <= MODE_ATOMIC; mode++)
         sweep(history->trees[mode], visit);
+}
+
+void history_prefetch(const History *history) {
+    for (Mode mode = MODE_READ; mode <= MODE_ATOMIC; mode++)
+        if (history->trees[mode])
+            prefetch(history->trees[mode], sizeof(Cell));
 }
 
 static void tree_free(Cell *cell) {

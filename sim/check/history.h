@@ -36,6 +36,9 @@ void history_access(History *history, Footprint *footprint, const Access *access
 // Reports every access, as for a `free`.
 void history_sweep(const History *history, const Visit *visit);
 
+// Brings into the processor's cache what an access looks at first.
+void history_prefetch(const History *history);
+
 void history_clear(History *history);
 
 static inline bool modes_conflict(Mode a, Mode b) {

@@ -1,10 +1,12 @@
 #include "sim/check/screen.h"
 
+#include "sim/base/prefetch.h"
 #include "sim/check/detector.h"
 #include "sim/order/stepper.h"
 
 // A cursor reads on while it has fewer unfinished ops than its window, which widens only when nothing else can go.
 enum { FIRST_WINDOW = 4, MOST_UNFINISHED = 1 << 18, MOST_UNFINISHED_EACH = 1 << 8 };
+enum { CURSORS_IN_CACHE = 128 };
 
 typedef struct {
     Stepper *stepper;
@@ -38,9 +40,25 @@ static bool is_silent(const Screen *screen) {
     return !screen->detector.alarmed && !screen->detector.findings->all->len;
 }
 
+// By a rank's next turn, the others have pushed its buffers out of the cache. Each is a chain of five pointers.
+static void foresee(const Screen *screen, const Cursor *cursor) {
+    const Buffer *buffers[MOST_FORESEEN];
+    size_t count = buffers_foresee(stepper_buffers(screen->stepper), cursor->op, cursor->rank, buffers);
+    for (size_t i = 0; i < count; i++)
+        prefetch(buffers[i]->shadow, sizeof(Shadow));
+    for (size_t i = 0; i < count; i++)
+        if (buffers[i]->shadow)
+            history_prefetch(&((const Shadow *)buffers[i]->shadow)->history);
+}
+
+static bool may_read(const Screen *screen, uint32_t index) {
+    return screen->cursors->all[index].op && cursor_unfinished(screen->cursors, screen->graph, index) < screen->window;
+}
+
 static bool read_on(Screen *screen, uint32_t index) {
-    const Cursor *cursor = &screen->cursors->all[index];
-    while (cursor->op && cursor_unfinished(screen->cursors, screen->graph, index) < screen->window) {
+    if (screen->cursors->count > CURSORS_IN_CACHE && may_read(screen, index))
+        foresee(screen, &screen->cursors->all[index]);
+    while (may_read(screen, index)) {
         if (!stepper_read(screen->stepper, index, NULL))
             return false;
         settle(screen);

@@ -1,5 +1,6 @@
 #include "sim/order/buffer.h"
 
+#include "sim/base/prefetch.h"
 #include "sim/base/text.h"
 
 #include <string.h>
@@ -146,6 +147,23 @@ bool buffers_locate(Buffers *buffers, const Site *site, const Region *region, Pl
     uint64_t end = binding->offset + binding->bytes;
     *place = (Place){binding->buffer, span_of_run(binding->offset, end), binding->bytes, end};
     return true;
+}
+
+// Each loop follows one link of all the chains, so that their misses overlap.
+size_t buffers_foresee(const Buffers *buffers, const Op *op, uint32_t gpu, const Buffer *found[MOST_FORESEEN]) {
+    const IdMap *names = &buffers->names[gpu];
+    const GArray *regions = buffers->plan->program->regions;
+    size_t first = op->first_region, end = names->capacity ? MIN(first + MOST_FORESEEN, regions->len) : first,
+           count = 0;
+    for (size_t i = first; i < end; i++)
+        idmap_prefetch(names, g_array_index(regions, Region, i).buffer);
+    const Binding *bindings[MOST_FORESEEN];
+    for (size_t i = first; i < end; i++)
+        if ((bindings[count] = idmap_get(names, g_array_index(regions, Region, i).buffer)))
+            prefetch(bindings[count++], sizeof(Binding));
+    for (size_t i = 0; i < count; i++)
+        prefetch(found[i] = bindings[i]->buffer, sizeof(Buffer));
+    return count;
 }
 
 static size_t footprint_bytes(size_t accesses) {

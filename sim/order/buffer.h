@@ -63,6 +63,11 @@ Buffer *buffers_define(Buffers *buffers, const Site *site, GError **error);
 Buffer *buffers_find(Buffers *buffers, const Site *site, bool whole, GError **error);
 bool buffers_locate(Buffers *buffers, const Site *site, const Region *region, Place *place, GError **error);
 
+// Brings into the processor's cache the buffers that the next few regions from `op`'s are likely to name, and returns
+// how many it found. It changes nothing.
+enum { MOST_FORESEEN = 28 };
+size_t buffers_foresee(const Buffers *buffers, const Op *op, uint32_t gpu, const Buffer *found[MOST_FORESEEN]);
+
 static inline Buffer *buffer_ref(Buffer *buffer) {
     buffer->references++;
     return buffer;

@@ -51,6 +51,10 @@ void stepper_free(Stepper *stepper) {
     g_free(stepper);
 }
 
+const Buffers *stepper_buffers(const Stepper *stepper) {
+    return &stepper->buffers;
+}
+
 Graph *stepper_graph(Stepper *stepper) {
     return &stepper->graph;
 }

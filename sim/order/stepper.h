@@ -42,6 +42,7 @@ Stepper *stepper_new(const Plan *plan, const StepperOptions *options, Findings *
 void stepper_free(Stepper *stepper);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Stepper, stepper_free)
 
+const Buffers *stepper_buffers(const Stepper *stepper);
 Graph *stepper_graph(Stepper *stepper);
 const Cursors *stepper_cursors(const Stepper *stepper);
 // By index in Plan.threads.
