@@ -24,8 +24,9 @@ install "$here/suite.sh" "$work/suite.sh"
 install "$here/packed_skew.sh" "$work/skew"
 cp -R "$here/traces" "$here/../../tests/data/cases" "$work"
 
-# The driver needs the glibc of its own machine. NCCL is not linked, and so not listed.
-libraries=$(ldd "$work/bin/skew" "$work/libexec/skew/skew-hw")
+# The driver needs the glibc of its own machine. NCCL is not linked, and so not listed. The adapter is inside
+# the program, where ldd would not look.
+libraries=$(ldd "$work/bin/skew" "$build/generated/adapter.so" "$work/libexec/skew/skew-hw")
 ! grep 'not found' <<<"$libraries" || refuse "the libraries above are missing; build again"
 mkdir "$work/lib"
 sed -n 's/.* => \(.*\) (0x.*/\1/p' <<<"$libraries" | grep -vE '/lib(c|m|mvec|dl|rt|pthread|resolv|cuda)\.so' | sort -u |
