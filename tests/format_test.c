@@ -23,6 +23,8 @@ static const struct {
     {"{'skew':1,'ranks':1,'compete':false}", 1, "did you mean `complete`?"},
     {HEAD "{'skew':1,'ranks':2}", 3, "a second header"},
     {HEAD "|# note|{'op':'kernel','writse':['x']}", 5, "did you mean `writes`?"},
+    {HEAD "# note\r\r {'op':'kernel','writes':['x']}", 3, "runs on into a record"},
+    {"# one\r# two\r{'skew':1,'ranks':1}\r", 1, "runs on into a record"},
     {HEAD "{'op':'allreduce'}", 3, "did you mean `all_reduce`?"},
     {HEAD "{'name':'k'}", 3, "has no `op`"},
     {HEAD "{'op':'kernel','us':1", 3, "stops short"},

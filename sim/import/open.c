@@ -40,6 +40,14 @@ static void copy_line(const char *line, const cJSON *record, FILE *copy) {
     fprintf(copy, "%s\n", safe ? safe : line);
 }
 
+// Editors show a bare CR as the end of a line, so a record after one does not look like part of a comment.
+static bool hides_record(const char *comment) {
+    for (const char *at = comment; (at = strchr(at, '\r'));)
+        if (*(at += strspn(at, "\r \t")) == '{')
+            return true;
+    return false;
+}
+
 static bool read_lines(Load *load, Input *input, GError **error) {
     char *line = NULL;
     QuickJson room;
@@ -49,6 +57,9 @@ static bool read_lines(Load *load, Input *input, GError **error) {
         meter_count(&load->meter);
         char first = line[strspn(line, " \t")];
         bool blank = first == '\0' || first == '#';
+        if (blank && hides_record(line))
+            return fail_at(error, input_name(input), input_line(input),
+                           "the comment ends in a bare CR, and so runs on into a record; end lines with LF or CRLF");
         const cJSON *plain = blank ? NULL : quick_json_parse(&room, line);
         g_autoptr(cJSON) hard = blank || plain ? NULL : json_parse(line, input_name(input), input_line(input), error);
         const cJSON *record = plain ? plain : hard;
