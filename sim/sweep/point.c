@@ -82,7 +82,8 @@ static bool fetch_input(Workbench *bench, const Setup *setup, GError **error) {
     return has_input(bench, error);
 }
 
-bool bench_init(Workbench *bench, const char *path, const SkewSweepOptions *options, const Grid *grid, GError **error) {
+bool workbench_init(Workbench *bench, const char *path, const SkewSweepOptions *options, const Grid *grid,
+                    GError **error) {
     struct stat file;
     *bench = (Workbench){.path = path, .options = options, .grid = grid};
     bench->read_once =
@@ -94,7 +95,7 @@ bool bench_init(Workbench *bench, const char *path, const SkewSweepOptions *opti
     return !bench->read_once || has_input(bench, error);
 }
 
-void bench_clear(Workbench *bench) {
+void workbench_clear(Workbench *bench) {
     forget_input(bench);
     g_free(bench->build);
 }

@@ -46,9 +46,10 @@ typedef struct {
 } Workbench;
 
 // Reads now an input that cannot be read twice.
-bool bench_init(Workbench *bench, const char *path, const SkewSweepOptions *options, const Grid *grid, GError **error);
-void bench_clear(Workbench *bench);
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Workbench, bench_clear)
+bool workbench_init(Workbench *bench, const char *path, const SkewSweepOptions *options, const Grid *grid,
+                    GError **error);
+void workbench_clear(Workbench *bench);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Workbench, workbench_clear)
 
 // The job's result as one line. It is not `done` if another process has claimed it.
 char *point_make(Workbench *bench, const Job *job);

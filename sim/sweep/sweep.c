@@ -158,7 +158,7 @@ SkewSweep *skew_sweep(const char *path, const SkewSweepOptions *options, GError 
                          .out = g_strdup(options->out)};
     g_auto(Workbench) bench = {0};
     if (!grid_init(&sweep->grid, options, error) || !check_tasks(options, error) ||
-        !bench_init(&bench, path, options, &sweep->grid, error) ||
+        !workbench_init(&bench, path, options, &sweep->grid, error) ||
         (options->out && !store_prepare(options->out, error)))
         return NULL;
     sweep->points = g_new0(SweepPoint, sweep->grid.count);

@@ -26,9 +26,10 @@ static void allocate(Decoder *decoder) {
     double table = network->blocks[BLOCK_HEAD].parameters[POOL_COMMON] * network->weight_bytes;
     double layers = model->layers * network->blocks[BLOCK_LAYER].parameters[POOL_COMMON] * network->weight_bytes;
     Portion weights = writer_alloc(writer, "weights", layers + table * (model->tied ? 1 : 2));
-    decoder->parameters[BLOCK_EMBEDDING].weights[POOL_COMMON] = part_slice(weights, 0, table);
-    decoder->parameters[BLOCK_LAYER].weights[POOL_COMMON] = part_slice(weights, table, layers);
-    decoder->parameters[BLOCK_HEAD].weights[POOL_COMMON] = part_slice(weights, model->tied ? 0 : table + layers, table);
+    decoder->parameters[BLOCK_EMBEDDING].weights[POOL_COMMON] = portion_slice(weights, 0, table);
+    decoder->parameters[BLOCK_LAYER].weights[POOL_COMMON] = portion_slice(weights, table, layers);
+    decoder->parameters[BLOCK_HEAD].weights[POOL_COMMON] =
+        portion_slice(weights, model->tied ? 0 : table + layers, table);
     network_place(network, writer, true, true, 0);
     decoder->sampled = writer_alloc(writer, "sampled", network->bytes[TENSOR_TOKENS]);
     Portion logits = network->values[TENSOR_LOGITS];
@@ -68,7 +69,7 @@ static void write_warm_up(const Decoder *decoder) {
     if (decoder->joins)
         writer_order(writer, SIDE_STREAM, NULL, "leave");
     write_sample(decoder);
-    writer_kernel(writer, NULL, &(Kernel){"clone", .reads = {part_moving(cache, copy.bytes)}, .writes = {copy}});
+    writer_kernel(writer, NULL, &(Kernel){"clone", .reads = {portion_moving(cache, copy.bytes)}, .writes = {copy}});
 }
 
 static void write_capture(const Decoder *decoder) {

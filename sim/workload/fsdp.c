@@ -30,7 +30,8 @@ static uint32_t slot_of(const Fsdp *fsdp, uint32_t unit) {
 
 static Portion shard_of(const Fsdp *fsdp, Portion own, uint32_t unit) {
     double ranks = fsdp->writer->ranks;
-    return part_slice(own, unit * (fsdp->weights[0].bytes / ranks), fsdp->weights[slot_of(fsdp, unit)].bytes / ranks);
+    return portion_slice(own, unit * (fsdp->weights[0].bytes / ranks),
+                         fsdp->weights[slot_of(fsdp, unit)].bytes / ranks);
 }
 
 static void allocate(Fsdp *fsdp, const Layout3d *layout) {
@@ -65,7 +66,7 @@ static void gather(const Fsdp *fsdp, uint32_t unit) {
 static void reduce(const Fsdp *fsdp, uint32_t unit) {
     uint32_t slot = slot_of(fsdp, unit);
     Portion own = shard_of(fsdp, fsdp->own_gradients, unit);
-    Portion target = fsdp->arriving.buffer ? part_slice(fsdp->arriving, 0, own.bytes) : own;
+    Portion target = fsdp->arriving.buffer ? portion_slice(fsdp->arriving, 0, own.bytes) : own;
     writer_order(fsdp->writer, NULL, REDUCE_STREAM, "grads ready");
     writer_collective(fsdp->writer, REDUCE_STREAM, "reduce_scatter", "reduce grads", (Groups){0}, fsdp->gradients[slot],
                       target);

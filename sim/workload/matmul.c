@@ -53,7 +53,8 @@ static void write_turn(const Matmul *matmul, uint32_t turn) {
         permute(matmul, shard, matmul->shards[turn % 2]);
     }
     multiply(matmul, shard, matmul->product);
-    Portion target = matmul->index.buffer ? part_moving(matmul->c, block) : part_slice(matmul->c, turn * block, block);
+    Portion target =
+        matmul->index.buffer ? portion_moving(matmul->c, block) : portion_slice(matmul->c, turn * block, block);
     writer_kernel(writer, NULL,
                   &(Kernel){"update slice", .reads = {matmul->product, matmul->index}, .writes = {target}});
     if (matmul->index.buffer)

@@ -21,12 +21,12 @@ typedef struct {
 
 static Portion piece_of(const Pass *pass, Portion part) {
     double bytes = part.bytes / pass->pieces;
-    return part_slice(part, pass->piece * bytes, bytes);
+    return portion_slice(part, pass->piece * bytes, bytes);
 }
 
 static Portion value(const Pass *pass, Tensor tensor) {
     Portion part = piece_of(pass, pass->network->values[tensor]);
-    return tensor == TENSOR_CACHE ? part_moving(part, part.bytes / pass->network->options.model->layers) : part;
+    return tensor == TENSOR_CACHE ? portion_moving(part, part.bytes / pass->network->options.model->layers) : part;
 }
 
 static Portion gradient(const Pass *pass, Tensor tensor) {
@@ -50,7 +50,7 @@ static void launch(const Pass *pass, const BlockStep *step, const char *suffix, 
 }
 
 static Portion weights(const Pass *pass, const BlockStep *step) {
-    return step->weight_bytes > 0 ? part_moving(pass->parameters->weights[step->pool], step->weight_bytes)
+    return step->weight_bytes > 0 ? portion_moving(pass->parameters->weights[step->pool], step->weight_bytes)
                                   : (Portion){0};
 }
 
@@ -92,7 +92,7 @@ static void input_gradient(const Pass *pass, const BlockStep *step) {
 
 // It adds to what the gradients hold.
 static void weight_gradient(const Pass *pass, const BlockStep *step) {
-    Portion sums = part_moving(pass->parameters->gradients[step->pool], step->weight_bytes);
+    Portion sums = portion_moving(pass->parameters->gradients[step->pool], step->weight_bytes);
     launch(pass, step, " wgrad",
            (Kernel){.flops = step->flops,
                     .reads = {gradient(pass, step->out), value(pass, step->in), sums},
@@ -205,7 +205,7 @@ static void recompute(const Pass *pass, const Block *block) {
 
 void pass_write(Writer *writer, const Network *network, PassDirection direction, BlockKind kind, uint32_t count,
                 const Parameters *parameters) {
-    const Pass pass = {writer, network, parameters, direction, 0, 1, part_moving(network->saved, 0)};
+    const Pass pass = {writer, network, parameters, direction, 0, 1, portion_moving(network->saved, 0)};
     const Block *block = &network->blocks[kind];
     writer_repeat(writer, "layers", count);
     if (direction == BACKWARD && kind == BLOCK_LAYER)

@@ -65,12 +65,12 @@ static void allocate(Replica *replica, ParameterPool pool, double bytes) {
 }
 
 static Portion in_bucket(Portion all, const Bucket *bucket, ParameterPool pool) {
-    return part_slice(all, bucket->offset[pool], bucket->bytes[pool]);
+    return portion_slice(all, bucket->offset[pool], bucket->bytes[pool]);
 }
 
 static Portion in_shard(const Store *store, Portion own, const Bucket *bucket, ParameterPool pool) {
     double shards = store->sharded ? store->replicas.size : 1;
-    return part_slice(own, bucket->offset[pool] / shards, bucket->bytes[pool] / shards);
+    return portion_slice(own, bucket->offset[pool] / shards, bucket->bytes[pool] / shards);
 }
 
 // Of a tied matrix that the first and the last stage each have a copy of; otherwise no part.

@@ -35,7 +35,7 @@ static void unpack(const Stage *stage, PassDirection direction) {
 }
 
 static void pack(const Stage *stage, PassDirection direction) {
-    Portion outbox = stage->outboxes[direction], hidden = part_moving(hidden_of(stage, direction), outbox.bytes);
+    Portion outbox = stage->outboxes[direction], hidden = portion_moving(hidden_of(stage, direction), outbox.bytes);
     writer_kernel(stage->writer, NULL, &(Kernel){"pack", .reads = {hidden}, .writes = {outbox}});
 }
 

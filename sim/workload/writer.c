@@ -127,11 +127,11 @@ Portion writer_alloc(Writer *writer, const char *name, double bytes) {
     return (Portion){name, 0, bytes, bytes, bytes};
 }
 
-Portion part_slice(Portion part, double offset, double bytes) {
+Portion portion_slice(Portion part, double offset, double bytes) {
     return bytes > 0 ? (Portion){part.buffer, part.offset + offset, bytes, part.whole, bytes} : (Portion){0};
 }
 
-Portion part_moving(Portion part, double traffic) {
+Portion portion_moving(Portion part, double traffic) {
     part.traffic = traffic;
     return part;
 }

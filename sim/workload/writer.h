@@ -55,8 +55,8 @@ void writer_team(Writer *writer, uint32_t first, uint32_t count);
 
 // The name must outlive the part. With no bytes there is no buffer.
 Portion writer_alloc(Writer *writer, const char *name, double bytes);
-Portion part_slice(Portion part, double offset, double bytes);
-Portion part_moving(Portion part, double traffic);
+Portion portion_slice(Portion part, double offset, double bytes);
+Portion portion_moving(Portion part, double traffic);
 
 // A count of 1 writes nothing. Give `writer_end` the same.
 void writer_repeat(Writer *writer, const char *name, uint64_t count);
