@@ -83,11 +83,11 @@ static void the_seed_decides_the_bytes(void) {
 }
 
 static void names_stay_text(void) {
-    g_autofree char *text =
-        test_text("{'skew':1,'ranks':1,'name':'\\u001b[1m'}|{'op':'alloc','buf':'\\u001b[2J','bytes':8}|"
-                  "{'op':'memset','dst':'\\u001b[2J','name':'a\\nb','at':'\\u0007'}|{'op':'memset','stream':'\\u001b','"
-                  "dst':'\\u001b[2J'}");
-    g_autofree char *path = test_file("names.jsonl", text, -1);
+    g_autofree char *path = test_quoted_file(
+        "names.jsonl",
+        "{'skew':1,'ranks':1,'name':'\\u001b[1m'}|{'op':'alloc','buf':'\\u001b[2J','bytes':8}|"
+        "{'op':'memset','dst':'\\u001b[2J','name':'a\\nb','at':'\\u0007'}|{'op':'memset','stream':'\\u001b','"
+        "dst':'\\u001b[2J'}");
     g_auto(Ran) ran = test_skew("explore %s --runs 1", path);
     assert_contains(ran.out, "'\\x1b[2J'");
     g_assert_null(strpbrk(ran.out, "\x1b\a"));

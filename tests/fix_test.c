@@ -1,3 +1,4 @@
+#include "sim/base/text.h"
 #include "sim/check/check.h"
 #include "sim/check/reference.h"
 #include "sim/trace/trace.h"
@@ -29,12 +30,6 @@ static SkewFix *fix_text(const char *text, bool prune) {
 static char *write_trace(const char *quoted) {
     g_autofree char *text = test_text(quoted);
     return test_file("input.jsonl", text, -1);
-}
-
-static char *read_file(const char *path) {
-    char *text = NULL;
-    g_assert_true(g_file_get_contents(path, &text, NULL, NULL));
-    return text;
 }
 
 static SkewVerdict verdict_at(const char *text, uint32_t gpus) {
@@ -98,10 +93,6 @@ static void flow_access(Flow *flow, const Access *access, const char *who) {
     }
 }
 
-static int compare_texts(const void *a, const void *b) {
-    return strcmp(*(char *const *)a, *(char *const *)b);
-}
-
 static char *data_flow(const char *text, bool final_too) {
     g_autoptr(SkewTrace) trace = skew_trace_parse("trace", text, NULL);
     g_autoptr(SkewCheck) check = skew_check(trace, 0, NULL);
@@ -159,7 +150,7 @@ static void test_cases(void) {
         g_autofree char *folder = g_strconcat(CASES, folders[i], NULL);
         g_autoptr(GDir) dir = g_dir_open(folder, 0, NULL);
         for (const char *name = NULL; (name = g_dir_read_name(dir));) {
-            g_autofree char *path = g_build_filename(folder, name, NULL), *text = read_file(path);
+            g_autofree char *path = g_build_filename(folder, name, NULL), *text = test_contents(path);
             g_autoptr(SkewFix) fix = fix_text(text, false);
             if (strstr(text, "# expect: clean"))
                 g_assert_cmpstr(skew_fix_trace(fix), ==, text);
@@ -182,7 +173,7 @@ static void test_founding_repair(void) {
     g_autoptr(cJSON) run = test_skew_json(0, "run %s --json", out);
     g_assert_cmpfloat(test_number(run, "time_us"), <=, 1.01 * test_number(upstream, "time_us"));
     g_assert_cmpfloat(test_number(run, "time_us"), ==, test_number(fix, "time_us_after"));
-    g_autofree char *text = read_file(out);
+    g_autofree char *text = test_contents(out);
     g_assert_null(strstr(text, "\"rank\""));
     for (uint32_t gpus = 1; gpus <= 16; gpus++)
         g_assert_cmpint(verdict_at(text, gpus), ==, SKEW_CLEAN);

@@ -24,12 +24,6 @@ static void put(const char *path, const char *quoted) {
     g_assert_true(g_file_set_contents_full(path, text, -1, G_FILE_SET_CONTENTS_NONE, 0644, NULL));
 }
 
-static char *contents(const char *path) {
-    char *text = NULL;
-    g_assert_true(g_file_get_contents(path, &text, NULL, NULL));
-    return text;
-}
-
 static void expect(const char *arguments, int status, const char *out, const char *err) {
     g_auto(Ran) ran = test_skew("check %s", arguments);
     g_test_message("skew check %s\n%s%s", arguments, ran.out, ran.err);
@@ -175,7 +169,7 @@ static void stale_entries_are_told(void) {
     put("racy.jsonl", HEAD MAKE USE);
     expect("t.jsonl racy.jsonl --suppress known.jsonl", 0, "1 race was accepted", "");
     g_auto(Ran) ran = test_skew("check t.jsonl missing.jsonl --suppress known.jsonl --write-suppressions new.jsonl");
-    g_autofree char *written = contents("new.jsonl");
+    g_autofree char *written = test_contents("new.jsonl");
     g_assert_null(strstr(ran.err, "stale"));
     assert_contains(written, "benign");
     expect_suppressed(HEAD MAKE USE, VERSION "{" KEY ",'count':3,'reason':'r'}", 0, "accepted", "partly stale");
@@ -188,7 +182,7 @@ static void findings_are_written(void) {
         "faulty: 2", "stale");
     expect("t.jsonl --suppress known.jsonl --write-suppressions new.jsonl --reason 'a \"ticket\"'", 1, "faulty",
            "stale");
-    g_autofree char *written = contents("new.jsonl");
+    g_autofree char *written = test_contents("new.jsonl");
     assert_contains(written, "\"reason\":\"benign\"");
     assert_contains(written, "\"count\":2,\"reason\":\"a \\\"ticket\\\"\"");
     g_assert_null(strstr(written, "gone"));
@@ -277,7 +271,7 @@ static void sarif_lands_on_the_users_line(void) {
         g_autoptr(cJSON) log = sarif_of("t.jsonl --write-suppressions new.jsonl");
         assert_at(log, "0/locations/0", cases[i][1]);
         assert_at(log, "0/relatedLocations/0", "t.jsonl:4");
-        g_autofree char *written = contents("new.jsonl"),
+        g_autofree char *written = test_contents("new.jsonl"),
                         *function = g_strdup_printf("\"function\":\"%s\"}", cases[i][2] ? cases[i][2] : "");
         g_assert_true(cases[i][2] ? strstr(written, function) != NULL : !strstr(written, "\"function\""));
     }

@@ -17,11 +17,6 @@ static const char ODD_TRACE[] = "{'skew':1,'ranks':1,'name':'" ODD "','assumes':
 
 static Browser *browser; // NULL where there is no Chromium
 
-static char *trace_file(const char *quoted) {
-    g_autofree char *text = test_text(quoted);
-    return test_file("trace.jsonl", text, -1);
-}
-
 // Runs a command with --html, and returns the page's path.
 static char *make_page(const char *command, const char *input) {
     char *path = test_file("page.html", "", 0);
@@ -32,9 +27,7 @@ static char *make_page(const char *command, const char *input) {
 
 static char *page_text(const char *command, const char *input) {
     g_autofree char *path = make_page(command, input);
-    char *text = NULL;
-    g_assert_true(g_file_get_contents(path, &text, NULL, NULL));
-    return text;
+    return test_contents(path);
 }
 
 static cJSON *data_of(const char *page) {
@@ -75,7 +68,7 @@ static void bad_targets_are_refused(void) {
 
 static void a_large_sweep_is_thinned(void) {
     // Points that fail before any simulation are the quickest. These do so in two ways.
-    g_autofree char *trace = trace_file("{'skew':1,'ranks':4}|{'op':'kernel','us':1,'gpu':3}");
+    g_autofree char *trace = test_quoted_file("trace.jsonl", "{'skew':1,'ranks':4}|{'op':'kernel','us':1,'gpu':3}");
     g_autofree char *page = page_text("sweep --jobs 1 --gpus 1,2 --vary host.scale=1..2501:1", trace);
     g_autoptr(cJSON) data = data_of(page);
     g_assert_cmpfloat(test_number(cJSON_GetObjectItem(data, "counts"), "points"), ==, 5002);
@@ -141,7 +134,8 @@ static void press(const char *label) {
 static void the_timeline_answers_the_pointer(void) {
     if (!has_browser())
         return;
-    g_autofree char *trace = trace_file("{'skew':1,'ranks':1}|{'op':'kernel','name':'early','us':1000,'at':'a.py:3'}|"
+    g_autofree char *trace =
+        test_quoted_file("trace.jsonl", "{'skew':1,'ranks':1}|{'op':'kernel','name':'early','us':1000,'at':'a.py:3'}|"
                                         "{'op':'record','event':'e'}|{'op':'wait','stream':'s','event':'e'}|"
                                         "{'op':'kernel','name':'late','stream':'s','us':1000}");
     show("run", trace);
@@ -193,7 +187,7 @@ static void races_are_drawn_in_both_themes(void) {
 }
 
 static void names_stay_text(void) {
-    g_autofree char *trace = trace_file(ODD_TRACE);
+    g_autofree char *trace = test_quoted_file("trace.jsonl", ODD_TRACE);
     for (const char *const *command = (const char *const[]){"check", "run", "explore --runs 2", "sweep --runs 1", NULL};
          *command; command++) {
         g_autofree char *page = page_text(*command, trace);
@@ -232,7 +226,7 @@ static void a_sweep_shades_where_it_is_wrong(void) {
 static void every_kind_of_result_has_a_page(void) {
     if (!has_browser())
         return;
-    g_autofree char *empty = trace_file("{'skew':1,'ranks':1,'complete':false}");
+    g_autofree char *empty = test_quoted_file("trace.jsonl", "{'skew':1,'ranks':1,'complete':false}");
     g_autofree char
         *graph = test_text(
             "{'skew':1,'ranks':1}|{'op':'alloc','buf':'x','bytes':8}|{'op':'capture_begin','stream':'s','graph':'g'}|"
@@ -288,7 +282,8 @@ static void a_comparison_says_where_its_figures_are_from(void) {
     if (!has_browser())
         return;
     g_autofree char
-        *trace = trace_file(
+        *trace = test_quoted_file(
+            "trace.jsonl",
             "{'skew':1,'ranks':1}|{'op':'kernel','name':'near','us':10}|{'op':'kernel','name':'far','us':500}"),
         *result = synthetic_result(trace), *inputs = g_strjoin(" ", trace, result, NULL);
     show("compare", inputs);
@@ -310,7 +305,8 @@ static void a_large_run_is_summarised(void) {
         {"{'skew':1,'ranks':4096}|{'op':'kernel','us':30}|{'op':'all_reduce','bytes':1048576}",
          "32 of 4,096 GPUs are drawn"}};
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
-        g_autofree char *trace = trace_file(cases[i][0]), *path = make_page("run", trace), *page = NULL;
+        g_autofree char *trace = test_quoted_file("trace.jsonl", cases[i][0]), *path = make_page("run", trace),
+                        *page = NULL;
         gsize length = 0;
         g_assert_true(g_file_get_contents(path, &page, &length, NULL));
         g_assert_cmpuint(length, <, 2 << 20);

@@ -18,29 +18,25 @@ static void use_machine(const char *devices, const char *flaw) {
     g_setenv("STAND_IN_FLAW", flaw, true);
 }
 
-static const char *text_of(const cJSON *json, const char *key) {
-    return cJSON_GetStringValue(cJSON_GetObjectItem(json, key));
-}
-
 static void test_result(void) {
     use_machine("1", "small");
     g_autofree char *path = result_path();
     g_autoptr(cJSON) json =
         test_skew_json(0, "hw " CASES "founding/pytorch-113895.fixed.jsonl --runs 2 --json -o %s", path);
-    g_assert_cmpstr(text_of(json, "source"), ==, "synthetic");
-    g_assert_cmpstr(text_of(json, "outcome"), ==, "right");
-    g_assert_cmpstr(text_of(json, "collectives"), ==, "ring");
+    g_assert_cmpstr(test_string(json, "source"), ==, "synthetic");
+    g_assert_cmpstr(test_string(json, "outcome"), ==, "right");
+    g_assert_cmpstr(test_string(json, "collectives"), ==, "ring");
     g_assert_true(cJSON_IsTrue(cJSON_GetObjectItem(json, "shared")));
     g_assert_cmpfloat(test_number(json, "scale"), ==, 64);
     g_assert_cmpint(cJSON_GetArraySize(cJSON_GetObjectItem(json, "times_us")), ==, 2);
     const cJSON *block = cJSON_GetObjectItem(json, "ops")->child;
     while (test_number(block, "line") != 19)
         block = block->next;
-    g_assert_cmpstr(text_of(block, "work"), ==, "kernel");
+    g_assert_cmpstr(test_string(block, "work"), ==, "kernel");
     g_assert_cmpfloat(test_number(block, "count"), ==, 64);
     g_autoptr(cJSON) compared =
         test_skew_json(0, "compare " CASES "founding/pytorch-113895.fixed.jsonl %s --json", path);
-    g_assert_cmpstr(text_of(compared, "unjudged"), ==, "ranks shared a device");
+    g_assert_cmpstr(test_string(compared, "unjudged"), ==, "ranks shared a device");
     g_auto(Ran) other = test_skew("compare " CASES "founding/pytorch-113895.broken.jsonl %s", path);
     g_assert_cmpint(other.status, ==, 2);
 }
@@ -48,9 +44,8 @@ static void test_result(void) {
 // A stream's ops follow each other on the clock, and the total holds them.
 static void test_durations(void) {
     use_machine("2", "");
-    g_autofree char *text =
-                        test_text("{'skew':1,'ranks':2}|{'op':'kernel','us':3000,'sms':132}|{'op':'kernel','us':1000}"),
-                    *trace = test_file("two.jsonl", text, -1);
+    g_autofree char *trace = test_quoted_file(
+        "two.jsonl", "{'skew':1,'ranks':2}|{'op':'kernel','us':3000,'sms':132}|{'op':'kernel','us':1000}");
     g_autoptr(cJSON) json = test_skew_json(0, "hw %s --runs 1 -o -", trace);
     const cJSON *ops = cJSON_GetObjectItem(json, "ops");
     g_assert_false(cJSON_IsTrue(cJSON_GetObjectItem(json, "shared")));
@@ -78,11 +73,12 @@ static void test_witness(void) {
 static void test_unpredicted(void) {
     use_machine("1", "deaf");
     g_autofree char
-        *text = test_text(
+        *trace = test_quoted_file(
+            "waits.jsonl",
             "{'skew':1,'ranks':1}|{'op':'alloc','buf':'x','bytes':64}|{'op':'kernel','us':200000,'writes':['x']}|"
             "{'op':'record','event':'e'}|{'op':'wait','stream':'s','event':'e'}|{'op':'kernel','stream':'s','us':1,'"
             "reads':['x']}"),
-        *trace = test_file("waits.jsonl", text, -1), *path = result_path();
+        *path = result_path();
     g_auto(Ran) ran = test_skew("hw %s --runs 1 -o %s", trace, path),
                 compared = test_skew("compare %s %s", trace, path);
     g_assert_cmpint(ran.status, ==, 1);

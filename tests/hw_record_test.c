@@ -1,5 +1,6 @@
 // The real backend, with its CUDA and NCCL calls, on the virtual device: what is recorded has the findings of the trace
 // that ran.
+#include "sim/base/text.h"
 #include "tests/support/support.h"
 
 #include <glib/gstdio.h>
@@ -15,10 +16,6 @@ static bool lacks_backend(void) {
         return false;
     g_test_skip("the backend is not built: there is no CUDA toolkit, or this build has sanitizers");
     return true;
-}
-
-static int compare_texts(const void *a, const void *b) {
-    return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
 // The verdict, and each kind, hazard and buffer once. The recorder numbers the buffers of a name that share a device.

@@ -248,7 +248,7 @@ static void threads_share_a_module(void) {
 
 // What a launch of a kernel that reads A, writes B and escapes analysis gives with this file, or the file's error.
 static char *annotated(const char *quoted, const char *tail) {
-    g_autofree char *text = test_text(quoted), *path = test_file("kernels.json", text, -1);
+    g_autofree char *path = test_quoted_file("kernels.json", quoted);
     g_autofree char *body = g_strconcat("ld.u32 %x, [%a]; st.u32 [%b], %x;", tail, NULL), *ptx = ptx_of(body);
     char *error = NULL;
     KernelAnnotations *annotations = kernel_annotations_read(path, &error);

@@ -15,8 +15,7 @@ enum { USUAL_CAP_MIB = 700, MEMBER_BYTES = 1 << 20, MEMBERS = 4096 };
 #define HLO "HloModule f, is_scheduled=true|ENTRY e {|ROOT p = f32[] parameter(0)|}|"
 
 static void put(const char *name, const char *quoted) {
-    g_autofree char *text = test_text(quoted);
-    g_free(test_file(name, text, -1));
+    g_free(test_quoted_file(name, quoted));
 }
 
 // Runs a line of shell, in which `skew` is the program, in the tests' folder. Returns what it said, on exit status 2.

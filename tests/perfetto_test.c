@@ -7,12 +7,9 @@
 
 #define RING "traces/xla-19555.broken.jsonl"
 
-static const char *text_of(const cJSON *object, const char *key) {
-    return cJSON_GetStringValue(cJSON_GetObjectItem(object, key));
-}
-
 static bool is(const cJSON *event, const char *phase, const char *category) {
-    return g_str_equal(text_of(event, "ph"), phase) && (!category || g_strcmp0(text_of(event, "cat"), category) == 0);
+    return g_str_equal(test_string(event, "ph"), phase) &&
+           (!category || g_strcmp0(test_string(event, "cat"), category) == 0);
 }
 
 #define FOR_EVENTS(event, timeline)                                                                                    \
@@ -64,7 +61,7 @@ static double counted_bytes(const cJSON *timeline, const char *link) {
     double bytes = 0;
     FOR_EVENTS(event, timeline) {
         double rate = is(event, "C", NULL) ? test_number(cJSON_GetObjectItem(event, "args"), "GB/s") : 0;
-        if (rate > 0 && g_str_equal(text_of(event, "name"), link))
+        if (rate > 0 && g_str_equal(test_string(event, "name"), link))
             bytes += rate * (double)(ns_of(event->next, "ts") - ns_of(event, "ts"));
     }
     return bytes;
@@ -85,20 +82,21 @@ static void it_agrees_with_the_run(void) {
     g_assert_cmpint(waits, >, 100);
     g_assert_cmpint(cJSON_GetArraySize(cJSON_GetObjectItem(run, "links")), ==, 8);
     for (const cJSON *link = cJSON_GetObjectItem(run, "links")->child; link; link = link->next)
-        assert_near(counted_bytes(timeline, text_of(link, "name")), test_number(link, "bytes"), 1e-4);
+        assert_near(counted_bytes(timeline, test_string(link, "name")), test_number(link, "bytes"), 1e-4);
 }
 
 static void a_flow_joins_a_wait_to_its_cause(void) {
-    g_autofree char *text = test_text("{'skew':1,'ranks':2}|{'op':'kernel','name':'slow\\'\\n','us':100,'rank':1}|"
-                                      "{'op':'all_reduce','name':'sum','bytes':1024}|{'op':'record','event':'e'}|"
-                                      "{'op':'wait','stream':'s','event':'e'}"),
-                    *path = test_file("trace.jsonl", text, -1);
+    g_autofree char *path =
+        test_quoted_file("trace.jsonl", "{'skew':1,'ranks':2}|{'op':'kernel','name':'slow\\'\\n','us':100,'rank':1}|"
+                                        "{'op':'all_reduce','name':'sum','bytes':1024}|{'op':'record','event':'e'}|"
+                                        "{'op':'wait','stream':'s','event':'e'}");
     g_autoptr(cJSON) run = NULL, timeline = timeline_of(path, &run);
     g_autoptr(GString) flows = g_string_new(NULL);
     FOR_EVENTS(event, timeline)
     if (is(event, "s", "wait"))
-        g_string_append_printf(flows, "%s %g to %s %g;", text_of(enclosing_slice(timeline, event), "name"),
-                               test_number(event, "pid") - 1, text_of(enclosing_slice(timeline, event->next), "name"),
+        g_string_append_printf(flows, "%s %g to %s %g;", test_string(enclosing_slice(timeline, event), "name"),
+                               test_number(event, "pid") - 1,
+                               test_string(enclosing_slice(timeline, event->next), "name"),
                                test_number(event->next, "pid") - 1);
     assert_contains(flows->str, "sum 1 to sum 0;");
     assert_contains(flows->str, " to wait 1;");

@@ -174,8 +174,8 @@ static void recorded_fields_are_checked(void) {
         {",'recorded':{'ranks':[0],'gpu_span_us':1,'system':'/etc/passwd'}}", "no built-in system"},
     };
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
-        g_autofree char *quoted = g_strconcat("{'skew':1,'ranks':2", cases[i][0], NULL), *text = test_text(quoted);
-        g_autofree char *path = test_file("fields.jsonl", text, -1);
+        g_autofree char *quoted = g_strconcat("{'skew':1,'ranks':2", cases[i][0], NULL),
+                        *path = test_quoted_file("fields.jsonl", quoted);
         g_auto(Ran) ran = test_skew("run %s", path);
         g_assert_cmpint(ran.status, ==, 2);
         assert_contains(ran.err, cases[i][1]);

@@ -73,12 +73,6 @@ static const Scenario SCENARIOS[] = {
      "stride':64}],'at':['train.py:41','train.py:7']"},
 };
 
-static char *contents_of(const char *path) {
-    char *text = NULL;
-    g_assert_true(g_file_get_contents(path, &text, NULL, NULL));
-    return text;
-}
-
 // Records a command that must succeed, requires its outcome, and returns its trace. One that is clean must run too.
 static char *record(const char *command, const char *expected) {
     g_autofree char *path = test_file("recorded.jsonl", "", -1);
@@ -90,7 +84,7 @@ static char *record(const char *command, const char *expected) {
     g_autoptr(SkewCheck) check = trace ? skew_check(trace, 0, &error) : NULL;
     g_assert_no_error(error);
     g_autofree char *found = test_findings(check);
-    char *text = contents_of(path);
+    char *text = test_contents(path);
     if (!g_str_has_prefix(found, expected))
         g_error("%s gives `%s`, not `%s`:\n%s", command, found, expected, text);
     if (strcmp(expected, "clean") == 0) {
@@ -127,11 +121,11 @@ static void test_lock_step(void) {
 }
 
 static void test_one_fault_is_shown_once(void) {
-    g_autofree char *text =
-        test_text("{'skew':1,'ranks':2}|{'op':'alloc','buf':'x','bytes':8}|"
-                  "{'op':'memset','rank':0,'dst':'x','at':'a.py:1'}|{'op':'memset','rank':1,'dst':'x','at':'a.py:1'}|"
-                  "{'op':'host','writes':['x'],'at':'a.py:2'}");
-    g_autofree char *path = test_file("twice.jsonl", text, -1);
+    g_autofree char *path = test_quoted_file(
+        "twice.jsonl",
+        "{'skew':1,'ranks':2}|{'op':'alloc','buf':'x','bytes':8}|"
+        "{'op':'memset','rank':0,'dst':'x','at':'a.py:1'}|{'op':'memset','rank':1,'dst':'x','at':'a.py:1'}|"
+        "{'op':'host','writes':['x'],'at':'a.py:2'}");
     g_auto(Ran) ran = test_skew("check %s", path);
     assert_contains(ran.out, "The same two source lines have 1 more; --json lists them all.\n\nfaulty: 2 findings");
     g_assert_null(strstr(ran.out, "rank 1"));
@@ -163,7 +157,7 @@ static void test_cut_short(void) {
         g_auto(Ran) ran = test_skew("record -o %s %s", path, runs[i].arguments);
         g_assert_cmpint(ran.status, ==, runs[i].status);
         assert_contains(ran.err, runs[i].why);
-        g_autofree char *trace = contents_of(path);
+        g_autofree char *trace = test_contents(path);
         assert_contains(trace, "\"complete\":false");
         assert_contains(trace, "\"name\":\"writer\"");
     }
@@ -190,7 +184,7 @@ static void test_refusals(void) {
         g_auto(Ran) ran = test_skew("record -o %s %s", path, runs[i][0]);
         assert_contains(ran.err, runs[i][1]);
         g_assert_cmpint(ran.status, ==, 2);
-        g_autofree char *text = contents_of(path);
+        g_autofree char *text = test_contents(path);
         g_assert_cmpstr(text, ==, "kept");
     }
     g_auto(Ran) ran = test_skew("record -- true");
@@ -209,7 +203,7 @@ static void test_cuda_programs(void) {
         g_test_skip("the CUDA programs need nvcc, and a build without sanitizers");
         return;
     }
-    g_autofree char *table = contents_of("tests/programs/expected.tsv");
+    g_autofree char *table = test_contents("tests/programs/expected.tsv");
     g_auto(GStrv) rows = g_strsplit(table, "\n", -1);
     for (char **row = rows; *row; row++) {
         char name[64], form[16], verdict[16];

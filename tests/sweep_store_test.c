@@ -35,12 +35,6 @@ static uint32_t count_files(const char *folder, const char *ending) {
     return paths->len;
 }
 
-static char *contents_of(const char *path) {
-    char *text = NULL;
-    g_assert_true(g_file_get_contents(path, &text, NULL, NULL));
-    return text;
-}
-
 // Runs a shell script, in which "$0" is the program.
 static Ran G_GNUC_PRINTF(1, 2) shell(const char *format, ...) {
     va_list arguments;
@@ -126,7 +120,7 @@ static void a_damaged_point_is_made_again(void) {
     g_auto(Ran) first = test_skew("sweep " GRID " --out %s", folder);
     g_autoptr(GPtrArray) paths = files_of(folder, ".json");
     g_assert_cmpuint(paths->len, ==, GRID_POINTS);
-    g_autofree char *text = contents_of(paths->pdata[0]), *other = contents_of(paths->pdata[3]);
+    g_autofree char *text = test_contents(paths->pdata[0]), *other = test_contents(paths->pdata[3]);
     strstr(text, "\"time_us\":")[10] ^= 1;
     g_file_set_contents(paths->pdata[0], text, -1, NULL);
     g_file_set_contents(paths->pdata[1], text, 100, NULL);
@@ -187,7 +181,7 @@ static void it_resumes_after_a_kill_and_outlives_a_task(void) {
     close(claim); // as when its task dies
     waitpid(sweep, &status, 0);
     g_assert_cmpint(status, ==, 0);
-    g_autofree char *out = contents_of(table);
+    g_autofree char *out = test_contents(table);
     assert_whole_table(out);
 }
 
@@ -239,7 +233,7 @@ static void two_sweeps_share_a_folder(void) {
         shell("\"$0\" sweep " GRID " --out %s >%s & \"$0\" sweep " GRID " --seed 9 --out %s >/dev/null & "
               "\"$0\" sweep " GRID " --out %s; wait",
               folder, table, folder, folder);
-    g_autofree char *second = contents_of(table);
+    g_autofree char *second = test_contents(table);
     assert_whole_table(both.out);
     assert_whole_table(second);
     g_assert_cmpuint(count_files(folder, ""), ==, GRID_POINTS + GRID_POINTS);

@@ -15,18 +15,9 @@ static const cJSON *item_of(const cJSON *sweep, const char *list, int index) {
     return item;
 }
 
-static const char *text_of(const cJSON *object, const char *key) {
-    return cJSON_GetStringValue(cJSON_GetObjectItem(object, key));
-}
-
 static bool flag_of(const cJSON *object, const char *key) {
     g_assert_true(cJSON_IsBool(cJSON_GetObjectItem(object, key)));
     return cJSON_IsTrue(cJSON_GetObjectItem(object, key));
-}
-
-static char *trace_file(const char *name, const char *quoted) {
-    g_autofree char *text = test_text(quoted);
-    return test_file(name, text, -1);
 }
 
 static void ranges_expand(void) {
@@ -150,8 +141,9 @@ static void thresholds_are_refined(void) {
 }
 
 static void efficiency_and_the_fastest_that_fits(void) {
-    g_autofree char *path = trace_file("step.jsonl", "{'skew':1,'ranks':2,'tokens':4096,'hbm_bytes':3e9}|"
-                                                     "{'op':'kernel','us':100}|{'op':'all_reduce','bytes':67108864}");
+    g_autofree char *path =
+        test_quoted_file("step.jsonl", "{'skew':1,'ranks':2,'tokens':4096,'hbm_bytes':3e9}|"
+                                       "{'op':'kernel','us':100}|{'op':'all_reduce','bytes':67108864}");
     const char *axes = "--gpus 8,2 --vary gpu.hbm_gib=2,4 --vary nccl.proto=ll,simple";
     g_autoptr(cJSON) sweep = test_skew_json(0, "sweep %s %s --json", path, axes);
     for (int i = 0; i < 8; i++) {
@@ -169,11 +161,11 @@ static void efficiency_and_the_fastest_that_fits(void) {
 static void a_workload_is_made_for_each_point(void) {
     const char *small = "gen:llama-3d --set work.layers=2 --set work.seq=512 --set work.pp=2 --set work.tp=8";
     g_autoptr(cJSON) sweep = test_skew_json(2, "sweep %s --gpus 4,8 --vary work.tp=2,4 --json", small);
-    assert_contains(text_of(item_of(sweep, "points", 1), "error"), "4");
+    assert_contains(test_string(item_of(sweep, "points", 1), "error"), "4");
     for (int i = 2; i < 4; i++) {
         const cJSON *point = item_of(sweep, "points", i);
         g_autoptr(cJSON) run = test_skew_json(0, "run %s --gpus 8 --set work.tp=%s --json", small,
-                                              text_of(cJSON_GetObjectItem(point, "set"), "work.tp"));
+                                              test_string(cJSON_GetObjectItem(point, "set"), "work.tp"));
         for (const char *const *key = (const char *const[]){"time_us", "tokens_per_s", "mfu", "hbm_bytes", NULL}; *key;
              key++)
             g_assert_cmpfloat(test_number(point, *key), ==, test_number(run, *key));
@@ -183,7 +175,7 @@ static void a_workload_is_made_for_each_point(void) {
 }
 
 static void a_failed_point_keeps_its_row(void) {
-    g_autofree char *path = trace_file("far.jsonl", "{'skew':1,'ranks':32}|{'op':'kernel','us':5,'gpu':19}");
+    g_autofree char *path = test_quoted_file("far.jsonl", "{'skew':1,'ranks':32}|{'op':'kernel','us':5,'gpu':19}");
     g_auto(Ran) csv = test_skew("sweep %s --gpus 1..20:1 --csv", path), text = test_skew("sweep %s --gpus 1,20", path);
     g_assert_cmpint(csv.status, ==, 2);
     assert_contains(csv.out, "\n19,,,,failed,");
@@ -193,7 +185,7 @@ static void a_failed_point_keeps_its_row(void) {
     assert_contains(csv.err, "and 3 more");
     assert_contains(text.out, "failed");
     g_autoptr(cJSON) json = test_skew_json(2, "sweep %s --gpus 1,20 --json", path);
-    assert_contains(text_of(item_of(json, "points", 0), "error"), "no GPU 19");
+    assert_contains(test_string(item_of(json, "points", 0), "error"), "no GPU 19");
 }
 
 static void only_what_every_point_warns_of_is_said(void) {
@@ -204,7 +196,7 @@ static void only_what_every_point_warns_of_is_said(void) {
 }
 
 static void names_are_no_formulas(void) {
-    g_autofree char *system = trace_file("odd.json", "{'skew_system':1,'base':'h100-sxm','name':'=1+2'}");
+    g_autofree char *system = test_quoted_file("odd.json", "{'skew_system':1,'base':'h100-sxm','name':'=1+2'}");
     g_auto(Ran) ran = test_skew("sweep " LATENT " --system %s,h100-sxm,%s --runs 0 --csv", system, system);
     assert_contains(ran.out, "\n'=1+2,8,");
     assert_contains(ran.out, "odd.json,8,");

@@ -183,11 +183,10 @@ static void runs_may_be_none(void) {
 
 static void simgrid_is_loaded_where_transfers_meet(void) {
     enter_fresh_folder();
-    g_autofree char
-        *text = test_text(
-            "{'skew':1,'ranks':2}|{'op':'all_reduce','bytes':1e8}|{'op':'alloc','buf':'x','bytes':1e8}|"
-            "{'op':'alloc','buf':'y','bytes':1e8}|{'op':'memcpy','stream':'s','src':'x','dst':{'buf':'y','gpu':'+1'}}"),
-        *path = test_file("meet.jsonl", text, -1);
+    g_autofree char *path = test_quoted_file(
+        "meet.jsonl",
+        "{'skew':1,'ranks':2}|{'op':'all_reduce','bytes':1e8}|{'op':'alloc','buf':'x','bytes':1e8}|"
+        "{'op':'alloc','buf':'y','bytes':1e8}|{'op':'memcpy','stream':'s','src':'x','dst':{'buf':'y','gpu':'+1'}}");
     g_setenv("MEET", path, true);
     expect("cp $(which skew) alone && ./alone explore $MEET --runs 3", 0, "0 of 3 random runs", "");
     expect("mkdir broken; for name in $(grep -aoE 'libsimgrid[.]so[.0-9]*' alone); do echo no >broken/$name; done;"

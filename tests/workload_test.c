@@ -1,4 +1,5 @@
 // The built-in workloads: clean in every layout, faulty with a bug or without a wait, and true to closed forms.
+#include "sim/base/text.h"
 #include "tests/support/support.h"
 
 #include <math.h>
@@ -50,10 +51,6 @@ static double buffer_bytes(const char *spec, uint32_t gpus, const char *buffer) 
         if (g_str_has_prefix(*line, start))
             return g_ascii_strtod(*line + strlen(start), NULL);
     return 0;
-}
-
-static int compare_texts(const void *a, const void *b) {
-    return strcmp(*(char *const *)a, *(char *const *)b);
 }
 
 // Each hazard once, in order, with its buffer if `buffers`; "" for a clean trace.

@@ -10,16 +10,12 @@
 #define SYNC "{'op':'device_sync'}|"
 
 static cJSON *run(const char *command, const char *quoted, const char *flags, int status) {
-    g_autofree char *text = test_text(quoted), *path = test_file("trace.jsonl", text, -1);
+    g_autofree char *path = test_quoted_file("trace.jsonl", quoted);
     return test_skew_json(status, "%s %s --json --set host.scale=0 %s", command, path, flags);
 }
 
 static const cJSON *first_of(const cJSON *json, const char *list) {
     return cJSON_GetArrayItem(cJSON_GetObjectItem(json, list), 0);
-}
-
-static const char *text_of(const cJSON *json, const char *key) {
-    return cJSON_GetStringValue(cJSON_GetObjectItem(json, key));
 }
 
 static const struct {
@@ -69,14 +65,14 @@ static void try_run(const void *index) {
     size_t i = GPOINTER_TO_SIZE(index);
     g_autoptr(cJSON) json = run("run", RUNS[i].trace, "", RUNS[i].says != NULL);
     g_assert_cmpint(cJSON_IsTrue(cJSON_GetObjectItem(json, "wrong")), ==, RUNS[i].says != NULL);
-    if (g_str_equal(text_of(first_of(json, "findings"), "kind"), "race"))
+    if (g_str_equal(test_string(first_of(json, "findings"), "kind"), "race"))
         g_assert_cmpfloat(test_number(first_of(json, "findings"), "margin_us"), ==, RUNS[i].margin_us);
     g_autoptr(GString) damaged = g_string_new(NULL);
     for (const cJSON *item = first_of(json, "damaged"); item; item = item->next)
-        g_string_append_printf(damaged, "%s%s", damaged->len ? " " : "", text_of(item, "buffer"));
+        g_string_append_printf(damaged, "%s%s", damaged->len ? " " : "", test_string(item, "buffer"));
     g_assert_cmpstr(damaged->str, ==, RUNS[i].damaged);
     if (RUNS[i].says)
-        assert_contains(text_of(first_of(json, "incidents"), "message"), RUNS[i].says);
+        assert_contains(test_string(first_of(json, "incidents"), "message"), RUNS[i].says);
 }
 
 static void damage_crosses_a_collective(void) {
@@ -95,14 +91,14 @@ static void a_deadlock_that_is_missed_hides_no_wrong_data(void) {
              "}|" PAUSE("p", 50) "{'op':'write_value','stream':'p','flag':'f','value':2}|" DO("a", "writes", "'x'")
                  DO("b", "reads", "'x'"),
         "", 1);
-    g_assert_cmpstr(text_of(first_of(json, "findings"), "kind"), ==, "deadlock");
+    g_assert_cmpstr(test_string(first_of(json, "findings"), "kind"), ==, "deadlock");
     g_assert_true(cJSON_IsTrue(cJSON_GetObjectItem(json, "finished")));
-    g_assert_cmpstr(text_of(first_of(json, "damaged"), "buffer"), ==, "x");
+    g_assert_cmpstr(test_string(first_of(json, "damaged"), "buffer"), ==, "x");
 }
 
 static char *witness_flag(const char *delays) {
-    g_autofree char *quoted = g_strdup_printf("{'skew_witness':1,|'delays':[|%s]}", delays), *text = test_text(quoted);
-    g_autofree char *path = test_file("witness.json", text, -1);
+    g_autofree char *quoted = g_strdup_printf("{'skew_witness':1,|'delays':[|%s]}", delays),
+                    *path = test_quoted_file("witness.json", quoted);
     return g_strdup_printf("--delays %s", path);
 }
 
@@ -176,14 +172,14 @@ static void a_tie_goes_wrong_half_the_time(void) {
 
 static void a_missing_witness_is_explained(void) {
     g_autoptr(cJSON) unseen = run("explore", RUNS[7].trace, "--runs 0", 0);
-    g_assert_cmpstr(text_of(witness_of(unseen), "status"), ==, "unseen");
+    g_assert_cmpstr(test_string(witness_of(unseen), "status"), ==, "unseen");
     // A send this large waits for its recv, though no access may rely on that.
     g_autoptr(cJSON) held = run(
         "explore",
         HEAD "{'op':'kernel','rank':1,'us':9,'writes':['x']}|{'op':'recv','rank':1,'peer':0,'bytes':1e9}|"
              "{'op':'send','rank':0,'peer':1,'bytes':1e9}|{'op':'memcpy','rank':0,'src':{'buf':'x','gpu':1},'dst':'y'}",
         "--runs 0 --gpus 2", 0);
-    g_assert_cmpstr(text_of(witness_of(held), "status"), ==, "unreachable");
+    g_assert_cmpstr(test_string(witness_of(held), "status"), ==, "unreachable");
     g_assert_true(cJSON_IsFalse(cJSON_GetObjectItem(held, "witness")));
 }
 

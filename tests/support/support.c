@@ -1,5 +1,7 @@
 #include "tests/support/support.h"
 
+#include "sim/base/text.h"
+
 #include <ftw.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -24,10 +26,6 @@ SkewSystem *test_system(const char *name, const char *settings) {
         skew_system_assign(system, *setting, &error);
     g_assert_no_error(error);
     return system;
-}
-
-static int compare_texts(const void *a, const void *b) {
-    return strcmp(*(char *const *)a, *(char *const *)b);
 }
 
 char *test_findings(const SkewCheck *check) {
@@ -65,6 +63,17 @@ char *test_file(const char *name, const char *contents, gssize length) {
     remove(path);
     g_assert_true(g_file_set_contents_full(path, contents, length, G_FILE_SET_CONTENTS_NONE, 0644, NULL));
     return path;
+}
+
+char *test_quoted_file(const char *name, const char *quoted) {
+    g_autofree char *text = test_text(quoted);
+    return test_file(name, text, -1);
+}
+
+char *test_contents(const char *path) {
+    char *text = NULL;
+    g_assert_true(g_file_get_contents(path, &text, NULL, NULL));
+    return text;
 }
 
 static Ran G_GNUC_PRINTF(1, 0) run_skew(const char *format, va_list arguments) {
@@ -108,6 +117,10 @@ double test_number(const cJSON *object, const char *key) {
     if (!cJSON_IsNumber(value))
         g_error("the JSON has no number `%s`", key);
     return value->valuedouble;
+}
+
+const char *test_string(const cJSON *object, const char *key) {
+    return cJSON_GetStringValue(cJSON_GetObjectItem(object, key));
 }
 
 void test_contains(const char *text, const char *part, const char *place) {

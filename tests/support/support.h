@@ -16,6 +16,9 @@ char *test_findings(const SkewCheck *check);
 
 // Writes a file in a folder that goes when the test program ends, and returns its path. A `length` of -1 is strlen.
 char *test_file(const char *name, const char *contents, gssize length);
+// The same, for text that is written as traces in tests are.
+char *test_quoted_file(const char *name, const char *quoted);
+char *test_contents(const char *path);
 
 typedef struct {
     int status;
@@ -30,6 +33,8 @@ void ran_clear(Ran *ran);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Ran, ran_clear)
 
 double test_number(const cJSON *object, const char *key);
+// NULL if there is no such string.
+const char *test_string(const cJSON *object, const char *key);
 
 #define assert_contains(text, part) test_contains(text, part, G_STRLOC)
 void test_contains(const char *text, const char *part, const char *place);
