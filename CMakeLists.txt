@@ -86,14 +86,11 @@ target_compile_options(skew PRIVATE ${warnings})
 target_include_directories(skew PRIVATE . ${CMAKE_CURRENT_BINARY_DIR}/generated)
 target_link_libraries(skew PRIVATE core ${CMAKE_DL_LIBS})
 
-# The program has the adapter as a module, whose bytes it holds.
-set(adapter_file ${CMAKE_CURRENT_BINARY_DIR}/generated/adapter.so)
+# The program loads the SimGrid adapter as a module. It is installed with the rest of lib/skew, by tools/record.
 add_library(adapter_module MODULE)
-set_target_properties(adapter_module PROPERTIES PREFIX "" OUTPUT_NAME adapter LIBRARY_OUTPUT_DIRECTORY generated)
+set_target_properties(adapter_module PROPERTIES PREFIX "" OUTPUT_NAME adapter LIBRARY_OUTPUT_DIRECTORY lib/skew)
 target_link_libraries(adapter_module PRIVATE adapter)
 add_dependencies(skew adapter_module)
-set_source_files_properties(tools/cli/simgrid_loader.c PROPERTIES OBJECT_DEPENDS ${adapter_file}
-                                                                  COMPILE_DEFINITIONS ADAPTER_FILE="${adapter_file}")
 
 # All that `cmake --install` needs, without the tests.
 add_custom_target(product)

@@ -13,7 +13,7 @@ endif()
 file(GLOB binaries ${usr}/bin/* ${usr}/lib/skew/*.so*)
 execute_process(COMMAND strip --strip-unneeded ${binaries} COMMAND_ERROR_IS_FATAL ANY)
 file(WRITE ${CPACK_TOPLEVEL_DIRECTORY}/debian/control "")
-execute_process(COMMAND ${shlibdeps} -O --warnings=0 ${binaries} ${CPACK_SKEW_ADAPTER}
+execute_process(COMMAND ${shlibdeps} -O --warnings=0 ${binaries}
                 WORKING_DIRECTORY ${CPACK_TOPLEVEL_DIRECTORY}
                 OUTPUT_VARIABLE found OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_VARIABLE why RESULT_VARIABLE failed)
 if(failed)

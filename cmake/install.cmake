@@ -18,7 +18,6 @@ set(CPACK_PACKAGE_DESCRIPTION
 and mismatched collectives, and simulates them on modelled GPUs and links. It
 needs no GPU. This package has the program, the recorder and the C library.")
 set(CPACK_PRE_BUILD_SCRIPTS ${CMAKE_CURRENT_LIST_DIR}/debian.cmake)
-set(CPACK_SKEW_ADAPTER ${adapter_file}) # it is inside the program, where dpkg-shlibdeps would not look
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION devel)
 

@@ -18,13 +18,10 @@ foreach(source ${test_sources})
 endforeach()
 
 # The fuzz targets are among the helpers. With SKEW_FUZZ, which tools/fuzz.sh sets, libFuzzer drives them too.
-file(GLOB merge_sources CONFIGURE_DEPENDS ../tools/record/command/*.c)
-add_library(fuzzed STATIC ${merge_sources})
-target_link_libraries(fuzzed PUBLIC libskew skew_kernel PkgConfig::CJSON)
-target_link_libraries(fuzz_test PRIVATE fuzzed)
+target_link_libraries(fuzz_test PRIVATE skew_kernel)
 if(SKEW_FUZZ)
   add_executable(fuzzer fuzz/libfuzzer.c)
-  target_link_libraries(fuzzer PRIVATE test_helpers fuzzed)
+  target_link_libraries(fuzzer PRIVATE test_helpers skew_kernel)
   target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
 endif()
 

@@ -58,6 +58,11 @@ static void assert_import_has(const char *path, const char *part) {
     assert_contains(text, part);
 }
 
+static void assert_import_has_record(const char *path, const char *members) {
+    g_autofree char *text = imported(path);
+    assert_has_record(text, members);
+}
+
 static double time_of(SkewTrace *trace, uint32_t gpus) {
     g_autoptr(GError) error = NULL;
     g_autoptr(SkewSystem) system = test_system(NULL, NULL);
@@ -95,7 +100,7 @@ static void collectives_keep_their_sizes(void) {
         g_assert_cmpfloat(run_time(prefix, 0), ==, op_time(4, ops[i].op, ops[i].mib));
     }
     SAVE(prefix, 0, 3, REDUCE(1, 0, .collective = CHAKRA_BARRIER));
-    assert_import_has(prefix, "'bytes':4}");
+    assert_import_has_record(prefix, "'bytes':4");
     SAVE(prefix, 0, 3, REDUCE(1, MIB, .collective = CHAKRA_ALL_GATHER));
     g_assert_cmpfloat(run_time(prefix, 16), ==, op_time(16, "'all_gather'", 16));
 }
@@ -287,10 +292,10 @@ static void work_without_a_duration_is_modelled(void) {
     SAVE(prefix, 0, 0, COMPUTE(1, 0, .flops = 4000, .bytes = 100, .name = "bad \xff"),
          {.id = 2, .type = CHAKRA_LOAD, .bytes = MIB}, {.id = 3, .type = CHAKRA_STORE, .bytes = 7},
          COMPUTE(4, 0, .extra = "\x52\x0b\x0a\x07num_ops\x78\x06\x52\x12\x0a\x0btensor_size\x2d\x01\x01\x01\x40"));
-    assert_import_has(prefix, "'flops':4000,'mem_bytes':100,'dtype':'bf16','name':'bad \xef\xbf\xbd'");
-    assert_import_has(prefix, "'bytes':1048576,'direction':'host_to_device'");
-    assert_import_has(prefix, "'bytes':7,'direction':'device_to_host'");
-    assert_import_has(prefix, "'flops':3,'mem_bytes':2");
+    assert_import_has_record(prefix, "'flops':4000,'mem_bytes':100,'dtype':'bf16','name':'bad \xef\xbf\xbd'");
+    assert_import_has_record(prefix, "'bytes':1048576,'direction':'host_to_device'");
+    assert_import_has_record(prefix, "'bytes':7,'direction':'device_to_host'");
+    assert_import_has_record(prefix, "'flops':3,'mem_bytes':2");
     g_assert_cmpfloat(run_time(prefix, 0), >, 10);
 }
 

@@ -1,5 +1,4 @@
 // `skew check` as a pull-request gate: many traces, suppressions and SARIF.
-#include "sim/gate/python.h"
 #include "tests/support/support.h"
 
 #include <glib/gstdio.h>
@@ -252,7 +251,7 @@ static void sarif_lands_on_the_users_line(void) {
         {"'src/my model.py:3 Net.forward'", "src/my%20model.py:3", "Net.forward"},
         {"'step (src/train.py:20)'", "src/train.py:20", "step"},
         {"'src/train.py(20): step'", "src/train.py:20", "step"},
-        {"'File \\'src/train.py\\', line 20, in <module>'", "src/train.py:20", "<module>"},
+        {"'File \\'src/train.py\\', line 20, in <module>'", "src/train.py:20", NULL},
         {"'solver.cu:12 in run(int, float*)'", "solver.cu:12", "run(int, float*)"},
         {"'src/train.py'", "src/train.py:1", NULL},
         {"['torch/nn/parallel/distributed.py:9','accelerate/hooks.py:2','train.py:20']", "src/train.py:20", NULL},
@@ -285,37 +284,12 @@ static void sarif_lands_on_the_users_line(void) {
         text_at(rooted, "runs/0/results/0/relatedLocations/0/physicalLocation/artifactLocation/uri"), "file:///"));
 }
 
-static void functions_come_from_the_source(void) {
-    const char *const lines[][2] = {
-        {"class Net(Module):", "Net"},
-        {"    def forward(self, x='(',  # (", "Net.forward"},
-        {"y=1", "Net.forward"},
-        {"    ):", "Net.forward"},
-        {"        text = ''' \\' '", "Net.forward"},
-        {"def quoted():", "Net.forward"},
-        {"'''; x = \\", "Net.forward"},
-        {"1", "Net.forward"},
-        {"# def gone():", "Net.forward"},
-        {"        async def  hook(): pass", "Net.forward.hook"},
-        {"        return x", "Net.forward"},
-        {"def main():", "main"},
-        {"if True:", NULL},
-        {"    main()", NULL},
-    };
-    g_autoptr(GString) source = g_string_new(NULL);
-    for (size_t i = 0; i < G_N_ELEMENTS(lines); i++)
-        g_string_append_printf(source, "%s|", lines[i][0]);
-    put("net.py", source->str);
-    for (uint32_t i = 0; i <= G_N_ELEMENTS(lines); i++) {
-        g_autofree char *function = python_function_at("net.py", i + 1);
-        g_assert_cmpstr(function, ==, i < G_N_ELEMENTS(lines) ? lines[i][1] : NULL);
-    }
-    put("t.jsonl", HEAD MAKE READ("use", "'net.py:2'"));
-    expect("t.jsonl --write-suppressions known.jsonl", 1, "faulty", "");
-    put("t.jsonl", HEAD MAKE READ("use", "'net.py:11'"));
-    expect("t.jsonl --suppress known.jsonl", 0, "accepted", "");
-    put("t.jsonl", HEAD MAKE READ("use", "'net.py:12'"));
-    expect("t.jsonl --suppress known.jsonl", 1, "faulty", "stale");
+// A trace of the first release names no functions, though the entries that were written for it do.
+static void entries_match_a_trace_without_functions(void) {
+    const char *unnamed = HEAD WRITE("make", "'model.py:7'") READ("use", "'train.py:20'");
+    expect_suppressed(unnamed, KNOWN, 0, "1 race was accepted", "");
+    expect_suppressed(HEAD WRITE("make", "'model.py:7 in <module>'") USE, KNOWN, 1, "faulty", "stale");
+    expect_suppressed(HEAD WRITE("make", "'other.py:7'") USE, KNOWN, 1, "faulty", "stale");
 }
 
 static void sarif_results_are_stable(void) {
@@ -369,7 +343,7 @@ int main(int argc, char **argv) {
     g_test_add_func("/gate/stale", stale_entries_are_told);
     g_test_add_func("/gate/written", findings_are_written);
     g_test_add_func("/gate/bad-files", bad_files_are_refused);
-    g_test_add_func("/gate/functions", functions_come_from_the_source);
+    g_test_add_func("/gate/functions", entries_match_a_trace_without_functions);
     g_test_add_func("/gate/sarif/lines", sarif_lands_on_the_users_line);
     g_test_add_func("/gate/sarif/stable", sarif_results_are_stable);
     g_test_add_func("/gate/sarif/not-known", sarif_tells_what_is_not_known);

@@ -218,7 +218,7 @@ static void refusals(void) {
         {"{'traceEvents':[" WITH("'ts':?}") "]}", "", "and is damaged"},
         {"{'traceEvents':[" KERNEL(5) "],'distributedInfo':{'rank':0,'world_size':1e9}}", "", "limit of 262,144 ranks"},
         {"[" KERNEL(5) "]", "--recorded-on mine", "give a built-in system"},
-        {"[" KERNEL(5) "]", "--module m", "this is a profile"},
+        {"[" KERNEL(5) "]", "--module m", "apply to an XLA dump"},
         {"{'skew':1,'ranks':1,'x_note':{'traceEvents':1}}", "--recorded-on h100-p5", "this is none"},
     };
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {

@@ -130,7 +130,7 @@ static void annotations(void) {
         g_autofree char *path = sketch_save(&sketch, "old.json", 1, 4),
                         *part = g_strdelimit(g_strdup(cases[i][2]), "'", '"');
         g_auto(Ran) ran = test_skew("import %s", path);
-        assert_contains(ran.out, part);
+        (*part == '"' ? test_has_record : test_contains)(ran.out, part, G_STRLOC);
         assert_span(path, "--set comm.scale=3", 300);
     }
 }

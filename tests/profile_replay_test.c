@@ -9,8 +9,7 @@
 
 static void assert_imports(const char *path, const char *part) {
     g_auto(Ran) ran = test_skew("import %s", path);
-    g_autofree char *text = g_strdelimit(g_strdup(part), "'", '"');
-    assert_contains(ran.out, text);
+    (*part == '\'' ? test_has_record : test_contains)(ran.out, part, G_STRLOC);
 }
 
 static void sync_record(Sketch *sketch, int stream, int on_stream, int record) {
@@ -25,10 +24,12 @@ static void host_blocks(void) {
         const char *call;
         int stream, on_stream; // of a record, if either is not 0
         const char *line;
-    } cases[] = {
-        {"cudaDeviceSynchronize", 0, 0, "'inferred':false"},  {"hipStreamSynchronize", 0, 0, "'inferred':true"},
-        {"cudaStreamSynchronize", 7, -1, "'inferred':false"}, {"cudaEventSynchronize", 0, 0, "'inferred':true"},
-        {"cudaEventSynchronize", -1, 7, "'inferred':true"},   {"cudaFree", 0, 0, "'name':'cudaFree'"}};
+    } cases[] = {{"cudaDeviceSynchronize", 0, 0, "'op':'stream_sync','inferred':false"},
+                 {"hipStreamSynchronize", 0, 0, "'inferred':true"},
+                 {"cudaStreamSynchronize", 7, -1, "'op':'stream_sync','inferred':false"},
+                 {"cudaEventSynchronize", 0, 0, "'inferred':true"},
+                 {"cudaEventSynchronize", -1, 7, "'inferred':true"},
+                 {"cudaFree", 0, 0, "'name':'cudaFree'"}};
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
         Sketch sketch = sketch_begin(1e6);
         sketch_kernel(&sketch, "first", 7, 0, 0, 1000, "");
@@ -87,7 +88,7 @@ static void recorded_waits(void) {
         sketch_kernel(&sketch, "consumer", 8, 200, 200, 1000, "");
         g_autofree char *path = sketch_save(&sketch, "recorded.json", 0, 0);
         assert_span(path, "--set kernel.scale=5", known ? 5500 : 5200);
-        assert_imports(path, known == 2 ? "'event':'e0','inferred':false"
+        assert_imports(path, known == 2 ? "'op':'wait','event':'e0','inferred':false"
                              : known    ? "'event':'e0','inferred':true"
                                         : "'op':'kernel'");
     }

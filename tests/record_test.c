@@ -44,7 +44,8 @@ static const Scenario SCENARIOS[] = {
     {"dependent_launch", "unknown", "clean", "early_reads"},
     {"atomics", "race", "clean", "'flops':1000000000,'sms':4,'dtype':'bf16'"},
     {"overrun", "unknown", "clean", "runs past the end"},
-    {"blas", "race", "clean", "'name':'cublasSgemm_v2','flops':1024"},
+    {"blas", "race", "clean",
+     "'name':'cublasSgemm_v2','shape':{'kind':'matmul','m':8,'n':4,'k':16,'batch':1}"},
     {"blas_lt", "race", "clean", "'flops':65536"},
     {"library_call", "unknown", "clean", "cublasSscal_v2"},
     {"questions", "clean", NULL, "'op':'kernel','rank':3"},
@@ -104,7 +105,8 @@ static void test_scenario(const void *data) {
     const Scenario *scenario = data;
     g_autofree char *trace = record_scenario(scenario->name, "broken", scenario->broken);
     g_autofree char *part = test_text(scenario->in_trace ? scenario->in_trace : "'fixed_ranks':true");
-    assert_contains(trace, part);
+    if (!strstr(trace, part)) // which is how a part of a region is found
+        assert_has_record(trace, part);
     if (scenario->fixed)
         g_free(record_scenario(scenario->name, "fixed", scenario->fixed));
 }

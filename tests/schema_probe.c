@@ -3,7 +3,7 @@
 // usage: schema_probe names          the ops and fields of traces, and the keys of systems, as JSON
 //        schema_probe trace|system   for each text on standard input, which a NUL ends: an empty line, or its error
 #include "models/system/keys.h"
-#include "sim/trace/fields.h"
+#include "sim/trace/format.h"
 #include "tests/support/support.h"
 
 #include <string.h>
@@ -13,7 +13,11 @@
 static void write_names(void) {
     g_autoptr(cJSON) names = cJSON_CreateObject();
     cJSON_AddItemToObject(names, "ops", cJSON_CreateStringArray(OP_NAMES, OP_KIND_COUNT));
-    cJSON_AddItemToObject(names, "fields", cJSON_CreateStringArray(FIELD_NAMES, FIELD_COUNT));
+    cJSON *fields = cJSON_AddArrayToObject(names, "fields");
+    const ObjectFormat *const formats[] = {&HEADER_FORMAT, &PROFILE_FORMAT, &OP_FORMAT, &REGION_FORMAT, &SHAPE_FORMAT};
+    for (size_t i = 0; i < G_N_ELEMENTS(formats); i++)
+        for (size_t k = 0; k < formats[i]->field_count; k++)
+            cJSON_AddItemToArray(fields, cJSON_CreateString(formats[i]->fields[k].name));
     cJSON *keys = cJSON_AddArrayToObject(names, "keys");
     for (size_t i = 0; key_at(i); i++)
         cJSON_AddItemToArray(keys, cJSON_CreateString(key_at(i)->name));

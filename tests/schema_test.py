@@ -16,6 +16,10 @@ except ImportError:
 PROBE = BUILD / "tests/schema_probe"
 NAMES = json.loads(run(PROBE, "names"))
 HEADER = {"skew": 1, "ranks": 262144}
+SHAPES = [
+    {"kind": "matmul", "m": 1, "n": 1, "k": 1},
+    {"kind": "attention", "heads": 1, "queries": 1, "keys": 1, "head": 1},
+]
 RECORDED = {"ranks": [0], "gpu_span_us": 1}
 
 # Of every type, and on both sides of every limit.
@@ -23,10 +27,11 @@ VALUES = [
     *(1, "x", [0], False, ["x"], RECORDED, {"buf": "x"}, [{"buf": "x"}], None, {}, [], [0, 0], [0.5], [-1], [[]], "+1"),
     *("-2", "1", "+x", 0, -1, 1.5, 2.0, 262143, 262144, 262145, 2**31 - 1, 2**31, 10**10, 10**10 + 1, 2**53 - 1, 2**53),
     *(1 - 2**53, -(2**53), 1e12, 1.1e12, -1e12, -1.1e12, 1e21, 1.1e21, 1e24, 1.1e24, 1e30, 1.1e30),
+    *(2**40, 2**40 + 1, *SHAPES),
 ]
 
 # A schema cannot compare one value with another.
-BEYOND_A_SCHEMA = re.compile("the members among them|a rising list of the trace's ranks")
+BEYOND_A_SCHEMA = re.compile("the members among them|one of the trace's ranks|a rising list of the trace's ranks")
 
 
 def errors_of(kind, texts):
@@ -125,6 +130,7 @@ class Traces(Schema):
         known |= self.try_objects(dict, [HEADER])
         known |= self.try_objects(lambda recorded: HEADER | {"recorded": recorded}, [RECORDED])
         known |= self.try_objects(lambda region: {"op": "memset", "dst": region}, [{"buf": "x"}])
+        known |= self.try_objects(lambda shape: {"op": "kernel", "shape": shape}, SHAPES)
         self.assertEqual(known, {*NAMES["fields"], "x_own"} - {"op"}, "a new kind of object needs a line here")
         self.assertCountEqual(self.schema["definitions"]["op"]["properties"]["op"]["enum"], NAMES["ops"])
 

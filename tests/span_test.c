@@ -1,6 +1,6 @@
 // Spans, and the structures keyed on them, against twins that go byte by byte.
+#include "sim/check/contents.h"
 #include "sim/check/history.h"
-#include "sim/engine/contents.h"
 #include "tests/support/support.h"
 
 #include <string.h>

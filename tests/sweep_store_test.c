@@ -108,7 +108,8 @@ static void a_changed_folder_or_build_makes_a_new_point(void) {
     g_auto(Ran) edited = shell("sed -i 's/dump.py/other.py/g' %s/*", dump);
     g_assert_cmpint(edited.status, ==, 0);
     assert_new_point(dump, folder);
-    g_auto(Ran) same = shell("cp \"$0\" %s && %s sweep %s --out %s", other, other, dump, folder),
+    g_auto(Ran) same = shell("cp \"$0\" %s && cp -R \"${0%%/*}/lib\" $(dirname %s) && %s sweep %s --out %s", other,
+                             other, other, dump, folder),
                 rebuilt = shell("echo >>%s && %s sweep %s --out %s", other, other, dump, folder);
     assert_contains(same.err, "took 1 of 1");
     g_assert_cmpint(rebuilt.status, ==, 0);

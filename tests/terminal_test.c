@@ -188,8 +188,10 @@ static void simgrid_is_loaded_where_transfers_meet(void) {
         "{'skew':1,'ranks':2}|{'op':'all_reduce','bytes':1e8}|{'op':'alloc','buf':'x','bytes':1e8}|"
         "{'op':'alloc','buf':'y','bytes':1e8}|{'op':'memcpy','stream':'s','src':'x','dst':{'buf':'y','gpu':'+1'}}");
     g_setenv("MEET", path, true);
-    expect("cp $(which skew) alone && ./alone explore $MEET --runs 3", 0, "0 of 3 random runs", "");
-    expect("mkdir broken; for name in $(grep -aoE 'libsimgrid[.]so[.0-9]*' alone); do echo no >broken/$name; done;"
+    expect("cp $(which skew) alone && ./alone run $MEET", 2, "", "no lib/skew/adapter.so");
+    expect("cp -R $(dirname $(which skew))/lib . && ./alone explore $MEET --runs 3", 0, "0 of 3 random runs", "");
+    expect("mkdir broken; for name in $(grep -aoE 'libsimgrid[.]so[.0-9]*' lib/skew/adapter.so); do echo no "
+           ">broken/$name; done;"
            "LD_LIBRARY_PATH=broken skew run gen:ddp --gpus 1",
            0, "clean", "");
     expect("LD_LIBRARY_PATH=broken skew run $MEET", 2, "", "cannot load SimGrid: broken/libsimgrid.so");

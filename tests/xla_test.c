@@ -127,7 +127,7 @@ static char *launches_of_trace(const char *text) {
                                            {"reduce_scatter", "S"}, {"broadcast", "B"}};
     GString *letters = g_string_new("");
     g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    g_autoptr(GRegex) op = g_regex_new("'op':'(\\w+)','name':'([^']+)'(,'stream')?", 0, 0, NULL);
+    g_autoptr(GRegex) op = g_regex_new("'op':'(\\w+)','name':'([^']+)'(?:,'rank':[^']+')?(,?'?stream')?", 0, 0, NULL);
     g_autoptr(GMatchInfo) match = NULL;
     for (g_regex_match(op, text, 0, &match); g_match_info_matches(match); g_match_info_next(match, NULL)) {
         g_autofree char *kind = g_match_info_fetch(match, 1);
@@ -174,7 +174,7 @@ static void test_thunks(void) {
 static void test_real_records(void) {
     static const char *const cases[][3] = {
         {DATA "jax-0.5.0/ag_matmul", NULL,
-         "'all-gather-start','at':\\['dump.py:29'\\],'dtype':'bf16','src':'parameter 0 \\(a\\)'"},
+         "'all-gather-start'.*'src':'parameter 0 \\(a\\)'.*'dtype':'bf16','at':\\['dump.py:29'\\]"},
         {DATA "jax-0.5.0/ag_matmul", NULL, "'%custom-call.1.0\\{1\\}','of':'temp','offset':402653440,'bytes':33554432"},
         {DATA "jax-0.10.2/cm_loop", NULL, "'at':\\['dump.py:28','dump.py:38','dump.py:39','dump.py:58'\\]"},
         {DATA "jax-0.10.2/cm_loop", NULL, "'loop_dynamic_update_slice_fusion.1'.*'mem_bytes':134217732,"},
@@ -186,12 +186,12 @@ static void test_real_records(void) {
         {CONSTRUCTS, "attng", "(?s)'flops':16777216,.*'flops':41943040,"},
         {CONSTRUCTS, "cond", "(?s)all its branches.*'sync':true.*'op':'all_reduce'.*'op':'send'"},
         {CONSTRUCTS, "whileu", "(?s)runs twice.*'count':2.*'sync':true"},
-        {CONSTRUCTS, "partial", "'op':'memset'.*'rank':\\[0\\]"},
+        {CONSTRUCTS, "partial", "'op':'memset'.*'rank':0,"},
         {CONSTRUCTS, "bcast", "'op':'broadcast'.*'root':1"},
         {CONSTRUCTS, "remat", "'op':'memcpy','name':'dynamic-slice-start.1','stream'.*'bytes':524288"},
         {CONSTRUCTS, "offload", "'buf':'output \\{0\\}','bytes':524288,'space':'pinned'"},
         {CONSTRUCTS, "streams", "(?s)'ranks':1.*'stream':'compute 2'.*'stream':'compute 1'"},
-        {CONSTRUCTS, "pipe", "'op':'recv'.*'stream':'p2p 0'.*'peer':'-1'.*'rank':\\[1,2,3\\]"},
+        {CONSTRUCTS, "pipe", "'op':'recv'.*'rank':\\[1,2,3\\].*'stream':'p2p 0'.*'peer':'-1'"},
         {CONSTRUCTS, "hostcomp", "custom calls touch only .*HostExecute"},
         {CONSTRUCTS, NULL, "'ranks':4,'name':'17 XLA modules'"},
         {CONSTRUCTS, "module_0004", "'name':'jit_a2a'"},

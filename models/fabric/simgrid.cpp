@@ -17,7 +17,7 @@ struct SimGrid {
     s4u::NetZone *zone = nullptr;
     std::vector<s4u::Link *> links;
     std::vector<s4u::Host *> hosts;
-    int64_t routes = 0;
+    std::vector<s4u::Link *> first_links; // by route
     std::unordered_map<const void *, std::pair<s4u::CommPtr, void *>> flows;
     std::deque<const void *> ended;
 };
@@ -99,25 +99,31 @@ void simgrid_add_link(SimGrid *simgrid, const char *name, double bytes_per_s) {
 int64_t simgrid_add_route(SimGrid *simgrid, const uint32_t *links, size_t count) {
     if (simgrid->hosts.empty())
         seal(simgrid);
+    auto number = static_cast<int64_t>(simgrid->first_links.size());
+    simgrid->first_links.push_back(simgrid->links[links[0]]);
     std::vector<s4u::LinkInRoute> route;
     for (size_t i = 0; i < count; i++)
         route.emplace_back(simgrid->links[links[i]]);
-    auto [from, to] = ends_of(simgrid, simgrid->routes);
+    auto [from, to] = ends_of(simgrid, number);
     simgrid->zone->add_bypass_route(from->get_netpoint(), to->get_netpoint(), nullptr, nullptr, route);
-    return simgrid->routes++;
+    return number;
 }
 
+// SimGrid ignores the rate of a Comm between two hosts, and bounds a flow by the narrowest link that it has when it
+// starts. So one link of the route is as narrow as the bound for that instant, in which no time passes.
 void simgrid_start(SimGrid *simgrid, int64_t route, double bytes, double most_bytes_per_s, void *owner) {
     auto [from, to] = ends_of(simgrid, route);
     s4u::CommPtr flow = s4u::Comm::sendto_init();
     double units = std::fmin(std::fmax(std::round(bytes * UNITS_A_BYTE), 1), 0x1p63);
     flow->set_payload_size(static_cast<uint64_t>(units));
     simgrid->flows[static_cast<const s4u::Activity *>(flow.get())] = {flow, owner};
+    s4u::Link *link = simgrid->first_links[route];
+    double bandwidth = link->get_bandwidth(), bound = most_bytes_per_s * UNITS_A_BYTE;
+    if (bound < bandwidth)
+        link->set_bandwidth(bound);
     flow->set_source(from)->set_destination(to); // which starts it
-    // SimGrid ignores the rate of a Comm between two hosts, so the bound goes on its action, which is the newest.
-    for (auto *model : simgrid->engine.get_all_models())
-        if (!model->get_started_action_set()->empty())
-            model->get_started_action_set()->back().set_bound(most_bytes_per_s * UNITS_A_BYTE);
+    if (bound < bandwidth)
+        link->set_bandwidth(bandwidth);
 }
 
 double simgrid_next(SimGrid *simgrid) {

@@ -28,7 +28,7 @@ static double compute_cycles(const SkewSystem *system, double flops, Dtype dtype
     return (waves > 1 ? ceil(waves) : waves) * system->kernel.wave_cycles;
 }
 
-Demand gpu_kernel_demand(const SkewSystem *system, double flops, double bytes, Dtype dtype, uint32_t sms) {
+Demand gpu_roofline_demand(const SkewSystem *system, double flops, double bytes, Dtype dtype, uint32_t sms) {
     double used = sms ? MIN(sms, system->gpu.sms) : system->gpu.sms, cycles_a_us = system->gpu.clock_ghz * 1e3;
     double reach = MIN(1, used / system->gpu.sms / SM_SHARE_THAT_SATURATES_HBM);
     double cycles = fmax(compute_cycles(system, flops, dtype, sms), hbm_us(system, bytes) / reach * cycles_a_us);
@@ -41,7 +41,7 @@ Demand gpu_timed_demand(const SkewSystem *system, double us, uint32_t sms) {
 }
 
 Demand gpu_memory_demand(const SkewSystem *system, double bytes) {
-    Demand demand = gpu_kernel_demand(system, 0, bytes, DTYPE_NONE, 0);
+    Demand demand = gpu_roofline_demand(system, 0, bytes, DTYPE_NONE, 0);
     demand.sms = 0;
     return demand;
 }

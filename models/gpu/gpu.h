@@ -13,7 +13,7 @@ typedef struct {
 
 // A roofline: the longer of its arithmetic and its memory traffic. `sms` counts blocks that each fill an SM, and 0 is
 // the whole GPU.
-Demand gpu_kernel_demand(const SkewSystem *system, double flops, double bytes, Dtype dtype, uint32_t sms);
+Demand gpu_roofline_demand(const SkewSystem *system, double flops, double bytes, Dtype dtype, uint32_t sms);
 // A kernel that takes `us` on `sms`, which may be 0 for one that competes with nothing.
 Demand gpu_timed_demand(const SkewSystem *system, double us, uint32_t sms);
 // A memset or a copy within the GPU, which moves `bytes` through HBM and fills no SM.

@@ -18,3 +18,5 @@ typedef enum {
 
 // As traces and system files spell them. The name of DTYPE_NONE is empty.
 extern const char *const DTYPE_NAMES[DTYPE_COUNT];
+// Of one element. DTYPE_NONE counts as fp32.
+extern const unsigned DTYPE_BYTES[DTYPE_COUNT];

@@ -171,3 +171,12 @@ bool text_read_either(const char *flag, const char *text, const char *first, con
 int compare_texts(const void *a, const void *b) {
     return strcmp(*(char *const *)a, *(char *const *)b);
 }
+
+Words text_words(const char *format, ...) {
+    Words words;
+    va_list arguments;
+    va_start(arguments, format);
+    g_vsnprintf(words.text, sizeof words.text, format, arguments);
+    va_end(arguments);
+    return words;
+}

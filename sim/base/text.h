@@ -10,6 +10,9 @@ typedef struct {
     char text[48];
 } Words;
 
+// What does not fit is cut off.
+Words text_words(const char *format, ...) G_GNUC_PRINTF(1, 2);
+
 Words text_bytes(double bytes);   // 64 MiB
 Words text_time(double us);       // 1.93 ms
 Words text_count(uint64_t count); // 65,536

@@ -75,17 +75,10 @@ static bool step_through(SkewCheck *check, Pass *pass, GError **error) {
 static void warn_of_unexplored(SkewCheck *check, const Pass *pass) {
     if (!pass->exhausted && (pass->interleavings == 1 || !check->plan->has_one_way_nccl))
         return;
-    Finding *warning =
-        findings_note(check->all, WARNING_UNEXPLORED, NULL, NULL, "not every interleaving of the flag ops was checked");
-    if (pass->exhausted)
-        finding_line(warning,
-                     "%s were, within the budget of %s ops. Fewer ranks or iterations have fewer, and flags that only "
-                     "count up, from one writer, have one.",
-                     text_count(pass->interleavings).text, text_count(check->budget).text);
-    else
-        finding_line(
-            warning,
-            "They were with all sends, broadcasts and reduces blocking, and with none, but not with only some.");
+    Finding *warning = findings_note(check->all, WARNING_UNEXPLORED,
+                                     pass->exhausted ? REASON_OVER_BUDGET : REASON_MIXED_BLOCKING, NULL, NULL);
+    warning->search.interleavings = pass->interleavings;
+    warning->search.budget = check->budget;
 }
 
 // Makes exact the clocks of the homes that the pass left in doubt. Returns whether there are any.
@@ -141,25 +134,46 @@ static SkewSite show_site(const Program *program, const Site *site) {
                       op->at ? program_text(program, op->at) : NULL};
 }
 
+// From outside a graph, its ops are ordered as its launch is.
+static Site as_called(const Program *program, const Site *site) {
+    return site->inner ? (Site){.op = op_at(program, site->position),
+                                .position = site->position,
+                                .rank = site->rank,
+                                .gpu = site->gpu}
+                       : *site;
+}
+
+static void find_missing_edge(Finding *finding, const Program *program) {
+    const Site *first = &finding->first, *second = &finding->second;
+    bool one_launch =
+        first->inner && second->inner && first->position == second->position && first->rank == second->rank;
+    Site before = one_launch ? *first : as_called(program, first),
+         after = one_launch ? *second : as_called(program, second);
+    bool one_stream =
+        !before.on_host && !after.on_host && before.gpu == after.gpu && before.op->stream == after.op->stream;
+    finding->missing = (MissingEdge){before, after};
+    if (after.early && one_stream)
+        finding->reason = REASON_EARLY_READ;
+    else if (finding->one_group)
+        finding->reason = REASON_ONE_GROUP;
+    else if (finding->kind == FINDING_USE_AFTER_FREE && site_before(&after, &before))
+        finding->reason = REASON_FREED_FIRST;
+}
+
 static void report(SkewCheck *check, Finding *finding) {
     static const char *const hazards[] = {
         [HAZARD_RAW] = "RAW", [HAZARD_WAR] = "WAR", [HAZARD_WAW] = "WAW", [HAZARD_NONE] = NULL};
     const Program *program = check->plan->program;
-    bool firm = finding_is_firm(check->all, finding), on_buffer = !finding->message;
+    bool firm = finding_is_firm(check->all, finding), on_buffer = kind_is_about_data(finding->kind);
     if (on_buffer)
-        finding_describe(finding, check->plan);
-    finding_add_schedule(finding, program);
-    if (!firm && kind_is_fault(finding->kind))
-        finding_line(finding, finding->guessed
-                                  ? "Not certain: it rests on a guessed extent."
-                                  : "Not certain: the trace is incomplete, and may lack what would prevent it.");
-
-    finding_align(finding);
+        find_missing_edge(finding, program);
+    FindingText *text = finding_text_new(finding, check->plan, firm);
+    g_ptr_array_add(check->texts, text);
     Reported reported = {{FINDING_NAMES[finding->kind], hazards[finding->hazard],
                           on_buffer ? program_text(program, finding->buffer) : NULL,
-                          show_site(program, &finding->first), show_site(program, &finding->second),
-                          finding->message->str},
-                         finding};
+                          show_site(program, &finding->first), show_site(program, &finding->second), text->message},
+                         finding,
+                         text};
     g_array_append_val(firm ? check->findings : check->warnings, reported);
 }
 
@@ -198,11 +212,8 @@ static SkewVerdict verdict_of(const Findings *findings) {
 }
 
 static void report_all(SkewCheck *check) {
-    if (!check->plan->program->complete) {
-        Finding *warning = findings_note(check->all, WARNING_INCOMPLETE, NULL, NULL,
-                                         "the trace says that accesses or waits are missing from it");
-        finding_line(warning, "It cannot be shown free of races. For that, check a trace from `skew record`.");
-    }
+    if (!check->plan->program->complete)
+        findings_note(check->all, WARNING_INCOMPLETE, REASON_INCOMPLETE, NULL, NULL);
     FindingKind gravest = findings_gravest(check->all, false);
     for (uint32_t i = 0; i < check->all->all->len; i++)
         if (!is_hidden(check->all, check->all->all->pdata[i], gravest))
@@ -214,6 +225,7 @@ static void report_all(SkewCheck *check) {
 SkewCheck *check_briefly(const SkewTrace *trace, uint32_t gpus, uint64_t budget, bool screen, GError **error) {
     g_autoptr(SkewCheck) check = g_new0(SkewCheck, 1);
     check->budget = budget;
+    check->texts = g_ptr_array_new_with_free_func((GDestroyNotify)finding_text_free);
     check->findings = g_array_new(false, false, sizeof(Reported));
     check->warnings = g_array_new(false, false, sizeof(Reported));
     check->plan = plan_new(trace->program, gpus, error);
@@ -261,6 +273,7 @@ void skew_check_free(SkewCheck *check) {
     g_array_unref(check->findings);
     g_array_unref(check->warnings);
     g_clear_pointer(&check->accepted, g_array_unref);
+    g_ptr_array_unref(check->texts);
     findings_free(check->all);
     plan_free(check->plan);
     g_free(check->exact_homes);

@@ -1,13 +1,14 @@
 // The result of a check.
 #pragma once
 
-#include "sim/order/findings.h"
+#include "sim/report/finding/text.h"
 #include "sim/skew.h"
 #include "sim/trace/plan.h"
 
 typedef struct {
     SkewFinding shown; // what the public interface gives
     Finding *finding;
+    const FindingText *text;
 } Reported;
 
 // The ops that may be stepped again for other interleavings of flags.
@@ -22,6 +23,7 @@ struct SkewCheck {
     SkewVerdict verdict;
     GArray *findings, *warnings; // Reported, by line
     GArray *accepted;            // the same, or NULL if no suppressions were applied
+    GPtrArray *texts;            // owns the FindingText of each
     const uint8_t *thorough;     // see Detector
 };
 
@@ -34,8 +36,3 @@ SkewCheck *check_briefly(const SkewTrace *trace, uint32_t gpus, uint64_t budget,
 bool check_thoroughly(SkewCheck *check, const uint8_t *buffers, GError **error);
 // Moves the findings that have been marked as `accepted` aside, and gives the verdict on the rest.
 void check_set_aside_accepted(SkewCheck *check);
-
-// describe.c: writes the message of a race or a lifetime fault.
-void finding_describe(Finding *finding, const Plan *plan);
-// Adds the interleaving of flag ops that a finding needs, if it needs one.
-void finding_add_schedule(Finding *finding, const Program *program);

@@ -1,8 +1,6 @@
 #include "sim/engine/oracle.h"
 
 #include "sim/base/text.h"
-#include "sim/check/detector.h"
-#include "sim/check/reference.h"
 
 // An instance of a race, kept by the op whose time is still to come: first by its later op, and then by its earlier.
 typedef struct {
@@ -23,11 +21,9 @@ typedef struct {
 struct Oracle {
     const SkewCheck *check;
     const bool *watched;
-    FinalContents final;
+    FinalContents *final;
     void *context;
-    Findings *findings;
-    Reference *reference;
-    Detector detector;
+    Replay replay;
     GHashTable *expectations;
     Expectation *current;
     GHashTable *margins; // the check's findings to their Margin
@@ -48,30 +44,10 @@ bool touches_watched(const bool *watched, const Footprint *footprint) {
     return false;
 }
 
-void apply_write(Contents *contents, const Footprint *footprint, const Access *access) {
-    if (access->mode == MODE_WRITE)
-        contents_write(contents, &access->span, data_of(&footprint->site), &footprint->site);
-    else if (access->mode == MODE_ATOMIC)
-        contents_add(contents, &access->span, data_of(&footprint->site), &footprint->site);
-}
-
-static Contents *contents_of(Buffer *buffer) {
-    Shadow *shadow = shadow_of(buffer);
-    if (!shadow->data)
-        shadow->data = g_new0(Contents, 1);
-    return shadow->data;
-}
-
-static void retire(void *context, Buffer *buffer) {
-    Oracle *oracle = context;
-    if (oracle->watched[buffer_name(buffer)]) {
-        g_autofree Contents *contents = contents_of(buffer);
-        Reading reading = contents_read(contents, &(Span){.end = buffer->alloc.op->bytes});
-        if (!buffer->freed_on && oracle->final)
-            oracle->final(oracle->context, &buffer->alloc, &reading);
-        contents_clear(contents);
-    }
-    shadow_retire(NULL, buffer);
+static void pass_on_final(void *context, const Site *alloc, const Reading *reading) {
+    const Oracle *oracle = context;
+    if (oracle->watched[alloc->op->object])
+        oracle->final(oracle->context, alloc, reading);
 }
 
 static void add_pair(Expectation *expectation, Pair pair) {
@@ -96,35 +72,27 @@ static void expectation_free(void *data) {
     g_free(expectation);
 }
 
-Oracle *oracle_new(const SkewCheck *check, const bool *watched, Margin *margins, FinalContents final, void *context,
+Oracle *oracle_new(const SkewCheck *check, const bool *watched, Margin *margins, FinalContents *final, void *context,
                    GError **error) {
     Oracle *oracle = g_new(Oracle, 1);
-    Findings *findings = findings_new(check->plan->program, check->plan->ranks);
     *oracle = (Oracle){check,
                        watched,
                        final,
                        context,
-                       findings,
-                       .detector = {.findings = findings, .raced = raced, .context = oracle},
+                       {.detector = {.raced = raced, .context = oracle}, .final = pass_on_final},
                        .expectations = g_hash_table_new_full(site_hash, site_equal, expectation_free, NULL)};
     oracle->margins = g_hash_table_new(NULL, NULL);
     for (uint32_t i = 0; i < check->findings->len; i++)
         g_hash_table_insert(oracle->margins, g_array_index(check->findings, Reported, i).finding, &margins[i]);
-    StepperOptions options = {
-        .footprints = true, .clocks = true, .exact_homes = check->exact_homes, .retire = retire, .context = oracle};
-    oracle->reference = reference_new(check->plan, &options, findings, error);
-    if (!oracle->reference)
+    if (!replay_begin(&oracle->replay, check, error))
         g_clear_pointer(&oracle, oracle_free);
     return oracle;
 }
 
 void oracle_free(Oracle *oracle) {
-    oracle->final = NULL;
-    reference_free(oracle->reference);
+    replay_clear(&oracle->replay);
     g_hash_table_unref(oracle->expectations);
     g_hash_table_unref(oracle->margins);
-    detector_clear(&oracle->detector);
-    findings_free(oracle->findings);
     g_free(oracle);
 }
 
@@ -134,22 +102,13 @@ static bool expect(Oracle *oracle, const Node *node, GError **error) {
     expectation->site = node->site;
     expectation->footprint = footprint_ref(footprint);
     g_hash_table_add(oracle->expectations, expectation);
-    detector_observe(&oracle->detector, node);
-    for (uint32_t i = 0; i < footprint->count; i++) {
-        const Access *access = &footprint->accesses[i];
-        if (!is_watched(oracle->watched, access))
-            continue;
-        if (span_rows(&access->span) > MOST_ROWS_FOLLOWED)
-            return program_fail(
-                oracle->check->plan->program, node->site.op, error,
-                "a run follows the data of a buffer with findings row by row, and this region has more than the limit "
-                "of %s; use `skew check`, or fewer rows",
-                text_count(MOST_ROWS_FOLLOWED).text);
-        if (access->mode == MODE_READ)
-            expectation->readings[i] = contents_read(contents_of(access->buffer), &access->span);
-        apply_write(contents_of(access->buffer), footprint, access);
-    }
-    return true;
+    detector_observe(&oracle->replay.detector, node);
+    return replay_accesses(footprint, data_of(&footprint->site), oracle->watched, expectation->readings) ||
+           program_fail(
+               oracle->check->plan->program, node->site.op, error,
+               "a run follows the data of a buffer with findings row by row, and this region has more than the limit "
+               "of %s; use `skew check`, or fewer rows",
+               text_count(MOST_ROWS_FOLLOWED).text);
 }
 
 static void note_margin(const Pair *pair, const Footprint *earlier) {
@@ -167,7 +126,7 @@ bool oracle_start(Oracle *oracle, const Node *node, Picos now, const Reading **r
     Expectation *expectation = NULL;
     while (!(expectation = g_hash_table_lookup(oracle->expectations, &node->site))) {
         const Node *next = NULL;
-        if (!reference_next(oracle->reference, &next, error))
+        if (!reference_next(oracle->replay.reference, &next, error))
             return false;
         if (!next)
             return true;
@@ -202,9 +161,9 @@ void oracle_end(Oracle *oracle, const Node *node, Picos now) {
 bool oracle_finish(Oracle *oracle, GError **error) {
     const Node *next = NULL;
     do {
-        if (!reference_next(oracle->reference, &next, error))
+        if (!reference_next(oracle->replay.reference, &next, error))
             return false;
     } while (next);
-    g_clear_pointer(&oracle->reference, reference_free);
+    g_clear_pointer(&oracle->replay.reference, reference_free);
     return true;
 }

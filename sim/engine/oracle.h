@@ -1,20 +1,17 @@
-// What each read should see. The oracle steps a second copy of the program in reference order, just as far as the
+// Tells a simulation what each read should see. The oracle replays the program in reference order, just as far as the
 // simulation has come, so it holds only the ops between the two. It also measures how close each race comes.
 #pragma once
 
 #include "sim/base/picos.h"
-#include "sim/check/check.h"
-#include "sim/engine/contents.h"
+#include "sim/check/replay.h"
 #include "sim/engine/outcome.h"
 #include "sim/order/node.h"
 
 typedef struct Oracle Oracle;
 
-// Called once for each watched buffer that is never freed, with what it ends up holding.
-typedef void (*FinalContents)(void *context, const Site *alloc, const Reading *reading);
-
-// `watched` says, by Name, which buffers to follow. `margins` has one for each of the check's findings.
-Oracle *oracle_new(const SkewCheck *check, const bool *watched, Margin *margins, FinalContents final, void *context,
+// `watched` says, by Name, which buffers to follow. `margins` has one for each of the check's findings. `final`
+// is called for the watched buffers alone.
+Oracle *oracle_new(const SkewCheck *check, const bool *watched, Margin *margins, FinalContents *final, void *context,
                    GError **error);
 void oracle_free(Oracle *oracle);
 
@@ -26,14 +23,7 @@ void oracle_end(Oracle *oracle, const Node *node, Picos now);
 // Steps on to the end, for what the buffers end up holding.
 bool oracle_finish(Oracle *oracle, GError **error);
 
-static inline bool is_watched(const bool *watched, const Access *access) {
-    return watched[buffer_name(access->buffer)] && !access->guessed;
-}
-
 bool touches_watched(const bool *watched, const Footprint *footprint);
-
-// Applies an op's writes and atomics to the contents of one of its buffers.
-void apply_write(Contents *contents, const Footprint *footprint, const Access *access);
 
 // For a GHashTable whose keys are Sites, or begin with one.
 guint site_hash(const void *site);

@@ -221,7 +221,7 @@ static void start_watched(Tracker *tracker, Node *node, const Access *access, co
         went_wrong(tracker, node, access, (Incident){INCIDENT_BEFORE_ALLOC, .seen = access->buffer->alloc});
     if (state->free.op)
         went_wrong(tracker, node, access, (Incident){INCIDENT_AFTER_FREE, .seen = state->free});
-    apply_write(&state->data, node->footprint, access);
+    apply_write(&state->data, access, data_of(&node->footprint->site), &node->footprint->site);
     if (!meet_flights(tracker, state, node, access) && access->mode == MODE_READ) {
         Reading seen = contents_read(&state->data, &access->span);
         if (seen.digest != meant->digest)

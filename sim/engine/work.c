@@ -1,5 +1,5 @@
 // What each node costs, by the models, and where each GPU's time goes.
-#include "sim/engine/contents.h"
+#include "sim/check/contents.h"
 #include "sim/engine/state.h"
 
 #include <math.h>
@@ -270,10 +270,9 @@ void work_start(Engine *engine, Node *node) {
         work_for(engine, node,
                  host_time(engine, node, NOISE_WORK, op->kind == OP_HOST ? op->us : host_copy_us(engine, node)));
     } else if (node->role == ROLE_STREAM && op->kind == OP_KERNEL) {
-        engine->devices[node->site.gpu].flops += op->flops;
-        work_on_gpu(engine, node,
-                    op->has_us ? gpu_timed_demand(system, op->us, op->sms)
-                               : gpu_kernel_demand(system, op->flops, op->mem_bytes, op->dtype, op->sms));
+        KernelWork work = program_kernel(engine->plan->program, op);
+        engine->devices[node->site.gpu].flops += kernel_flops(&work);
+        work_on_gpu(engine, node, kernel_demand(system, &work));
     } else if (node->role == ROLE_STREAM && op->kind == OP_MEMSET) {
         work_on_gpu(engine, node,
                     op->has_us ? gpu_timed_demand(system, op->us, 0) : gpu_memory_demand(system, (double)node->bytes));

@@ -112,8 +112,7 @@ static bool same_instance(const Instance *a, const Instance *b) {
 }
 
 char *witness_note(const Reported *reported) {
-    const char *message = reported->shown.message;
-    return g_strdup_printf("%s: %.*s", reported->shown.kind, (int)strcspn(message, "\n"), message);
+    return g_strdup_printf("%s: %s", reported->shown.kind, reported->text->headline);
 }
 
 bool witness_search(const SkewRun *run, uint32_t index, const SkewDelays *given, Witness *witness, GError **error) {

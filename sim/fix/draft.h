@@ -3,16 +3,17 @@
 
 #include "sim/fix/conflict.h"
 #include "sim/fix/original.h"
+#include "sim/trace/emitter.h"
 
 enum { MOST_INSERTS = 10 };
 
 // An added line. Its event or flag is named after its patch.
 typedef struct {
     OpKind kind;
-    uint32_t gap;      // it goes before this line of the original
-    bool waits;        // it is on the waiting side, which in one gap comes after the other
-    bool primes;       // it stands before a loop, for the wait of the first iteration
-    const char *ranks; // as JSON, or NULL for all
+    uint32_t gap;         // it goes before this line of the original
+    bool waits;           // it is on the waiting side, which in one gap comes after the other
+    bool primes;          // it stands before a loop, for the wait of the first iteration
+    const RankSet *ranks; // or NULL for all
     Name thread;
     Name stream; // NAME_NONE for a new stream, named after the patch
     Name buffer;
@@ -44,8 +45,11 @@ static inline Patch *draft_patch(const Draft *draft, uint32_t index) {
     return &g_array_index(draft->patches, Patch, index);
 }
 
-// Appends to `origins`, unless it is NULL, the original line of each line from line 0, which is 0 for an added one.
-GString *draft_render(const Draft *draft, GArray *origins);
+// The draft as a trace file.
+GString *draft_render(const Draft *draft);
+// The draft as a program, which the caller may add to before it finishes it. This appends to `origins`, unless that is
+// NULL, the original line of each line from line 0, which is 0 for an added one.
+Emitter *draft_emit(const Draft *draft, GArray *origins);
 
 // The name of a patch's event, flag or stream.
 char *draft_name(const Draft *draft, uint32_t patch);

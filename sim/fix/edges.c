@@ -28,7 +28,7 @@ typedef struct {
     const Conflict *conflict;
     uint32_t gpus;
     uint32_t only_rank; // the one that waits, or UINT32_MAX if there are several
-    const char *giving_ranks, *waiting_ranks;
+    const RankSet *giving_ranks, *waiting_ranks;
     Style style;
     GArray *patches;
 } Proposer;
@@ -39,20 +39,8 @@ typedef struct {
     uint32_t primer; // the gap before the outermost loop, if the edge goes to the next iteration; otherwise 0
 } Route;
 
-static const char *rank_field(const Original *original, const uint32_t *ranks, uint32_t count) {
-    g_autoptr(GString) json = g_string_new(count > 1 ? "[" : "");
-    for (uint32_t i = 0; i < count; i++)
-        g_string_append_printf(json, "%s%u", i ? "," : "", ranks[i]);
-    return g_string_chunk_insert_const(original->strings, g_string_append(json, count > 1 ? "]" : "")->str);
-}
-
-const char *edges_rank_set(const Original *original, uint32_t set) {
-    const RankSet *ranks = original->program->rank_sets->pdata[set];
-    return ranks ? rank_field(original, ranks->ranks, ranks->count) : NULL;
-}
-
 // The ranks that have a flag `shift` ahead of them.
-static const char *shifted_ranks(Proposer *proposer, const uint8_t *flags, int32_t shift) {
+static const RankSet *shifted_ranks(Proposer *proposer, const uint8_t *flags, int32_t shift) {
     g_autofree uint32_t *ranks = g_new(uint32_t, proposer->gpus);
     uint32_t count = 0;
     for (uint32_t rank = 0; rank < proposer->gpus; rank++)
@@ -62,7 +50,9 @@ static const char *shifted_ranks(Proposer *proposer, const uint8_t *flags, int32
         return NULL;
     if (count == 1 && !shift)
         proposer->only_rank = ranks[0];
-    return rank_field(proposer->original, ranks, count);
+    RankSet *set = rank_set_new(ranks, count, 0);
+    g_ptr_array_add(proposer->original->rank_sets, set);
+    return set;
 }
 
 // The rank or GPU `target` from the waiting rank, as an op at `own` from that rank names it.

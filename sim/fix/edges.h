@@ -15,6 +15,3 @@ typedef enum {
 // Appends Patches, best first. `ranks` has a flag for each rank of `gpus` that is to wait.
 void edges_propose(const Original *original, const Conflict *conflict, const uint8_t *ranks, uint32_t gpus, Style style,
                    GArray *patches);
-
-// The `rank` field for a set of the program, or NULL for every rank.
-const char *edges_rank_set(const Original *original, uint32_t set);

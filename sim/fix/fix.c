@@ -10,9 +10,10 @@ enum { LEAST_DRAFT_BUDGET = 20000 };
 enum { WIDEST_COUNT = 64, MOST_SHED_EACH = 64 };
 
 bool draft_time(const Draft *draft, const Timing *timing, double *us, GError **error) {
-    g_autoptr(GString) text = draft_render(draft, NULL);
-    g_autoptr(SkewTrace) trace = skew_trace_parse(draft->original->program->file, text->str, error);
-    g_autoptr(SkewRun) run = trace ? skew_run(trace, timing->system, &timing->options, error) : NULL;
+    g_autoptr(Emitter) emitter = draft_emit(draft, NULL);
+    g_autoptr(Program) program = emitter_finish(emitter, error);
+    const SkewTrace trace = {program};
+    g_autoptr(SkewRun) run = program ? skew_run(&trace, timing->system, &timing->options, error) : NULL;
     if (run)
         *us = skew_run_time_us(run);
     return run != NULL;
@@ -76,7 +77,7 @@ static bool is_better(const SkewFix *fix, const Draft *draft, const Goals *goals
 }
 
 static bool is_new(GHashTable *seen, const Draft *draft) {
-    return g_hash_table_add(seen, g_string_free(draft_render(draft, NULL), false));
+    return g_hash_table_add(seen, g_string_free(draft_render(draft), false));
 }
 
 // Shedding takes most of the time, so long repairs are compared without it, and only the winner sheds.
@@ -130,7 +131,7 @@ static void warn_of_counts(SkewFix *fix) {
 }
 
 static bool check_again(SkewFix *fix, uint32_t gpus, GError **error) {
-    fix->text = g_string_free(draft_render(fix->draft, NULL), false);
+    fix->text = g_string_free(draft_render(fix->draft), false);
     fix->trace = skew_trace_parse("repaired", fix->text, error);
     fix->after = fix->trace ? skew_check(fix->trace, gpus, error) : NULL;
     if (fix->after && fix->after->verdict == SKEW_FAULTY && !fix->goals.all[0].clean) {

@@ -1,21 +1,23 @@
 #include "sim/fix/original.h"
 
-#include "sim/base/json.h"
+#include "sim/import/open.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
-static char *read_text(const char *path, const SkewInputOptions *options, GError **error) {
+// Also sets `text` to the input as a trace file.
+static SkewTrace *open_with_text(const char *path, const SkewInputOptions *options, char **text, GError **error) {
     char *buffer = NULL;
     size_t length = 0;
     FILE *stream = open_memstream(&buffer, &length);
-    bool read = stream && skew_import(path, options, stream, error), kept = stream && fclose(stream) == 0;
-    if (!stream || (read && !kept))
+    g_autoptr(SkewTrace) trace = stream ? trace_open_copying(path, options, stream, error) : NULL;
+    bool kept = stream && fclose(stream) == 0;
+    if (!stream || (trace && !kept))
         fail_at(error, path, 0, "cannot hold it in memory: %s; use a shorter trace", g_strerror(errno));
-    char *text = read && kept ? g_strdup(buffer) : NULL;
+    *text = trace && kept ? g_strdup(buffer) : NULL;
     free(buffer);
-    return text;
+    return *text ? g_steal_pointer(&trace) : NULL;
 }
 
 static void split_lines(Original *original) {
@@ -28,20 +30,10 @@ static void split_lines(Original *original) {
     original->ops = g_new0(const Op *, original->lines->len);
     for (uint32_t i = 0; i < original->program->ops->len; i++)
         original->ops[program_op(original->program, i)->line] = program_op(original->program, i);
-}
-
-static void find_loop_ends(Original *original) {
-    original->loop_ends = g_new0(uint32_t, original->lines->len);
-    g_autoptr(GArray) open = g_array_new(false, false, sizeof(uint32_t));
-    for (uint32_t line = 1; line < original->lines->len; line++) {
-        g_autoptr(cJSON) record = original->ops[line] ? NULL : cJSON_Parse(original->lines->pdata[line]);
-        const char *kind = cJSON_GetStringValue(cJSON_GetObjectItemCaseSensitive(record, "op"));
-        if (g_strcmp0(kind, OP_NAMES[OP_REPEAT]) == 0) {
-            g_array_append_val(open, line);
-        } else if (g_strcmp0(kind, OP_NAMES[OP_END]) == 0) {
-            original->loop_ends[g_array_index(open, uint32_t, open->len - 1)] = line;
-            g_array_set_size(open, open->len - 1);
-        }
+    original->loops = g_new0(const Loop *, original->lines->len);
+    for (uint32_t i = 1; i < original->program->loops->len; i++) {
+        const Loop *loop = program_loop(original->program, i);
+        original->loops[loop->line] = original->loops[loop->end_line] = loop;
     }
 }
 
@@ -80,17 +72,13 @@ static void find_reach(Original *original) {
 }
 
 Original *original_open(const char *path, const SkewInputOptions *options, GError **error) {
-    g_autofree char *text = read_text(path, options, error);
-    g_autofree char *whole = g_canonicalize_filename(path, NULL), *folder = g_path_get_basename(whole);
-    const char *name = g_file_test(path, G_FILE_TEST_IS_DIR) ? folder : path;
-    SkewTrace *trace = text ? skew_trace_parse(strcmp(path, "-") == 0 ? "<stdin>" : name, text, error) : NULL;
+    char *text = NULL;
+    SkewTrace *trace = open_with_text(path, options, &text, error);
     if (!trace)
         return NULL;
-    trace->program->progress = options->progress;
     Original *original = g_new(Original, 1);
-    *original = (Original){trace, trace->program, g_steal_pointer(&text), .strings = g_string_chunk_new(1024)};
+    *original = (Original){trace, trace->program, text, .rank_sets = g_ptr_array_new_with_free_func(g_free)};
     split_lines(original);
-    find_loop_ends(original);
     choose_prefix(original);
     find_reach(original);
     return original;
@@ -101,10 +89,10 @@ void original_free(Original *original) {
         return;
     skew_trace_free(original->trace);
     g_ptr_array_unref(original->lines);
-    g_string_chunk_free(original->strings);
+    g_ptr_array_unref(original->rank_sets);
     g_free(original->text);
     g_free(original->ops);
-    g_free(original->loop_ends);
+    g_free(original->loops);
     g_free(original->prefix);
     g_free(original);
 }
@@ -148,7 +136,7 @@ uint32_t gap_before(const Original *original, const Op *op, uint32_t level) {
 
 uint32_t gap_after(const Original *original, const Op *op, uint32_t level) {
     const Loop *loop = loop_in(original, op, level);
-    return (loop ? original->loop_ends[loop->line] : op->line) + 1;
+    return (loop ? loop->end_line : op->line) + 1;
 }
 
 uint32_t common_loop(const Original *original, const Op *a, const Op *b) {

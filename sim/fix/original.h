@@ -6,16 +6,16 @@
 typedef struct {
     SkewTrace *trace;
     Program *program;
-    char *text;          // with a NUL for each line's end
-    GPtrArray *lines;    // char *, by line number; the first is NULL
-    const Op **ops;      // by line, or NULL
-    uint32_t *loop_ends; // by the line of a `repeat`: that of its `end`
-    char *prefix;        // with which no name in the trace begins
-    GStringChunk *strings;
-    bool rankless;   // no op names a rank, so it runs at other GPU counts
-    bool any_count;  // and all its numbers are relative, so a repair may name no rank either
-    uint32_t reach;  // how many GPUs away its accesses go
-    uint64_t budget; // for the interleavings of each draft
+    char *text;           // with a NUL for each line's end
+    GPtrArray *lines;     // char *, by line number; the first is NULL
+    const Op **ops;       // by line, or NULL
+    const Loop **loops;   // by the line of their `repeat` and of their `end`, or NULL
+    char *prefix;         // with which no name in the trace begins
+    GPtrArray *rank_sets; // RankSet *: those that added lines have
+    bool rankless;        // no op names a rank, so it runs at other GPU counts
+    bool any_count;       // and all its numbers are relative, so a repair may name no rank either
+    uint32_t reach;       // how many GPUs away its accesses go
+    uint64_t budget;      // for the interleavings of each draft
 } Original;
 
 Original *original_open(const char *path, const SkewInputOptions *options, GError **error);

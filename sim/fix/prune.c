@@ -101,7 +101,7 @@ static void add_closing_wait(Draft *draft, const Op *op) {
     Insert insert = {.kind = op->kind == OP_STREAM_SYNC ? OP_STREAM_SYNC : OP_DEVICE_SYNC,
                      .gap = gap_after(draft->original, op, 0),
                      .waits = true,
-                     .ranks = edges_rank_set(draft->original, op->ranks),
+                     .ranks = draft->original->program->rank_sets->pdata[op->ranks],
                      .thread = op->thread,
                      .stream = op->stream,
                      .gpu = op->gpu,

@@ -1,11 +1,7 @@
 #include "sim/fix/survey.h"
 
-#include "sim/base/json.h"
 #include "sim/base/text.h"
-#include "sim/check/check.h"
-#include "sim/check/detector.h"
-#include "sim/check/reference.h"
-#include "sim/engine/contents.h"
+#include "sim/check/replay.h"
 
 // How far a stream's accesses go, and how far some host thread has waited for them when it ends.
 typedef struct {
@@ -20,6 +16,7 @@ typedef struct {
     const GArray *origins;
     uint32_t gpus;
     const Node *node;
+    GArray *readings;  // Reading: of the op at hand
     GHashTable *tails; // Lane to Tail
     GPtrArray *exits;  // Clock *: of each thread's end
 } Surveyor;
@@ -57,8 +54,7 @@ static Conflict *note_conflict(Surveyor *surveyor, const Finding *finding, const
     Conflict *conflict = g_hash_table_lookup(surveyor->survey->index, &key);
     if (!conflict) {
         conflict = g_memdup2(&key, sizeof key);
-        conflict->buffer =
-            program_intern(surveyor->original->program, program_text(surveyor->program, finding->buffer));
+        conflict->buffer = finding->buffer;
         conflict->rank = to->rank;
         conflict->ranks = g_malloc0(surveyor->gpus);
         g_ptr_array_add(surveyor->survey->conflicts, conflict);
@@ -88,36 +84,23 @@ static void note_findings(Surveyor *surveyor, const Findings *all, const Finding
     }
 }
 
-static void retire(void *context, Buffer *buffer) {
+static void note_final(void *context, const Site *alloc, const Reading *reading) {
     Surveyor *surveyor = context;
-    g_autofree Contents *contents = shadow_of(buffer)->data;
-    if (contents) {
-        Reading reading = contents_read(contents, &(Span){.end = buffer->alloc.op->bytes});
-        if (!buffer->freed_on)
-            surveyor->survey->digest += id_hash(identity(surveyor, &buffer->alloc) + reading.digest);
-        contents_clear(contents);
-    }
-    shadow_retire(NULL, buffer);
+    if (original_op(surveyor, alloc->op))
+        surveyor->survey->digest += id_hash(identity(surveyor, alloc) + reading->digest);
 }
 
 static bool follow_data(Surveyor *surveyor, const Footprint *footprint, GError **error) {
     uint64_t data = identity(surveyor, &footprint->site);
-    for (uint32_t i = 0; i < footprint->count; i++) {
-        const Access *access = &footprint->accesses[i];
-        if (span_rows(&access->span) > MOST_ROWS_FOLLOWED)
-            return program_fail(surveyor->original->program, original_op(surveyor, footprint->site.op), error,
-                                "a repair follows the data row by row, and this region has more than the limit of %s; "
-                                "use fewer rows",
-                                text_count(MOST_ROWS_FOLLOWED).text);
-        Shadow *shadow = shadow_of(access->buffer);
-        if (!shadow->data)
-            shadow->data = g_new0(Contents, 1);
-        if (access->mode == MODE_READ)
-            surveyor->survey->digest += id_hash(id_hash(data + i) + contents_read(shadow->data, &access->span).digest);
-        else
-            (access->mode == MODE_WRITE ? contents_write : contents_add)(shadow->data, &access->span, data,
-                                                                         &footprint->site);
-    }
+    Reading *readings = (Reading *)g_array_set_size(surveyor->readings, footprint->count)->data;
+    if (!replay_accesses(footprint, data, NULL, readings))
+        return program_fail(surveyor->original->program, original_op(surveyor, footprint->site.op), error,
+                            "a repair follows the data row by row, and this region has more than the limit of %s; "
+                            "use fewer rows",
+                            text_count(MOST_ROWS_FOLLOWED).text);
+    for (uint32_t i = 0; i < footprint->count; i++)
+        if (footprint->accesses[i].mode == MODE_READ)
+            surveyor->survey->digest += id_hash(id_hash(data + i) + readings[i].digest);
     if (!footprint->site.on_host) {
         Tail *tail = g_hash_table_lookup(surveyor->tails, footprint->end.lane);
         if (!tail)
@@ -154,45 +137,39 @@ static bool walk(Surveyor *surveyor, const SkewCheck *check, GError **error) {
     g_autoptr(GPtrArray) exits = g_ptr_array_new_with_free_func(drop_clock);
     surveyor->tails = tails;
     surveyor->exits = exits;
-    g_autoptr(Findings) seen = findings_new(surveyor->program, surveyor->gpus);
-    StepperOptions options = {
-        .footprints = true, .clocks = true, .exact_homes = check->exact_homes, .retire = retire, .context = surveyor};
-    g_autoptr(Reference) reference = reference_new(check->plan, &options, seen, error);
-    Detector detector = {.findings = seen, .raced = raced, .context = surveyor};
-    bool valid = reference != NULL;
-    while (valid && (valid = reference_next(reference, &surveyor->node, error)) && surveyor->node) {
+    g_autoptr(GArray) readings = surveyor->readings = g_array_new(false, false, sizeof(Reading));
+    g_auto(Replay) replay = {.detector = {.raced = raced, .context = surveyor}, .final = note_final};
+    bool valid = replay_begin(&replay, check, error);
+    while (valid && (valid = reference_next(replay.reference, &surveyor->node, error)) && surveyor->node) {
         const Node *node = surveyor->node;
         if (!original_op(surveyor, node->site.op)) {
             g_ptr_array_add(exits, clock_ref(node->start.clock));
             continue;
         }
         if (check->verdict != SKEW_CLEAN)
-            detector_observe(&detector, node);
+            detector_observe(&replay.detector, node);
         valid = !node->footprint || follow_data(surveyor, node->footprint, error);
     }
-    detector_clear(&detector);
     if (valid) {
-        note_findings(surveyor, check->all, seen);
+        note_findings(surveyor, check->all, replay.findings);
         count_drained(surveyor);
     }
+    g_clear_pointer(&replay.reference, reference_free); // which tells what the buffers end up holding
     return valid;
 }
 
 // Ends each thread with a read of a buffer of its own, whose clock tells what the thread has waited for.
-static void append_exits(GString *text, const Original *original) {
+static void emit_exits(Emitter *emitter, const Original *original) {
     const Program *program = original->program;
     g_autofree bool *ended = g_new0(bool, program->texts->len);
-    g_string_append_printf(text, "{\"op\":\"alloc\",\"buf\":\"%s0\",\"bytes\":1,\"space\":\"pinned\"}\n",
-                           original->prefix);
+    g_autofree char *name = g_strconcat(original->prefix, "0", NULL);
+    emit_op(emitter, &(OpRecord){OP_ALLOC, .buf = name, .bytes = given(1), .space = SPACE_PINNED});
     for (uint32_t i = 0; i < program->ops->len; i++) {
         Name thread = program_op(program, i)->thread;
-        if (ended[thread])
-            continue;
+        if (!ended[thread])
+            emit_op(emitter, &(OpRecord){OP_HOST, .thread = program_text(program, thread),
+                                         .reads = {&(RegionRecord){.buf = name}, 1}});
         ended[thread] = true;
-        g_autoptr(cJSON) name = cJSON_CreateString(program_text(program, thread));
-        g_autofree char *quoted = json_print(name, false);
-        g_string_append_printf(text, "{\"op\":\"host\",\"thread\":%s,\"us\":0,\"reads\":[\"%s0\"]}\n", quoted,
-                               original->prefix);
     }
 }
 
@@ -203,10 +180,11 @@ static void conflict_free(void *conflict) {
 
 Survey *survey_take(const Draft *draft, uint32_t gpus, GError **error) {
     g_autoptr(GArray) origins = g_array_new(false, false, sizeof(uint32_t));
-    g_autoptr(GString) text = draft_render(draft, origins);
-    append_exits(text, draft->original);
-    g_autoptr(SkewTrace) trace = skew_trace_parse(draft->original->program->file, text->str, error);
-    g_autoptr(SkewCheck) check = trace ? check_briefly(trace, gpus, draft->original->budget, true, error) : NULL;
+    g_autoptr(Emitter) emitter = draft_emit(draft, origins);
+    emit_exits(emitter, draft->original);
+    g_autoptr(Program) program = emitter_finish(emitter, error);
+    g_autoptr(SkewCheck) check =
+        program ? check_briefly(&(SkewTrace){program}, gpus, draft->original->budget, true, error) : NULL;
     if (!check)
         return NULL;
     g_autoptr(Survey) survey = g_new(Survey, 1);
@@ -214,7 +192,7 @@ Survey *survey_take(const Draft *draft, uint32_t gpus, GError **error) {
                        .verdict = check->verdict,
                        .conflicts = g_ptr_array_new_with_free_func(conflict_free),
                        .index = g_hash_table_new(conflict_hash, conflict_equal)};
-    Surveyor surveyor = {survey, draft->original, trace->program, origins, .gpus = gpus};
+    Surveyor surveyor = {survey, draft->original, program, origins, .gpus = gpus};
     return !survey->runs || walk(&surveyor, check, error) ? g_steal_pointer(&survey) : NULL;
 }
 

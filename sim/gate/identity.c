@@ -9,13 +9,13 @@ static void add_if_any(cJSON *object, const char *key, const char *text) {
         cJSON_AddStringToObject(object, key, text);
 }
 
-// A file goes by its last part, which is the same in every checkout.
+// A file goes by its last part, which is the same in every checkout. The top level of a Python file is no function.
 static void add_op(cJSON *object, const char *key, const KeyedOp *op) {
     cJSON *json = cJSON_AddObjectToObject(object, key);
     const char *slash = op->file ? strrchr(op->file, '/') : NULL;
     add_if_any(json, "name", op->name);
     add_if_any(json, "file", slash ? slash + 1 : op->file);
-    add_if_any(json, "function", op->function);
+    add_if_any(json, "function", g_strcmp0(op->function, "<module>") == 0 ? NULL : op->function);
 }
 
 char *identity_key(const char *kind, const char *hazard, const char *buffer, const KeyedOp *first,
@@ -46,6 +46,21 @@ char *identity_key_of(const Checked *checked, const Reported *reported) {
             second = keyed(checked, reported->finding->second.op, reported->shown.second.name);
     return identity_key(reported->shown.kind, reported->shown.hazard,
                         first.file && second.file ? NULL : reported->shown.buffer, &first, &second);
+}
+
+char *identity_loosen(const char *key) {
+    g_autoptr(cJSON) json = cJSON_Parse(key);
+    for (cJSON *member = json->child; member; member = member->next)
+        cJSON_DeleteItemFromObjectCaseSensitive(member, "function");
+    return json_print(json, false);
+}
+
+char *identity_loose_key_of(const Checked *checked, const Reported *reported) {
+    const Frame *first = identity_frame(checked, reported->finding->first.op),
+                *second = identity_frame(checked, reported->finding->second.op);
+    bool unnamed = (first && !first->function) || (second && !second->function);
+    g_autofree char *key = unnamed ? identity_key_of(checked, reported) : NULL;
+    return key ? identity_loosen(key) : NULL;
 }
 
 char *identity_place(const Checked *checked, const Reported *reported) {

@@ -20,6 +20,10 @@ typedef struct {
 // A key is the text of a JSON object. `hazard` and `buffer` may be NULL.
 char *identity_key(const char *kind, const char *hazard, const char *buffer, const KeyedOp *first,
                    const KeyedOp *second);
+// The key without its functions, for a finding whose locations do not name theirs; otherwise NULL.
+char *identity_loose_key_of(const Checked *checked, const Reported *reported);
+// Any key without its functions.
+char *identity_loosen(const char *key);
 char *identity_key_of(const Checked *checked, const Reported *reported);
 
 // The buffer, and each op's whole stack or, without one, its line.

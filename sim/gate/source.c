@@ -4,7 +4,6 @@
 
 #include "sim/base/hash.h"
 #include "sim/gate/listing.h"
-#include "sim/gate/python.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -221,11 +220,7 @@ static Frame *choose(Repository *repository, const char *stack, const char *fold
     index = index < 0 ? find_moved(repository, own) : index;
     index = index < 0 ? find_below(repository, own) : index;
     index = index < 0 ? find_absent(repository, own) : index;
-    Frame *frame = g_ptr_array_steal_index(own, (guint)MAX(index, 0));
-    g_autofree char *path = g_build_filename(repository->root, frame->file, NULL);
-    if (frame->inside && !frame->function)
-        frame->function = python_function_at(path, frame->line);
-    return frame;
+    return g_ptr_array_steal_index(own, (guint)MAX(index, 0));
 }
 
 const Frame *repository_locate(Repository *repository, const char *stack, const char *folder) {

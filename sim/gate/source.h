@@ -5,7 +5,7 @@
 
 typedef struct {
     char *file;     // relative to the repository if `inside`, and otherwise as the trace has it
-    char *function; // as the location or else the repository's Python file has it, or NULL
+    char *function; // or NULL where the location names none
     uint32_t line;  // 0 if it has none
     bool inside;
 } Frame;

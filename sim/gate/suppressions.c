@@ -6,6 +6,7 @@
 static void suppression_free(void *data) {
     Suppression *entry = data;
     g_free(entry->key);
+    g_free(entry->loose_key);
     g_free(entry->reason);
     g_free(entry->most_found_in);
     g_free(entry);
@@ -28,17 +29,37 @@ void suppressions_free(Suppressions *suppressions) {
 Suppression *suppressions_add(Suppressions *suppressions, char *key) {
     Suppression *entry = g_new0(Suppression, 1);
     entry->key = key;
+    entry->loose_key = identity_loosen(key);
     g_ptr_array_add(suppressions->entries, entry);
     g_hash_table_insert(suppressions->by_key, key, entry);
     return entry;
+}
+
+// Where a trace names no functions, it cannot tell apart the entries that differ in those alone. The first then stands
+// for them all.
+static Suppression *pool_entries(Suppressions *suppressions, const char *loose_key) {
+    Suppression *first = NULL;
+    uint32_t lent = 0;
+    for (uint32_t i = 0; i < suppressions->entries->len; i++) {
+        Suppression *entry = suppressions->entries->pdata[i];
+        if (strcmp(entry->loose_key, loose_key) != 0)
+            continue;
+        entry->suspected |= first != NULL;
+        lent += first ? entry->count : 0;
+        first = first ? first : entry;
+    }
+    if (first)
+        first->lent = lent;
+    return first;
 }
 
 static Suppression *entry_for(Suppressions *suppressions, const Checked *checked, const Reported *reported,
                               bool learn) {
     if (!reported->shown.buffer)
         return NULL;
-    g_autofree char *key = identity_key_of(checked, reported);
-    Suppression *entry = g_hash_table_lookup(suppressions->by_key, key);
+    g_autofree char *key = identity_key_of(checked, reported), *loose_key = identity_loose_key_of(checked, reported);
+    Suppression *entry =
+        loose_key ? pool_entries(suppressions, loose_key) : g_hash_table_lookup(suppressions->by_key, key);
     return entry || !learn ? entry : suppressions_add(suppressions, g_steal_pointer(&key));
 }
 
@@ -75,7 +96,7 @@ static void mark_accepted(Suppressions *suppressions, const Checked *checked, bo
     for (uint32_t i = 0; i < findings->len; i++) {
         Suppression *entry = entries[i];
         uint32_t found = entry ? g_hash_table_size(places_of(places, entry)) : 0;
-        if (entry && found <= entry->count)
+        if (entry && found <= entry->count + entry->lent)
             g_array_index(findings, Reported, i).finding->accepted = entry->reason;
         if (entry && found > entry->most_found) {
             entry->most_found = found;
@@ -101,11 +122,11 @@ bool suppressions_apply(Suppressions *suppressions, const Checked *checked, Skew
 }
 
 static char *warning_on(const Suppression *entry, bool partial) {
-    if (entry->most_found > entry->count)
+    if (entry->most_found > entry->count + entry->lent)
         return g_strdup_printf("this accepts %u, and %s has %u different faults that match it, so none of them is "
                                "accepted; repair the new, or raise `count`",
                                entry->count, entry->most_found_in, entry->most_found);
-    if (partial || entry->suspected || entry->most_found == entry->count)
+    if (partial || entry->suspected || entry->most_found >= entry->count)
         return NULL;
     if (entry->most_found)
         return g_strdup_printf(

@@ -6,11 +6,13 @@
 #include "sim/gate/identity.h"
 
 typedef struct {
-    char *key, *reason;
+    char *key, *loose_key, *reason;
+    uint32_t
+        lent; // the counts of the entries that differ from it in their functions alone, where it stands in for them
     uint32_t line, count; // both 0 for a fault that the file does not have
     uint32_t most_found;  // places, in any one trace
     char *most_found_in;
-    bool suspected; // it matches a finding that is not certain
+    bool suspected; // it may match a finding: one that is not certain, or whose functions are not known
 } Suppression;
 
 typedef struct {

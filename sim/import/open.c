@@ -6,30 +6,10 @@
 #include "sim/import/chakra/chakra.h"
 #include "sim/import/profile/profile.h"
 #include "sim/import/xla/xla.h"
-#include "sim/trace/builder.h"
 #include "sim/trace/trace.h"
 #include "sim/workload/workload.h"
 
 #include <string.h>
-
-typedef struct {
-    Builder *builder;
-    FILE *copy; // where the trace is also written, or NULL
-    uint32_t records;
-    Meter meter;
-} Load;
-
-static Load load_new(Builder *builder, const SkewInputOptions *options, FILE *copy) {
-    return (Load){builder, copy, 0, meter_begin(options->progress, "reading", "lines", 0)};
-}
-
-static bool put_record(void *context, const cJSON *record, GError **error) {
-    Load *load = context;
-    meter_count(&load->meter);
-    if (load->copy)
-        json_write(record, false, load->copy);
-    return builder_add(load->builder, record, ++load->records, error);
-}
 
 // A line with control characters is written again with them escaped, since the copy may go to a terminal.
 static void copy_line(const char *line, const cJSON *record, FILE *copy) {
@@ -48,13 +28,12 @@ static bool hides_record(const char *comment) {
     return false;
 }
 
-static bool read_lines(Load *load, Input *input, GError **error) {
+static bool read_lines(Input *input, Emitter *emitter, FILE *copy, GError **error) {
     char *line = NULL;
     QuickJson room;
     while (input_next(input, &line, error)) {
         if (!line)
             return true;
-        meter_count(&load->meter);
         char first = line[strspn(line, " \t")];
         bool blank = first == '\0' || first == '#';
         if (blank && hides_record(line))
@@ -65,81 +44,75 @@ static bool read_lines(Load *load, Input *input, GError **error) {
         const cJSON *record = plain ? plain : hard;
         if (!blank && !record)
             break;
-        if (load->copy)
-            copy_line(line, record, load->copy);
-        if (record && !builder_add(load->builder, record, input_line(input), error))
-            break;
+        if (copy)
+            copy_line(line, record, copy);
+        if (record && !emit_json(emitter, record, input_line(input)))
+            return true; // the emitter has the error
     }
     return false;
 }
 
-static Program *load_trace(Input *input, const SkewInputOptions *options, FILE *copy, GError **error) {
-    g_autoptr(Builder) builder = builder_new(input_name(input));
-    Load load = load_new(builder, options, copy);
-    return read_lines(&load, input, error) ? builder_finish(builder, error) : NULL;
-}
+// An input is of the first kind that detects it, by its path or else by its first bytes. The last takes any file.
+typedef struct {
+    bool (*detect_path)(const char *path);
+    bool (*import_path)(const char *path, const SkewInputOptions *options, Emitter *emitter, GError **error);
+    bool (*detect_file)(Input *input);
+    bool (*import_file)(Input *input, const SkewInputOptions *options, Emitter *emitter, GError **error);
+    bool takes_xla_options, takes_recorded_on, takes_work_keys;
+} InputKind;
 
-static Program *finish_import(Builder *builder, GError **error) {
-    Program *program = builder_finish(builder, error);
-    if (program)
-        program->imported = true;
-    return program;
-}
+static const InputKind KINDS[] = {
+    {workload_detect, workload_generate, .takes_work_keys = true},
+    {xla_detect, xla_import, .takes_xla_options = true},
+    {chakra_detect, .import_path = chakra_import},
+    {profile_detect_folder, profile_import_folder, .takes_recorded_on = true},
+    {.detect_file = profile_detect, profile_import, .takes_recorded_on = true},
+    {0},
+};
 
-typedef bool Importer(const char *path, const SkewInputOptions *options, const Sink *sink, GError **error);
-
-static Program *load_with(Importer *importer, const char *path, const SkewInputOptions *options, FILE *copy,
-                          GError **error) {
-    g_autofree char *whole = g_canonicalize_filename(path, NULL), *name = g_path_get_basename(whole);
-    g_autoptr(Builder) builder = builder_new(name);
-    Load load = load_new(builder, options, copy);
-    Sink sink = {put_record, &load};
-    return importer(path, options, &sink, error) ? finish_import(builder, error) : NULL;
-}
-
-static Program *load_profile(Input *input, const SkewInputOptions *options, FILE *copy, GError **error) {
-    g_autoptr(Builder) builder = builder_new(input_name(input));
-    Load load = load_new(builder, options, copy);
-    Sink sink = {put_record, &load};
-    return profile_import(input, options, &sink, error) ? finish_import(builder, error) : NULL;
-}
-
-// For an input that is no profile: refuses the options of other importers.
-static bool takes_options(const char *path, const SkewInputOptions *options, bool is_xla, GError **error) {
-    if (options->recorded_on)
-        return fail_at(error, path, 0, "--recorded-on applies to a PyTorch profile, and this is none; leave it out");
-    return is_xla || !(options->xla_permute || options->xla_module) ||
-           fail_at(error, path, 0, "--xla-permute and --module apply to an XLA dump, and this is none; leave them out");
-}
-
-static Program *load_file(const char *path, const SkewInputOptions *options, FILE *copy, GError **error) {
-    if (strcmp(path, "-") != 0 && xla_detect(path))
-        return takes_options(path, options, true, error) ? load_with(xla_import, path, options, copy, error) : NULL;
-    if (strcmp(path, "-") != 0 && chakra_detect(path))
-        return takes_options(path, options, false, error) ? load_with(chakra_import, path, options, copy, error) : NULL;
-    if (profile_detect_folder(path))
-        return load_with(profile_import_folder, path, options, copy, error);
-    if (g_file_test(path, G_FILE_TEST_IS_DIR)) {
+static const InputKind *detect(const char *path, Input **input, GError **error) {
+    const InputKind *kind = KINDS;
+    for (; kind->detect_path; kind++)
+        if (strcmp(path, "-") != 0 && kind->detect_path(path))
+            return kind;
+    if (g_file_test(path, G_FILE_TEST_IS_DIR))
         fail_at(error, path, 0,
                 "the folder holds no profile, Chakra file or XLA dump; name a trace file, a folder of profiles or of "
                 "Chakra files, or the one given to --xla_dump_to");
-        return NULL;
-    }
-    g_autoptr(Input) input = input_open(path, error);
-    if (input && profile_detect(input))
-        return load_profile(input, options, copy, error);
-    return input && takes_options(path, options, false, error) ? load_trace(input, options, copy, error) : NULL;
+    else
+        *input = input_open(path, error);
+    while (*input && kind->detect_file && !kind->detect_file(*input))
+        kind++;
+    return *input ? kind : NULL;
+}
+
+static bool check_options(const InputKind *kind, const char *path, const SkewInputOptions *options, GError **error) {
+    if (options->recorded_on && !kind->takes_recorded_on && !kind->takes_work_keys)
+        return fail_at(error, path, 0, "--recorded-on applies to a PyTorch profile, and this is none; leave it out");
+    return kind->takes_xla_options || !(options->xla_permute || options->xla_module) ||
+           fail_at(
+               error, path, 0, "--xla-permute and --module apply to an XLA dump, and this is none; leave them out%s",
+               kind->takes_work_keys ? ". In collective-matmul, --set work.protocol=NAME chooses the protocol" : "");
 }
 
 static Program *load(const char *path, const SkewInputOptions *options, FILE *copy, GError **error) {
     const SkewInputOptions defaults = {0};
     options = options ? options : &defaults;
-    bool generated = g_str_has_prefix(path, WORKLOAD_PREFIX);
-    Program *program =
-        generated ? load_with(workload_generate, path, options, copy, error) : load_file(path, options, copy, error);
-    if (program)
-        program->progress = options->progress;
-    if (program && !generated)
+    g_autoptr(Input) input = NULL;
+    const InputKind *kind = detect(path, &input, error);
+    if (!kind || !check_options(kind, path, options, error))
+        return NULL;
+    g_autofree char *whole = g_canonicalize_filename(path, NULL), *name = g_path_get_basename(whole);
+    g_autoptr(Emitter) emitter = emitter_new(input ? input_name(input) : name, copy, options->progress);
+    bool read = kind->import_path   ? kind->import_path(path, options, emitter, error)
+                : kind->import_file ? kind->import_file(input, options, emitter, error)
+                                    : read_lines(input, emitter, copy, error);
+    Program *program = read ? emitter_finish(emitter, error) : NULL;
+    if (!program)
+        return NULL;
+    program->imported = kind->import_path || kind->import_file;
+    program->progress = options->progress;
+    if (!kind->takes_work_keys)
         workload_warn_of_keys(options, program->warnings);
     return program;
 }
@@ -158,7 +131,8 @@ SkewTrace *trace_open_copying(const char *path, const SkewInputOptions *options,
 
 SkewTrace *skew_trace_parse(const char *name, const char *text, GError **error) {
     g_autoptr(Input) input = input_from_memory(name, text, strlen(text));
-    return wrap(load_trace(input, &(SkewInputOptions){0}, NULL, error));
+    g_autoptr(Emitter) emitter = emitter_new(name, NULL, (SkewProgress){0});
+    return wrap(read_lines(input, emitter, NULL, error) ? emitter_finish(emitter, error) : NULL);
 }
 
 void skew_trace_free(SkewTrace *trace) {

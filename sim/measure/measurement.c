@@ -77,10 +77,10 @@ static void digest_op(const Program *program, const Op *op, FILE *out) {
         fprintf(out, "%u ", ranks->ranks[i]);
     for (uint32_t i = 0; i < op->region_count; i++) {
         const Region *region = program_region(program, op, i);
-        Shape shape = g_array_index(program->shapes, Shape, region->shape);
+        Extent extent = g_array_index(program->extents, Extent, region->extent);
         fprintf(out, "%s %d %d %" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRIu64 "\n",
-                program_text(program, region->buffer), region->mode, region->gpu.number, shape.offset, shape.bytes,
-                shape.count, shape.stride);
+                program_text(program, region->buffer), region->mode, region->gpu.number, extent.offset, extent.bytes,
+                extent.count, extent.stride);
     }
 }
 

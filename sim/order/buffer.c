@@ -72,26 +72,26 @@ static inline const Binding *look_up(const Buffers *buffers, const Site *site, N
     return NULL;
 }
 
-// Finds `shape` within what a name stands for.
-G_GNUC_NO_INLINE static bool fit(const Buffers *buffers, const Op *op, const Binding *binding, Shape shape,
+// Finds `extent` within what a name stands for.
+G_GNUC_NO_INLINE static bool fit(const Buffers *buffers, const Op *op, const Binding *binding, Extent extent,
                                  Place *place, GError **error) {
-    if (shape.bytes == BYTES_TO_END)
-        shape.bytes = binding->bytes - MIN(shape.offset, binding->bytes);
-    if (shape.stride == BYTES_TO_END)
-        shape.stride = shape.bytes;
+    if (extent.bytes == BYTES_TO_END)
+        extent.bytes = binding->bytes - MIN(extent.offset, binding->bytes);
+    if (extent.stride == BYTES_TO_END)
+        extent.stride = extent.bytes;
     uint64_t reach = 0, bytes = 0;
-    bool huge = !g_uint64_checked_mul(&bytes, shape.bytes, shape.count) || bytes >= MAX_BYTES ||
-                (bytes && (!g_uint64_checked_mul(&reach, shape.count - 1, shape.stride) || reach >= MAX_BYTES));
-    uint64_t end = shape.offset + (bytes ? reach + shape.bytes : 0);
+    bool huge = !g_uint64_checked_mul(&bytes, extent.bytes, extent.count) || bytes >= MAX_BYTES ||
+                (bytes && (!g_uint64_checked_mul(&reach, extent.count - 1, extent.stride) || reach >= MAX_BYTES));
+    uint64_t end = extent.offset + (bytes ? reach + extent.bytes : 0);
     if (huge || end > binding->bytes)
         return program_fail(buffers->plan->program, op, error,
                             "the region ends at byte %s, outside `%s`, which has %s bytes; correct its `offset`, "
                             "`bytes`, `count` or `stride`",
                             huge ? "2^53 or later" : text_count(end).text,
                             program_show(buffers->plan->program, binding->name), text_count(binding->bytes).text);
-    *place =
-        (Place){binding->buffer, span_of_rows(binding->offset + shape.offset, shape.bytes, shape.count, shape.stride),
-                bytes, binding->offset + binding->bytes};
+    *place = (Place){binding->buffer,
+                     span_of_rows(binding->offset + extent.offset, extent.bytes, extent.count, extent.stride), bytes,
+                     binding->offset + binding->bytes};
     return true;
 }
 
@@ -104,9 +104,9 @@ Buffer *buffers_define(Buffers *buffers, const Site *site, GError **error) {
         .bytes = op->bytes, .position = site->position, .name = op->object, .is_view = op->kind == OP_VIEW};
     if (binding.is_view) {
         const Binding *of = look_up(buffers, site, op->detail, site->gpu, error);
-        Shape shape = {op->offset, op->has_bytes ? op->bytes : BYTES_TO_END, 1, BYTES_TO_END};
+        Extent extent = {op->offset, op->has_bytes ? op->bytes : BYTES_TO_END, 1, BYTES_TO_END};
         Place place = {0};
-        if (!of || !fit(buffers, op, of, shape, &place, error))
+        if (!of || !fit(buffers, op, of, extent, &place, error))
             return NULL;
         binding.buffer = buffer_ref(of->buffer);
         binding.offset = place.span.begin;
@@ -137,10 +137,10 @@ bool buffers_locate(Buffers *buffers, const Site *site, const Region *region, Pl
     const Binding *binding = look_up(buffers, site, region->buffer, plan_resolve(plan, region->gpu, site->gpu), error);
     if (!binding)
         return false;
-    if (region->shape) {
+    if (region->extent) {
         Place part = {0};
-        bool fits =
-            fit(buffers, site->op, binding, g_array_index(plan->program->shapes, Shape, region->shape), &part, error);
+        bool fits = fit(buffers, site->op, binding, g_array_index(plan->program->extents, Extent, region->extent),
+                        &part, error);
         *place = part;
         return fits;
     }

@@ -46,15 +46,8 @@ static Captured *keep(Stepper *stepper, Call *call) {
     return &g_array_index(calls, Captured, calls->len - 1);
 }
 
-static Finding *report(Stepper *stepper, const char *headline, const char *first_role, const Site *first,
-                       const char *second_role, const Site *second, const char *fix) {
-    Finding *finding = findings_note(stepper->findings, FINDING_CAPTURE, first, second, "%s", headline);
-    if (finding) {
-        finding_row(finding, stepper->program, first_role, first, false);
-        finding_row(finding, stepper->program, second_role, second, false);
-        finding_line(finding, "fix: %s", fix);
-    }
-    return finding;
+static Finding *report(Stepper *stepper, Reason reason, const Site *first, const Site *second) {
+    return findings_note(stepper->findings, FINDING_CAPTURE, reason, first, second);
 }
 
 bool capture_begin(Stepper *stepper, const Call *call, GError **error) {
@@ -99,16 +92,10 @@ bool capture_end(Stepper *stepper, const Call *call, GError **error) {
                             "no capture began on stream `%s`; give `stream` as on the `capture_begin`",
                             program_show(program, call->site.op->stream));
     const Captured *unjoined = find_unjoined(capture);
-    if (unjoined) {
-        const Op *work = unjoined->call.site.op;
-        g_autofree char *fix =
-            g_strdup_printf("record an event on %s after line %u, and wait for it on %s before line %u",
-                            program_show(program, work->stream), work->line,
-                            program_show(program, call->site.op->stream), call->site.op->line);
-        Finding *finding = report(stepper, "captured work is not joined back before the capture ends", "captured",
-                                  &unjoined->call.site, "ends", &call->site, fix);
-        if (finding)
-            finding->needs_absence = true;
+    Finding *finding = unjoined ? report(stepper, REASON_UNJOINED_CAPTURE, &unjoined->call.site, &call->site) : NULL;
+    if (finding) {
+        finding->needs_absence = true;
+        finding->missing = (MissingEdge){finding->first, finding->second};
     }
     for (uint32_t slot = 0; slot < capture->streams->len; slot++) {
         Stream *stream = capture->streams->pdata[slot];
@@ -128,16 +115,12 @@ void capture_note_legacy(Stepper *stepper, const Call *call) {
     const Device *device = call->stream->device;
     for (uint32_t i = 0; device->capturing && call->stream == device->legacy && i < device->streams->len; i++) {
         const Stream *other = device->streams->pdata[i];
-        Finding *warning = other->blocking && other->capture
-                               ? findings_note(stepper->findings, WARNING_DEFAULT_IN_CAPTURE, &other->capture->begin,
-                                               NULL, "the default stream is used while a blocking stream is capturing")
+        Finding *warning = stream_follows_implicitly(call->stream->kind, other->kind) && other->capture
+                               ? findings_note(stepper->findings, WARNING_DEFAULT_IN_CAPTURE, REASON_DEFAULT_IN_CAPTURE,
+                                               &other->capture->begin, NULL)
                                : NULL;
-        if (warning) {
-            finding_row(warning, stepper->program, "begins", &other->capture->begin, false);
-            finding_row(warning, stepper->program, "runs", &call->site, false);
-            finding_line(warning,
-                         "CUDA refuses that (cudaErrorStreamCaptureImplicit). Capture on non-blocking streams.");
-        }
+        if (warning)
+            finding_add_op(warning, (FindingOp){.site = call->site});
     }
 }
 
@@ -146,8 +129,7 @@ bool capture_calls(Stepper *stepper, Call *calls, uint32_t count) {
         return false;
     for (uint32_t i = 1; i < count; i++) {
         if (calls[i].stream->capture != calls->stream->capture) {
-            report(stepper, "an NCCL group joins streams across a capture's boundary", "calls", &calls->site, "calls",
-                   &calls[i].site, "put all of the group's streams in the same capture");
+            report(stepper, REASON_GROUP_CROSSES_CAPTURE, &calls->site, &calls[i].site);
             return false;
         }
     }
@@ -170,12 +152,8 @@ bool capture_record(Stepper *stepper, Call *call, Event *event) {
 }
 
 void capture_report_crossing(Stepper *stepper, const Site *record, const Site *wait) {
-    if (wait->op->kind == OP_EVENT_SYNC)
-        report(stepper, "the host waits for an event that was recorded in a capture", "records", record, "waits", wait,
-               "record an event after the graph's launch, and wait for that");
-    else
-        report(stepper, "a wait crosses a capture's boundary", "records", record, "waits", wait,
-               "keep the record and the wait both inside one capture, or both outside it");
+    report(stepper, wait->op->kind == OP_EVENT_SYNC ? REASON_SYNC_ON_CAPTURED_EVENT : REASON_WAIT_CROSSES_CAPTURE,
+           record, wait);
 }
 
 static Capture *open_capture(const Stepper *stepper, uint64_t number) {
@@ -200,9 +178,7 @@ bool capture_wait(Stepper *stepper, Call *call, const Event *event) {
     if (source && stream && stream->capture == source)
         keep(stepper, call)->record = event->index;
     else if (op->has_from)
-        report(stepper, "a captured wait for another rank's event crosses the capture's boundary", "begins",
-               &stream->capture->begin, "waits", &call->site,
-               "wait before the graph's launch, or use signal and wait_signal");
+        report(stepper, REASON_PEER_WAIT_IN_CAPTURE, &stream->capture->begin, &call->site);
     else if (captured || event->record)
         capture_report_crossing(stepper, captured ? &event->captured : &event->record->site, &call->site);
     else
@@ -215,15 +191,12 @@ void capture_forbid_sync(Stepper *stepper, const Call *call, const Stream *strea
     const Device *device = &stepper->devices[call->site.gpu];
     for (uint32_t i = 0; device->capturing && i < device->streams->len; i++) {
         const Stream *other = device->streams->pdata[i];
-        if (!other->capture || (stream && stream != other && !(stream == device->legacy && other->blocking)))
+        if (!other->capture || (stream && stream != other && !stream_sync_covers(stream->kind, other->kind)))
             continue;
         Site site = call->site;
         site.on_host = true;
-        report(stepper,
-               stream ? "the host waits for a stream that is capturing"
-                      : "the host waits for a GPU that has a stream capturing",
-               "begins", &other->capture->begin, "waits", &site,
-               "move the wait before capture_begin, or after capture_end");
+        report(stepper, stream ? REASON_SYNC_ON_CAPTURING_STREAM : REASON_SYNC_ON_CAPTURING_GPU, &other->capture->begin,
+               &site);
     }
 }
 

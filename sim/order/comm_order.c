@@ -96,19 +96,10 @@ void comm_order_free(CommOrder *order) {
 }
 
 static void warn(Stepper *stepper, const Sample *ahead, const Sample *behind) {
-    const Program *program = stepper->program;
-    const char *own = program_show(program, program_comm(program, ahead->at.op->comm)->name);
-    const char *rival = program_show(program, program_comm(program, ahead->latest.op->comm)->name);
-    Finding *warning = findings_note(stepper->findings, WARNING_COMM_ORDER, &ahead->latest, &ahead->at,
-                                     "GPUs %u and %u use communicators '%s' and '%s' in opposite orders", ahead->at.gpu,
-                                     behind->at.gpu, rival, own);
-    if (!warning)
-        return;
-    finding_row(warning, program, "first", &ahead->latest, true);
-    finding_row(warning, program, "then", &ahead->at, true);
-    finding_row(warning, program, "but first", &behind->at, true);
-    finding_line(warning,
-                 "That hangs on a GPU that does not run both NCCL kernels at once. Use one order on all ranks.");
+    Finding *warning =
+        findings_note(stepper->findings, WARNING_COMM_ORDER, REASON_COMM_ORDER, &ahead->latest, &ahead->at);
+    if (warning)
+        finding_add_op(warning, (FindingOp){.site = behind->at});
 }
 
 void comm_order_note(Stepper *stepper, const Site *site) {

@@ -1,6 +1,5 @@
 #include "sim/order/cycle.h"
 
-enum { MOST_ROWS = 12 };
 enum { UNSEEN, ON_PATH, CLEARED };
 
 // A phase of a node on the search's path, and how far its successors have been tried.
@@ -58,63 +57,39 @@ static bool search(GArray *path, Step root) {
     return false;
 }
 
-typedef enum { FOR_PARTNER, FOR_EVENT, BEHIND, FOR_HOST, WAIT_KINDS } Wait;
-
-// An op of the cycle, and how it waits for the next.
-typedef struct {
-    const Node *node;
-    Wait wait;
-} Link;
-
 static Step step_at(const GArray *path, uint32_t index) {
     return g_array_index(path, Frame, index % path->len).step;
 }
 
 // Reads the path backwards, from who waits to what for. Glue, and ops that are only queued between two others, go.
 static GArray *links_of(const GArray *path) {
-    GArray *links = g_array_new(false, false, sizeof(Link));
+    GArray *links = g_array_new(false, false, sizeof(FindingOp));
     for (uint32_t i = 2 * path->len; i > path->len; i--) {
         Step waiter = step_at(path, i), awaited = step_at(path, i - 1);
         const Node *node = waiter.node;
         bool launch = node->site.op->kind == OP_GRAPH_LAUNCH && node->thread;
         if (node == awaited.node || node->role == ROLE_HUB || (node->role == ROLE_GLUE && !launch))
             continue;
-        Wait wait = waiter.phase == PHASE_CALL ? FOR_HOST : BEHIND;
+        WaitKind wait = waiter.phase == PHASE_CALL ? WAIT_FOR_HOST : WAIT_IN_QUEUE;
         if (waiter.phase == PHASE_END)
-            wait = awaited.node->role == ROLE_HUB ? FOR_PARTNER : FOR_EVENT;
-        if (wait < BEHIND || !links->len || g_array_index(links, Link, links->len - 1).wait != wait)
-            g_array_append_vals(links, &(Link){node, wait}, 1);
+            wait = awaited.node->role == ROLE_HUB ? WAIT_FOR_PARTNER : WAIT_FOR_EVENT;
+        if (wait < WAIT_IN_QUEUE || !links->len || g_array_index(links, FindingOp, links->len - 1).wait != wait)
+            g_array_append_vals(links, &(FindingOp){node->site, .wait = wait}, 1);
     }
     return links;
 }
 
-static void describe(const GArray *path, Findings *findings) {
-    static const char *const verbs[WAIT_KINDS] = {[FOR_PARTNER] = "waits for its partner",
-                                                  [FOR_EVENT] = "waits for",
-                                                  [BEHIND] = "is queued behind",
-                                                  [FOR_HOST] = "is not issued until after"};
+// The finding begins at the cycle's earliest op.
+static void report(const GArray *path, Findings *findings) {
     g_autoptr(GArray) found = links_of(path);
-    const Link *links = (const Link *)found->data;
+    const FindingOp *links = (const FindingOp *)found->data;
     uint32_t first = 0;
     for (uint32_t i = 1; i < found->len; i++)
-        if (site_before(&links[i].node->site, &links[first].node->site))
+        if (site_before(&links[i].site, &links[first].site))
             first = i;
-    Finding *finding = findings_note(findings, FINDING_DEADLOCK, &links[first].node->site, NULL, "a cycle of waits");
-    const char *role = "stuck";
-    bool messages = false;
-    for (uint32_t row = 0; finding && row <= found->len; row++) {
-        const Link *link = &links[(first + row) % found->len];
-        if (row < MOST_ROWS || row == found->len)
-            finding_row(finding, findings->program, role, &link->node->site, true);
-        else if (row == MOST_ROWS)
-            finding_line(finding, "and so on, through %u more ops", found->len - MOST_ROWS);
-        role = verbs[link->wait];
-        messages |= link->node->site.op->kind == OP_SEND;
-    }
-    if (finding)
-        finding_line(finding, messages
-                                  ? "fix: put the send and the recv in one group, or let one side receive first"
-                                  : "fix: issue these ops in one order on every rank, or put them on separate streams");
+    Finding *finding = findings_note(findings, FINDING_DEADLOCK, REASON_WAIT_CYCLE, &links[first].site, NULL);
+    for (uint32_t i = 0; finding && i < found->len; i++)
+        finding_add_op(finding, links[(first + i) % found->len]);
 }
 
 bool cycle_report(const Graph *graph, Findings *findings) {
@@ -127,7 +102,7 @@ bool cycle_report(const Graph *graph, Findings *findings) {
     g_autoptr(GArray) path = g_array_new(false, false, sizeof(Frame));
     for (size_t at = 0; (node = graph_next_node(graph, &at));) {
         if (node->marks[PHASE_END] == UNSEEN && search(path, (Step){.node = node, .phase = PHASE_END})) {
-            describe(path, findings);
+            report(path, findings);
             return true;
         }
     }

@@ -98,15 +98,7 @@ void event_wait(Stepper *stepper, Call *call) {
 }
 
 static void warn_of_ambiguity(Stepper *stepper, const Site *record, const Site *wait) {
-    Finding *warning = findings_note(stepper->findings, WARNING_AMBIGUOUS_RECORD, record, wait,
-                                     "event '%s' may be recorded before or after the wait for it is issued",
-                                     program_show(stepper->program, wait->op->object));
-    if (warning) {
-        finding_row(warning, stepper->program, "records", record, true);
-        finding_row(warning, stepper->program, "waits", wait, true);
-        finding_line(warning, "The wait cannot rely on this record, and may hang if it gets it. Order the two calls "
-                              "with a barrier, or notify and await.");
-    }
+    findings_note(stepper->findings, WARNING_AMBIGUOUS_RECORD, REASON_AMBIGUOUS_RECORD, record, wait);
 }
 
 static Sighting *record_at(const Watch *watch, uint32_t index) {
@@ -193,19 +185,9 @@ void event_called(Stepper *stepper, Node *node) {
 
 void events_finish(Stepper *stepper) {
     const BareWait *wait = NULL;
-    for (size_t at = 0; (wait = idmap_next(&stepper->waits, &at));) {
-        const Op *op = wait->site.op;
-        Finding *warning =
-            wait->recorded ? NULL
-                           : findings_note(stepper->findings, WARNING_NEVER_RECORDED, &wait->site, NULL,
-                                           "event '%s' is never recorded before this wait, so the wait does nothing",
-                                           program_show(stepper->program, op->object));
-        if (warning) {
-            finding_row(warning, stepper->program, "waits", &wait->site, false);
-            finding_line(warning, "Record the event on an earlier line, or check its name%s.",
-                         op->has_from ? " and `from`" : "");
-        }
-    }
+    for (size_t at = 0; (wait = idmap_next(&stepper->waits, &at));)
+        if (!wait->recorded)
+            findings_note(stepper->findings, WARNING_NEVER_RECORDED, REASON_NEVER_RECORDED, &wait->site, NULL);
 }
 
 static void event_free(void *data) {

@@ -1,11 +1,6 @@
 #include "sim/order/findings.h"
 
-#include "sim/base/text.h"
-#include "sim/trace/cursor.h"
-
-#include <string.h>
-
-enum { MOST_COLUMNS = 8, WIDEST_ALIGNED_CELL = 48 };
+#include "sim/base/idmap.h"
 
 const char *const FINDING_NAMES[FINDING_KIND_COUNT] = {
     [FINDING_CAPTURE] = "capture",
@@ -40,8 +35,8 @@ static gboolean equal_findings(const void *a, const void *b) {
 
 static void finding_free(void *data) {
     Finding *finding = data;
-    if (finding->message)
-        g_string_free(finding->message, true);
+    g_clear_pointer(&finding->ops, g_array_unref);
+    g_clear_pointer(&finding->absent, g_array_unref);
     g_free(finding->ranks);
     g_clear_pointer(&finding->schedule, g_array_unref);
     g_free(finding);
@@ -83,22 +78,24 @@ Finding *findings_add(Findings *findings, const Finding *like) {
     return finding;
 }
 
-Finding *findings_note(Findings *findings, FindingKind kind, const Site *first, const Site *second, const char *format,
-                       ...) {
+static void clear_op(void *op) {
+    g_clear_pointer(&((FindingOp *)op)->gpus, g_array_unref);
+}
+
+Finding *findings_note(Findings *findings, FindingKind kind, Reason reason, const Site *first, const Site *second) {
     const Site none = {0};
-    Finding *finding = findings_add(findings, &(Finding){.kind = kind,
-                                                         .first = first ? *first : none,
-                                                         .second = second ? *second : none,
-                                                         .hazard = HAZARD_NONE,
-                                                         .sure = true});
-    if (finding->message)
-        return NULL;
-    finding->message = g_string_new(NULL);
-    va_list arguments;
-    va_start(arguments, format);
-    g_string_append_vprintf(finding->message, format, arguments);
-    va_end(arguments);
-    return finding;
+    Finding like = {
+        kind,        reason, .first = first ? *first : none, .second = second ? *second : none, .hazard = HAZARD_NONE,
+        .sure = true};
+    return findings_find(findings, &like) ? NULL : findings_add(findings, &like);
+}
+
+void finding_add_op(Finding *finding, FindingOp op) {
+    if (!finding->ops) {
+        finding->ops = g_array_new(false, false, sizeof op);
+        g_array_set_clear_func(finding->ops, clear_op);
+    }
+    g_array_append_val(finding->ops, op);
 }
 
 bool finding_is_firm(const Findings *findings, const Finding *finding) {
@@ -114,61 +111,4 @@ FindingKind findings_gravest(const Findings *findings, bool any) {
             gravest = MIN(gravest, finding->kind);
     }
     return gravest;
-}
-
-void finding_line(Finding *finding, const char *format, ...) {
-    g_string_append(finding->message, "\n  ");
-    va_list arguments;
-    va_start(arguments, format);
-    g_string_append_vprintf(finding->message, format, arguments);
-    va_end(arguments);
-}
-
-void site_append_lane(GString *out, const Program *program, const Site *site, bool whose) {
-    g_string_append_printf(out, "%s %s", site->on_host ? "thread" : "stream",
-                           program_show(program, site->on_host ? site->op->thread : site->op->stream));
-    if (!site->on_host && site->gpu != site->rank)
-        g_string_append_printf(out, " of GPU %u", site->gpu);
-    else if (whose)
-        g_string_append_printf(out, " of rank %u", (unsigned)site->rank);
-}
-
-void site_append_op(GString *out, const Program *program, const Site *site) {
-    g_string_append_printf(out, "%s (line %u, rank %u", program_label(program, site->op), site->op->line,
-                           (unsigned)site->rank);
-    if (!site->inner && program_loop(program, site->op->loop)->runs > 1)
-        g_string_append_printf(out, ", iteration %s", text_count(iteration_at(program, site->op, site->position)).text);
-    g_string_append_c(out, ')');
-}
-
-void finding_row(Finding *finding, const Program *program, const char *role, const Site *site, bool whose) {
-    finding_line(finding, "%s\t%s:%u\t%s\t", role, program->shown_file, site->op->line,
-                 program_label(program, site->op));
-    site_append_lane(finding->message, program, site, whose);
-    if (site->inner)
-        g_string_append(finding->message, ", in a graph");
-    if (site->op->at)
-        g_string_append_printf(finding->message, "\t%s", program_show(program, site->op->at));
-}
-
-void finding_align(Finding *finding) {
-    long widths[MOST_COLUMNS] = {0};
-    GString *aligned = g_string_new(NULL);
-    for (int pass = 0; pass < 2; pass++) {
-        size_t column = 0;
-        for (const char *cell = finding->message->str; *cell;) {
-            size_t length = strcspn(cell, "\t\n");
-            long width = g_utf8_strlen(cell, (gssize)length);
-            bool padded = cell[length] == '\t';
-            if (!pass && padded && width <= WIDEST_ALIGNED_CELL)
-                widths[column] = MAX(widths[column], width);
-            if (pass)
-                g_string_append_printf(aligned, "%.*s%*s", (int)(length + (cell[length] == '\n')), cell,
-                                       padded ? (int)MAX(widths[column] - width, 0) + 2 : 0, "");
-            column = padded ? MIN(column + 1, MOST_COLUMNS - 1) : 0;
-            cell += length + (cell[length] != '\0');
-        }
-    }
-    g_string_free(finding->message, true);
-    finding->message = aligned;
 }

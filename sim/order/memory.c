@@ -1,5 +1,4 @@
 // Allocations, frees and copies: which of them wait for a stream, and which hold up the host.
-#include "sim/base/text.h"
 #include "sim/order/state.h"
 
 static bool refuse_captured(const Stepper *stepper, const Call *call, const char *what, GError **error) {
@@ -59,13 +58,9 @@ bool memory_record_stream(Stepper *stepper, const Call *call, GError **error) {
 }
 
 static void warn_of_sizes(Stepper *stepper, const Call *call, const Place ends[2]) {
-    Finding *warning = findings_note(stepper->findings, WARNING_COPY_SIZES, &call->site, NULL,
-                                     "a copy's `src` has %s bytes and its `dst` %s",
-                                     text_count(ends[MODE_READ].bytes).text, text_count(ends[MODE_WRITE].bytes).text);
-    if (warning) {
-        finding_row(warning, stepper->program, "copies", &call->site, false);
-        finding_line(warning, "Both are checked in full, and the larger is timed. Give each region its `bytes`.");
-    }
+    Finding *warning = findings_note(stepper->findings, WARNING_COPY_SIZES, REASON_COPY_SIZES, &call->site, NULL);
+    for (Mode mode = MODE_READ; warning && mode <= MODE_WRITE; mode++)
+        warning->copy_bytes[mode] = ends[mode].bytes;
 }
 
 // The host's side of a copy with no regions is pinned, and its peer is the next GPU.
@@ -92,27 +87,24 @@ bool memory_copy(Stepper *stepper, Call *call, GError **error) {
     if (call->stream->capture && (copy.from_space == SPACE_PAGEABLE || copy.to_space == SPACE_PAGEABLE))
         return refuse_captured(stepper, call, "a copy of pageable memory", error);
 
-    bool staged = copy.from_space == SPACE_PAGEABLE && copy.to_space == SPACE_DEVICE;
-    bool on_devices = copy.from_space == SPACE_DEVICE && copy.to_space == SPACE_DEVICE;
-    bool on_hosts = copy.from_space != SPACE_DEVICE && copy.to_space != SPACE_DEVICE;
-    bool waits = copy.to_space == SPACE_PAGEABLE || on_hosts || (op->sync && !staged && !on_devices);
+    CopyRule rule = copy_rule(copy.from_space, copy.to_space, op->sync);
     Footprint *staging = NULL;
     if (stepper->options.footprints && op->region_count) {
-        footprint_add(&stepper->buffers, staged ? &staging : &call->footprint, op,
+        footprint_add(&stepper->buffers, rule.staged ? &staging : &call->footprint, op,
                       program_region(stepper->program, op, 0), &ends[MODE_READ]);
         footprint_add(&stepper->buffers, &call->footprint, op, program_region(stepper->program, op, 1),
                       &ends[MODE_WRITE]);
     }
-    if (waits)
+    if (rule.waits_after)
         capture_forbid_sync(stepper, call, call->stream);
     if (capture_calls(stepper, call, 1))
         return true;
-    if (staged && op->sync)
+    if (rule.waits_before)
         stream_precede(stepper, call->stream, &call_on_host(stepper, call, ROLE_BLOCK, NULL)->end);
-    if (staged)
+    if (rule.staged)
         call_on_host(stepper, call, ROLE_HOST, staging);
     Node *node = call_queue(stepper, call, NULL);
-    if (waits)
+    if (rule.waits_after)
         graph_after(&stepper->graph, node, &call_on_host(stepper, call, ROLE_BLOCK, NULL)->end);
     return true;
 }

@@ -17,18 +17,9 @@ static void check_overlap(Stepper *stepper, const Site *site, const Place *from,
     if (!from->bytes || !to->bytes || from->buffer != to->buffer || !span_intersects(&from->span, &to->span) ||
         is_in_place(stepper, site, from, to))
         return;
-    Finding *warning =
-        findings_note(stepper->findings, WARNING_OVERLAP, site, NULL,
-                      "the `src` and `dst` of %s overlap in '%s', and not as NCCL's in-place form has them",
-                      OP_NAMES[site->op->kind], program_show(stepper->program, buffer_name(to->buffer)));
-    if (!warning)
-        return;
-    finding_row(warning, stepper->program, "calls", site, true);
-    if (site->op->kind == OP_ALL_GATHER || site->op->kind == OP_REDUCE_SCATTER)
-        finding_line(warning, "Keep them apart, or make the smaller exactly this rank's slice of the larger.");
-    else
-        finding_line(warning, site->op->kind == OP_ALL_TO_ALL ? "Keep them apart."
-                                                              : "Keep them apart, or make them the same region.");
+    Finding *warning = findings_note(stepper->findings, WARNING_OVERLAP, REASON_OVERLAP, site, NULL);
+    if (warning)
+        warning->views[0] = buffer_name(to->buffer);
 }
 
 static void check_ungrouped(Stepper *stepper, Group *group, const Site *site) {
@@ -37,15 +28,7 @@ static void check_ungrouped(Stepper *stepper, Group *group, const Site *site) {
     if (!earlier.op || earlier.gpu == site->gpu || group->warned)
         return;
     group->warned = true;
-    Finding *warning =
-        findings_note(stepper->findings, WARNING_UNGROUPED_NCCL, &earlier, site,
-                      "one thread drives NCCL ops on GPUs %u and %u without a group", earlier.gpu, site->gpu);
-    if (warning) {
-        finding_row(warning, stepper->program, "calls", &earlier, true);
-        finding_row(warning, stepper->program, "calls", site, true);
-        finding_line(warning,
-                     "NCCL may block the thread in the first call. Put group_start and group_end around them.");
-    }
+    findings_note(stepper->findings, WARNING_UNGROUPED_NCCL, REASON_UNGROUPED_NCCL, &earlier, site);
 }
 
 // The ops of a group on one communicator end, for all that comes later, with one join. The first communicator's uses

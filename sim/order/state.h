@@ -32,7 +32,8 @@ struct Stream {
     Node *kernel; // for early reads: if the tail is a kernel, the first part of it to start
     Capture *capture;
     uint32_t slot; // among the capture's streams
-    bool blocking, unfenced;
+    StreamKind kind;
+    bool unfenced;
     int8_t priority;
 };
 

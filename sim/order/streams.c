@@ -10,8 +10,10 @@ Stream *stream_new(Stepper *stepper, uint32_t gpu, Name name) {
         device->unfenced = g_ptr_array_new();
     }
     g_ptr_array_add(device->streams, stream);
-    if (name == NAME_DEFAULT)
+    if (name == NAME_DEFAULT) {
+        stream->kind = STREAM_LEGACY;
         device->legacy = stream;
+    }
     return stream;
 }
 
@@ -24,10 +26,6 @@ void streams_clear(Stepper *stepper) {
     g_free(stepper->devices);
 }
 
-static bool is_legacy(const Stream *stream) {
-    return stream->device && stream->device->legacy == stream;
-}
-
 static void set_unfenced(Stream *stream, bool unfenced) {
     if (unfenced && !stream->unfenced)
         g_ptr_array_add(stream->device->unfenced, stream);
@@ -37,27 +35,29 @@ static void set_unfenced(Stream *stream, bool unfenced) {
 }
 
 void stream_declare(Stream *stream, bool blocking) {
-    stream->blocking = blocking && !is_legacy(stream);
-    set_unfenced(stream, stream->blocking);
+    if (stream->kind != STREAM_LEGACY)
+        stream->kind = blocking ? STREAM_BLOCKING : STREAM_NON_BLOCKING;
+    set_unfenced(stream, stream->kind == STREAM_BLOCKING);
 }
 
 G_GNUC_NO_INLINE void stream_precede_across(Stepper *stepper, const Stream *stream, Point *point) {
-    if (stream->blocking && stream->device->legacy)
+    if (stream_follows_implicitly(stream->kind, STREAM_LEGACY) && stream->device->legacy)
         graph_after(&stepper->graph, stream->device->legacy->tail, point);
-    for (uint32_t i = 0; is_legacy(stream) && i < stream->device->unfenced->len; i++)
+    for (uint32_t i = 0; stream_follows_implicitly(stream->kind, STREAM_BLOCKING) && i < stream->device->unfenced->len;
+         i++)
         graph_after(&stepper->graph, ((Stream *)stream->device->unfenced->pdata[i])->tail, point);
 }
 
 void stream_precede(Stepper *stepper, const Stream *stream, Point *point) {
     graph_after(&stepper->graph, stream->tail, point);
-    if (stream->blocking || is_legacy(stream))
+    if (stream->kind != STREAM_NON_BLOCKING)
         stream_precede_across(stepper, stream, point);
 }
 
 G_GNUC_NO_INLINE static void note_fences(Stream *stream) {
-    if (stream->blocking)
+    if (stream->kind == STREAM_BLOCKING)
         set_unfenced(stream, true);
-    GPtrArray *fenced = is_legacy(stream) ? stream->device->unfenced : NULL;
+    GPtrArray *fenced = stream_follows_implicitly(stream->kind, STREAM_BLOCKING) ? stream->device->unfenced : NULL;
     while (fenced && fenced->len)
         ((Stream *)g_ptr_array_steal_index_fast(fenced, fenced->len - 1))->unfenced = false;
 }
@@ -65,12 +65,12 @@ G_GNUC_NO_INLINE static void note_fences(Stream *stream) {
 void stream_advance(Stepper *stepper, Stream *stream, Node *node) {
     node_hold(&stepper->graph, &stream->tail, node);
     node_hold(&stepper->graph, &stream->kernel, NULL);
-    if (stream->blocking || is_legacy(stream))
+    if (stream->kind != STREAM_NON_BLOCKING)
         note_fences(stream);
 }
 
 void stream_sync(Stepper *stepper, const Stream *stream, Point *point) {
-    if (is_legacy(stream))
+    if (stream_sync_covers(stream->kind, STREAM_BLOCKING))
         stream_precede(stepper, stream, point);
     else
         graph_after(&stepper->graph, stream->tail, point);

@@ -216,22 +216,19 @@ void value_written(Stepper *stepper, Node *node) {
     release_pending(stepper, word);
 }
 
-static void describe_stuck(Finding *finding, const Program *program, const Word *word, const Node *wait) {
-    for (uint32_t i = word->writes->len - MIN(word->writes->len, WRITES_SHOWN); i < word->writes->len; i++) {
-        g_autofree char *role = g_strdup_printf("writes %" PRId64, write_at(word, i)->value);
-        if (write_at(word, i)->node)
-            finding_row(finding, program, role, &write_at(word, i)->node->site, true);
-    }
-    g_autofree char *role =
-        g_strdup_printf("waits for %s %" PRId64, wait->site.op->equals ? "==" : ">=", wait->site.op->value);
-    finding_row(finding, program, role, &wait->site, true);
+static void report_stuck(Stepper *stepper, FindingKind kind, const Word *word, const Node *wait) {
     bool passed = false;
     for (uint32_t i = 0; i < word->writes->len; i++)
         passed |= satisfies(write_at(word, i)->value, wait->site.op);
-    finding_line(finding, passed ? "The value that it waits for is overwritten before it looks."
-                                 : "No write that can still run gives that value.");
-    finding_line(finding, passed ? "fix: order the overwriting after the wait, or count upwards and wait with >="
-                                 : "fix: write that value, from a stream that this wait does not hold up");
+    Finding *finding = findings_note(stepper->findings, kind, passed ? REASON_FLAG_OVERWRITTEN : REASON_FLAG_NEVER_SET,
+                                     &wait->site, NULL);
+    if (!finding)
+        return;
+    finding->needs_absence = true;
+    finding->flag_value = value_of(word);
+    for (uint32_t i = word->writes->len - MIN(word->writes->len, WRITES_SHOWN); i < word->writes->len; i++)
+        if (write_at(word, i)->node)
+            finding_add_op(finding, (FindingOp){.site = write_at(word, i)->node->site});
 }
 
 // The earliest wait that its word does not satisfy, or NULL. Sets `held` if an ordering is all that stops some op.
@@ -273,16 +270,8 @@ bool values_finish(Stepper *stepper, bool all_read) {
     bool held = false;
     const Word *its_word = NULL;
     const Node *wait = first_stuck(stepper, &its_word, &held);
-    Finding *finding =
-        !wait || held ? NULL
-                      : findings_note(stepper->findings, all_read ? FINDING_DEADLOCK : WARNING_UNEXPLORED, &wait->site,
-                                      NULL, "flag '%s' of GPU %u %s at %" PRId64 ", which does not end the wait for it",
-                                      program_show(stepper->program, wait->site.op->object), wait->site.gpu,
-                                      all_read ? "stays" : "seems to stay", value_of(its_word));
-    if (finding) {
-        finding->needs_absence = true;
-        describe_stuck(finding, stepper->program, its_word, wait);
-    }
+    if (wait && !held)
+        report_stuck(stepper, all_read ? FINDING_DEADLOCK : WARNING_UNEXPLORED, its_word, wait);
     return !held;
 }
 

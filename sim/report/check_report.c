@@ -43,6 +43,11 @@ static void add_findings(cJSON *list, const GArray *findings) {
         add_site(json, "first", &reported->shown.first);
         add_site(json, "second", &reported->shown.second);
         add_text(json, "message", reported->shown.message);
+        add_text(json, "headline", reported->text->headline);
+        char **details = reported->text->details;
+        cJSON_AddItemToObject(json, "details",
+                              cJSON_CreateStringArray((const char *const *)details, (int)g_strv_length(details)));
+        add_text(json, "fix", reported->text->fix);
         if (reported->finding->accepted)
             add_text(json, "reason", reported->finding->accepted);
         if (reported->finding->has_margin)
@@ -81,14 +86,15 @@ char *report_margin(const char *system, double us) {
 }
 
 void report_finding(const Reported *reported, const char *prefix, const char *system, FILE *out) {
-    const char *message = reported->shown.message, *fix = strstr(message, "\n  fix: ");
-    int length = (int)(fix ? (size_t)(fix - message) : strlen(message));
-    fprintf(out, "%s%s: %.*s", prefix, reported->shown.kind, length, message);
+    fprintf(out, "%s%s: %s\n", prefix, reported->shown.kind, reported->text->headline);
+    for (char **line = reported->text->details; *line; line++)
+        fprintf(out, "  %s\n", *line);
     if (system && reported->finding->has_margin) {
         g_autofree char *margin = report_margin(system, reported->finding->margin_us);
-        fprintf(out, "\n  %s", margin);
+        fprintf(out, "  %s\n", margin);
     }
-    fprintf(out, "%s\n", message + length);
+    if (reported->text->fix)
+        fprintf(out, "  fix: %s\n", reported->text->fix);
 }
 
 void report_omitted(const GArray *findings, const char *prefix, FILE *out) {
@@ -142,8 +148,8 @@ static void print_accepted(const GArray *accepted, FILE *out) {
         const Reported *reported = &g_array_index(accepted, Reported, i);
         const SkewFinding *shown = &reported->shown;
         g_autofree char *reason = text_printable(reported->finding->accepted);
-        fprintf(out, "accepted: %s, lines %u and %u: %.*s\n  reason: %s\n\n", shown->kind, shown->first.line,
-                shown->second.line, (int)strcspn(shown->message, "\n"), shown->message, reason);
+        fprintf(out, "accepted: %s, lines %u and %u: %s\n  reason: %s\n\n", shown->kind, shown->first.line,
+                shown->second.line, reported->text->headline, reason);
     }
     report_omitted(accepted, "accepted: ", out);
 }

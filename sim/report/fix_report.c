@@ -89,7 +89,7 @@ static char *describe_place(const SkewFix *fix, const Insert *insert) {
         g_string_append_printf(out, "after line %u, for ", insert->gap - 1);
     append_op(out, program, op);
     if (insert->ranks)
-        g_string_append_printf(out, ", on rank %s", insert->ranks);
+        text_append_set(g_string_append(out, ", on "), "rank", insert->ranks->ranks, insert->ranks->count, UINT32_MAX);
     if (insert->thread != NAME_MAIN)
         g_string_append_printf(out, ", in thread %s", program_show(program, insert->thread));
     if (insert->gpu.absolute || insert->gpu.number)

@@ -2,7 +2,7 @@
 
 #include "sim/base/idmap.h"
 #include "sim/base/text.h"
-#include "sim/order/findings.h"
+#include "sim/report/finding/text.h"
 
 enum { MOST_BUFFERS_PRINTED = 12 };
 

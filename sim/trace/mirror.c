@@ -31,7 +31,7 @@ static RankSet *widen(const RankSet *set, const IdMap *mirrors) {
             g_array_append_vals(ranks, some->data, some->len);
     }
     g_array_sort(ranks, compare_numbers);
-    return rank_set_new(ranks, set->line);
+    return rank_set_new((const uint32_t *)ranks->data, ranks->len, set->line);
 }
 
 void mirror_ranks(Plan *plan) {

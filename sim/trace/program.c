@@ -3,6 +3,8 @@
 #include "sim/base/hash.h"
 #include "sim/base/text.h"
 
+#include <string.h>
+
 const char *const OP_NAMES[OP_KIND_COUNT] = {
     [OP_ALLOC] = "alloc",
     [OP_VIEW] = "view",
@@ -55,6 +57,16 @@ static void clear_comm(void *data) {
     g_clear_pointer(&comm->spans, g_array_unref);
 }
 
+// Shapes are compared as bytes. Two that differ only in their padding are kept twice, which does no harm.
+static guint hash_shape(const void *shape) {
+    g_autoptr(GBytes) bytes = g_bytes_new_static(shape, sizeof(KernelShape));
+    return g_bytes_hash(bytes);
+}
+
+static gboolean equal_shapes(const void *a, const void *b) {
+    return memcmp(a, b, sizeof(KernelShape)) == 0;
+}
+
 Program *program_new(const char *file) {
     g_autofree char *base = g_path_get_basename(file);
     Program *program = g_new(Program, 1);
@@ -68,7 +80,9 @@ Program *program_new(const char *file) {
         .stacks = g_array_new(false, true, sizeof(Name)),
         .ops = g_array_new(false, false, sizeof(Op)),
         .regions = g_array_new(false, false, sizeof(Region)),
-        .shapes = g_array_new(false, false, sizeof(Shape)),
+        .extents = g_array_new(false, false, sizeof(Extent)),
+        .shapes = g_ptr_array_new_with_free_func(g_free),
+        .shape_numbers = g_hash_table_new(hash_shape, equal_shapes),
         .loops = g_array_new(false, false, sizeof(Loop)),
         .comms = g_array_new(false, false, sizeof(Comm)),
         .rank_sets = g_ptr_array_new_with_free_func(g_free),
@@ -83,30 +97,65 @@ Program *program_new(const char *file) {
         program_intern(program, fixed[i]);
     g_array_set_clear_func(program->comms, clear_comm);
     g_array_append_vals(program->comms, &(Comm){.name = NAME_WORLD}, 1);
-    g_array_append_vals(program->shapes, &(Shape){0, BYTES_TO_END, 1, BYTES_TO_END}, 1);
+    g_array_append_vals(program->extents, &(Extent){0, BYTES_TO_END, 1, BYTES_TO_END}, 1);
     g_array_append_vals(program->loops, &(Loop){.count = 1, .runs = 1, .end_op = UINT32_MAX}, 1);
     g_ptr_array_add(program->rank_sets, NULL);
     return program;
 }
 
-void program_free(Program *program) {
-    if (!program)
-        return;
-    GArray *arrays[] = {program->ops,   program->regions, program->shapes, program->loops,
-                        program->comms, program->paces,   program->stacks};
-    for (size_t i = 0; i < G_N_ELEMENTS(arrays); i++)
-        g_array_unref(arrays[i]);
-    GPtrArray *lists[] = {program->assumptions, program->warnings, program->rank_sets, program->texts, program->shown};
+Program *program_new_variant(Program *base) {
+    Program *program = g_memdup2(base, sizeof *base);
+    program->base = base;
+    program->progress = (SkewProgress){0};
+    program->ops = g_array_sized_new(false, false, sizeof(Op), base->ops->len);
+    program->paces = g_array_new(false, true, sizeof(Pace));
+    program->stacks = g_array_new(false, true, sizeof(Name));
+    program->loops = g_array_append_vals(g_array_new(false, false, sizeof(Loop)), program_loop(base, 0), 1);
+    program->regions = g_array_copy(base->regions);
+    program->rank_sets = g_ptr_array_new_with_free_func(g_free);
+    for (uint32_t i = 0; i < base->rank_sets->len; i++) {
+        const RankSet *set = base->rank_sets->pdata[i];
+        g_ptr_array_add(program->rank_sets, set ? rank_set_new(set->ranks, set->count, set->line) : NULL);
+    }
+    return program;
+}
+
+static void free_what_variants_borrow(Program *program) {
+    g_array_unref(program->extents);
+    g_array_unref(program->comms);
+    GPtrArray *lists[] = {program->assumptions, program->warnings, program->shapes, program->texts, program->shown};
     for (size_t i = 0; i < G_N_ELEMENTS(lists); i++)
         g_ptr_array_unref(lists[i]);
     if (program->recorded)
         g_array_unref(program->recorded->ranks);
     g_free(program->recorded);
+    g_hash_table_unref(program->shape_numbers);
     g_hash_table_unref(program->names);
     g_string_chunk_free(program->strings);
     g_free(program->file);
     g_free(program->shown_file);
+}
+
+void program_free(Program *program) {
+    if (!program)
+        return;
+    GArray *arrays[] = {program->ops, program->regions, program->loops, program->paces, program->stacks};
+    for (size_t i = 0; i < G_N_ELEMENTS(arrays); i++)
+        g_array_unref(arrays[i]);
+    g_ptr_array_unref(program->rank_sets);
+    if (!program->base)
+        free_what_variants_borrow(program);
     g_free(program);
+}
+
+uint32_t program_intern_shape(Program *program, const KernelShape *shape) {
+    uint32_t number = GPOINTER_TO_UINT(g_hash_table_lookup(program->shape_numbers, shape));
+    if (number)
+        return number;
+    KernelShape *kept = g_memdup2(shape, sizeof *shape);
+    g_ptr_array_add(program->shapes, kept);
+    g_hash_table_insert(program->shape_numbers, kept, GUINT_TO_POINTER(program->shapes->len));
+    return program->shapes->len;
 }
 
 static bool is_plain(const char *text) {
@@ -165,11 +214,11 @@ bool program_fail(const Program *program, const Op *op, GError **error, const ch
     return false;
 }
 
-RankSet *rank_set_new(const GArray *ranks, uint32_t line) {
-    RankSet *set = g_malloc(sizeof(RankSet) + ranks->len * sizeof(uint32_t));
-    *set = (RankSet){line, ranks->len};
-    for (uint32_t i = 0; i < ranks->len; i++)
-        set->ranks[i] = g_array_index(ranks, uint32_t, i);
+RankSet *rank_set_new(const uint32_t *ranks, uint32_t count, uint32_t line) {
+    RankSet *set = g_malloc(sizeof(RankSet) + count * sizeof(uint32_t));
+    *set = (RankSet){line, count};
+    for (uint32_t i = 0; i < count; i++)
+        set->ranks[i] = ranks[i];
     return set;
 }
 

@@ -1,9 +1,10 @@
 // A trace as plain data: one Op a line, loops rolled, names interned. It holds for any GPU count; see plan.h.
 #pragma once
 
-#include "models/system/dtype.h"
+#include "models/gpu/kernel.h"
 #include "sim/base/error.h"
 #include "sim/base/meter.h"
+#include "sim/trace/cuda_rules.h"
 
 #include <stdio.h>
 
@@ -82,8 +83,6 @@ static inline bool op_is_value(OpKind kind) {
     return kind == OP_WRITE_VALUE || kind == OP_WAIT_VALUE;
 }
 
-typedef enum { SPACE_DEVICE, SPACE_PINNED, SPACE_PAGEABLE } Space;
-
 // Of a copy that has no regions.
 typedef enum { COPY_IN_DEVICE, COPY_TO_DEVICE, COPY_TO_HOST, COPY_IN_HOST, COPY_TO_PEER, DIRECTION_COUNT } Direction;
 
@@ -95,12 +94,12 @@ typedef enum { MODE_READ, MODE_WRITE, MODE_ATOMIC, MODE_EARLY_READ } Mode;
 // The part of a buffer that a region names. `bytes` and `stride` may be BYTES_TO_END, for their defaults.
 typedef struct {
     uint64_t offset, bytes, count, stride;
-} Shape;
+} Extent;
 
 typedef struct {
     Name buffer;
     Peer gpu;
-    uint32_t shape; // in Program.shapes; 0 is the whole buffer
+    uint32_t extent; // in Program.extents; 0 is the whole buffer
     uint8_t mode;
     bool guessed, possible;
 } Region;
@@ -121,6 +120,7 @@ typedef struct {
     Peer gpu;
     Peer peer; // its `peer`, `root` or `from`
     uint32_t sms;
+    uint32_t shape;    // of a kernel: in Program.shapes, plus 1; or 0
     uint64_t position; // among the unrolled lines, in the first iteration of its loops
     double us;
     union {
@@ -143,7 +143,8 @@ typedef struct {
 } Pace;
 
 typedef struct {
-    uint32_t parent, depth, line;
+    uint32_t parent, depth;
+    uint32_t line, end_line;   // of its `repeat` and its `end`
     uint32_t first_op, end_op; // the ops inside it
     uint64_t count;
     uint64_t length; // unrolled lines in one iteration
@@ -181,6 +182,7 @@ typedef struct {
 } Yield;
 
 typedef struct Program {
+    const struct Program *base; // of a variant, which borrows all but its ops, loops, regions and rank sets
     char *file;
     char *shown_file; // its last component, safe to print
     uint32_t ranks;   // as the header has it; 0 until there is a header
@@ -194,21 +196,27 @@ typedef struct Program {
     Recorded *recorded;     // or NULL
     GPtrArray *warnings;    // char *: what an importer found wrong
     GPtrArray *assumptions; // char *: what an importer took for granted
-    GArray *ops, *regions, *shapes, *loops, *comms;
-    GArray *paces;         // Pace, by op, up to the last that has one
-    GArray *stacks;        // Name, by op, up to the last whose `at` has several locations
-    GPtrArray *rank_sets;  // RankSet *; the first is NULL
-    GPtrArray *texts;      // char *, by Name
-    GPtrArray *shown;      // the same, safe to print
-    GStringChunk *strings; // owns both
-    GHashTable *names;     // text to Name
+    GArray *ops, *regions, *extents, *loops, *comms;
+    GPtrArray *shapes;         // KernelShape *, each once
+    GHashTable *shape_numbers; // the same, to their index plus 1
+    GArray *paces;             // Pace, by op, up to the last that has one
+    GArray *stacks;            // Name, by op, up to the last whose `at` has several locations
+    GPtrArray *rank_sets;      // RankSet *; the first is NULL
+    GPtrArray *texts;          // char *, by Name
+    GPtrArray *shown;          // the same, safe to print
+    GStringChunk *strings;     // owns both
+    GHashTable *names;         // text to Name
 } Program;
 
 Program *program_new(const char *file);
+// A program with no ops yet, and all else as `base` has it. Names and shapes that either gains, both have.
+Program *program_new_variant(Program *base);
 void program_free(Program *program);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Program, program_free)
 
 Name program_intern(Program *program, const char *text);
+// Returns what Op.shape holds for it.
+uint32_t program_intern_shape(Program *program, const KernelShape *shape);
 
 // NAME_NONE if the program has no such text.
 Name program_find_name(const Program *program, const char *text);
@@ -248,6 +256,12 @@ static inline Pace program_pace(const Program *program, const Op *op) {
     return index < program->paces->len ? g_array_index(program->paces, Pace, index) : (Pace){0};
 }
 
+static inline KernelWork program_kernel(const Program *program, const Op *op) {
+    return (KernelWork){op->has_us, op->us,        op->shape ? program->shapes->pdata[op->shape - 1] : NULL,
+                        op->flops,  op->mem_bytes, op->dtype,
+                        op->sms};
+}
+
 // All the source locations of an op, innermost first, a line each.
 static inline Name program_stack(const Program *program, const Op *op) {
     size_t index = (size_t)(op - program_op(program, 0));
@@ -260,8 +274,7 @@ static inline bool program_is_mirrored(const Program *program) {
     return program->recorded && !program->fixed_ranks;
 }
 
-// Copies `ranks` (uint32_t).
-RankSet *rank_set_new(const GArray *ranks, uint32_t line);
+RankSet *rank_set_new(const uint32_t *ranks, uint32_t count, uint32_t line);
 
 // Orders two uint32_t, for qsort and bsearch.
 int compare_numbers(const void *a, const void *b);

@@ -44,7 +44,7 @@ static void write_model(const Decoder *decoder, const char *stream) {
     for (BlockKind kind = 0; kind < BLOCK_COUNT; kind++)
         pass_write(writer, network, FORWARD, kind, kind == BLOCK_LAYER ? network->options.model->layers : 1,
                    &decoder->parameters[kind]);
-    writer_collective(writer, stream, "all_gather", "gather logits", network->tp, network->values[TENSOR_LOGITS],
+    writer_collective(writer, stream, OP_ALL_GATHER, "gather logits", network->tp, network->values[TENSOR_LOGITS],
                       decoder->all_logits);
     writer->stream = NULL;
 }
@@ -73,10 +73,10 @@ static void write_warm_up(const Decoder *decoder) {
 }
 
 static void write_capture(const Decoder *decoder) {
-    writer_call(decoder->writer, "device_sync", NULL, NULL, NULL);
-    writer_call(decoder->writer, "capture_begin", SIDE_STREAM, "graph", GRAPH);
+    writer_call(decoder->writer, (OpRecord){.kind = OP_DEVICE_SYNC});
+    writer_call(decoder->writer, (OpRecord){.kind = OP_CAPTURE_BEGIN, .stream = SIDE_STREAM, .graph = GRAPH});
     write_model(decoder, SIDE_STREAM);
-    writer_call(decoder->writer, "capture_end", SIDE_STREAM, NULL, NULL);
+    writer_call(decoder->writer, (OpRecord){.kind = OP_CAPTURE_END, .stream = SIDE_STREAM});
 }
 
 static void write_tokens(const Decoder *decoder) {
@@ -89,12 +89,12 @@ static void write_tokens(const Decoder *decoder) {
     writer_repeat(writer, "tokens", left);
     write_feed(decoder);
     if (decoder->graphs)
-        writer_call(writer, "graph_launch", NULL, "graph", GRAPH);
+        writer_call(writer, (OpRecord){.kind = OP_GRAPH_LAUNCH, .graph = GRAPH});
     else
         write_model(decoder, NULL);
     write_sample(decoder);
     writer_end(writer, left);
-    writer_call(writer, "device_sync", NULL, NULL, NULL);
+    writer_call(writer, (OpRecord){.kind = OP_DEVICE_SYNC});
 }
 
 static void describe(const Decoder *decoder, const Request *request, Heading *heading) {

@@ -58,7 +58,7 @@ static void allocate(Fsdp *fsdp, const Layout3d *layout) {
 static void gather(const Fsdp *fsdp, uint32_t unit) {
     uint32_t slot = slot_of(fsdp, unit);
     writer_order(fsdp->writer, NULL, GATHER_STREAM, "slot free");
-    writer_collective(fsdp->writer, GATHER_STREAM, "all_gather", "gather weights", (Groups){0},
+    writer_collective(fsdp->writer, GATHER_STREAM, OP_ALL_GATHER, "gather weights", (Groups){0},
                       shard_of(fsdp, fsdp->own_weights, unit), fsdp->weights[slot]);
     writer_record(fsdp->writer, GATHER_STREAM, NAMES[slot].gathered);
 }
@@ -68,8 +68,8 @@ static void reduce(const Fsdp *fsdp, uint32_t unit) {
     Portion own = shard_of(fsdp, fsdp->own_gradients, unit);
     Portion target = fsdp->arriving.buffer ? portion_slice(fsdp->arriving, 0, own.bytes) : own;
     writer_order(fsdp->writer, NULL, REDUCE_STREAM, "grads ready");
-    writer_collective(fsdp->writer, REDUCE_STREAM, "reduce_scatter", "reduce grads", (Groups){0}, fsdp->gradients[slot],
-                      target);
+    writer_collective(fsdp->writer, REDUCE_STREAM, OP_REDUCE_SCATTER, "reduce grads", (Groups){0},
+                      fsdp->gradients[slot], target);
     if (fsdp->arriving.buffer)
         writer_kernel(fsdp->writer, REDUCE_STREAM, &(Kernel){"add grads", .reads = {target, own}, .writes = {own}});
     writer_record(fsdp->writer, REDUCE_STREAM, NAMES[slot].reduced);
@@ -131,8 +131,8 @@ bool fsdp_write(const Request *request, Writer *writer, GError **error) {
     write_backward(&fsdp);
     writer_end(writer, layout.microbatches);
     optimizer_measure(writer, fsdp.own_gradients, fsdp.norm);
-    writer_collective(writer, NULL, "all_reduce", "sum grad norm", (Groups){0}, fsdp.norm, fsdp.norm);
+    writer_collective(writer, NULL, OP_ALL_REDUCE, "sum grad norm", (Groups){0}, fsdp.norm, fsdp.norm);
     optimizer_update(writer, fsdp.own_gradients, fsdp.norm, fsdp.state, fsdp.own_weights);
-    writer_call(writer, "device_sync", NULL, NULL, NULL);
+    writer_call(writer, (OpRecord){.kind = OP_DEVICE_SYNC});
     return true;
 }

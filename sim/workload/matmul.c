@@ -13,7 +13,7 @@ static const char COMM_STREAM[] = "comm";
 typedef struct {
     Writer *writer;
     RingProtocol protocol;
-    double flops; // of one shard
+    double m, n, k; // of one shard
     Portion a, b, c;
     Portion gathered;           // all of A
     Portion shards[2], product; // the ring's double buffer, and one shard's rows of C
@@ -21,18 +21,20 @@ typedef struct {
 } Matmul;
 
 static void multiply(const Matmul *matmul, Portion rows, Portion product) {
+    KernelShape shape = {SHAPE_MATMUL, .m = matmul->m * (rows.bytes / matmul->a.bytes), matmul->n, matmul->k,
+                         LAYOUT_NN};
     writer_kernel(matmul->writer, NULL,
-                  &(Kernel){"gemm", matmul->flops * (rows.bytes / matmul->a.bytes), matmul->writer->heading.dtype,
-                            .reads = {rows, matmul->b}, .writes = {product}});
+                  &(Kernel){"gemm", 2 * shape.m * shape.n * shape.k, matmul->writer->heading.dtype,
+                            .reads = {rows, matmul->b}, .writes = {product}, shape});
 }
 
 static void permute(const Matmul *matmul, Portion from, Portion to) {
     Writer *writer = matmul->writer;
     if (matmul->protocol == PROTOCOL_NCCL) {
-        writer_call(writer, "group_start", NULL, NULL, NULL);
+        writer_call(writer, (OpRecord){.kind = OP_GROUP_START});
         writer_transfer(writer, COMM_STREAM, true, "permute", from, 1);
         writer_transfer(writer, COMM_STREAM, false, "permute", to, -1);
-        writer_call(writer, "group_end", NULL, NULL, NULL);
+        writer_call(writer, (OpRecord){.kind = OP_GROUP_END});
         return;
     }
     if (matmul->protocol != PROTOCOL_MEMCPY)
@@ -80,7 +82,7 @@ static void write_ring(const Matmul *matmul) {
 
 static void write_gathered(const Matmul *matmul) {
     writer_order(matmul->writer, NULL, COMM_STREAM, "fork");
-    writer_collective(matmul->writer, COMM_STREAM, "all_gather", "gather a", (Groups){0}, matmul->a, matmul->gathered);
+    writer_collective(matmul->writer, COMM_STREAM, OP_ALL_GATHER, "gather a", (Groups){0}, matmul->a, matmul->gathered);
     writer_order(matmul->writer, COMM_STREAM, NULL, "join");
     multiply(matmul, matmul->gathered, matmul->c);
 }
@@ -93,7 +95,9 @@ static void allocate(Matmul *matmul, Settings *settings, Form form) {
     bool narrow = precision.matmul == DTYPE_FP8;
     writer->heading.dtype = precision.matmul;
     writer->payload = narrow ? DTYPE_FP8 : precision.storage;
-    matmul->flops = 2 * m * k * n;
+    matmul->m = m;
+    matmul->n = n;
+    matmul->k = k;
     matmul->a = writer_alloc(writer, "a", m * k * (narrow ? 1 : precision.bytes));
     matmul->b = writer_alloc(writer, "b", k * n * (narrow ? 1 : precision.bytes));
     matmul->c = writer_alloc(writer, "c", m * n * precision.bytes * writer->ranks);
@@ -119,10 +123,10 @@ bool matmul_write(const Request *request, Writer *writer, G_GNUC_UNUSED GError *
     g_snprintf(writer->heading.title, sizeof writer->heading.title, "%s (%s, %s)", request->name,
                WORK_KEYS[KEY_FORM].words[form], WORK_KEYS[KEY_PROTOCOL].words[matmul.protocol]);
     writer->heading.tokens = (double)steps * request->gpus * settings->of[KEY_M].number;
-    writer->heading.model_flops = matmul.flops * steps * request->gpus * request->gpus;
+    writer->heading.model_flops = 2 * matmul.m * matmul.n * matmul.k * steps * request->gpus * request->gpus;
     writer_repeat(writer, "steps", steps);
     (form == FORM_ALL_GATHER ? write_gathered : write_ring)(&matmul);
     writer_end(writer, steps);
-    writer_call(writer, "device_sync", NULL, NULL, NULL);
+    writer_call(writer, (OpRecord){.kind = OP_DEVICE_SYNC});
     return true;
 }

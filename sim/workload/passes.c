@@ -34,9 +34,7 @@ static Portion gradient(const Pass *pass, Tensor tensor) {
 }
 
 static Words label(const BlockStep *step, const char *suffix) {
-    Words words;
-    g_snprintf(words.text, sizeof words.text, "%s%s", step->name, suffix);
-    return words;
+    return text_words("%s%s", step->name, suffix);
 }
 
 // Only the weights' matmuls run in fp8.
@@ -60,11 +58,11 @@ static bool is_same(Portion a, Portion b) {
 
 static void tp_gather(const Pass *pass, const char *stream, Words name, Portion from, Portion to) {
     if (!is_same(from, to))
-        writer_collective(pass->writer, stream, "all_gather", name.text, pass->network->tp, from, to);
+        writer_collective(pass->writer, stream, OP_ALL_GATHER, name.text, pass->network->tp, from, to);
 }
 
 static void tp_sum(const Pass *pass, const char *stream, Words name, Portion from, Portion to) {
-    writer_collective(pass->writer, stream, is_same(from, to) ? "all_reduce" : "reduce_scatter", name.text,
+    writer_collective(pass->writer, stream, is_same(from, to) ? OP_ALL_REDUCE : OP_REDUCE_SCATTER, name.text,
                       pass->network->tp, from, to);
 }
 
@@ -143,7 +141,7 @@ static void play(const Pass *pass, const BlockStep *step) {
 
 static void exchange(const Pass *pass, const BlockStep *step) {
     bool forward = pass->direction == FORWARD;
-    writer_collective(pass->writer, EP_STREAM, "all_to_all", label(step, forward ? "" : " backward").text,
+    writer_collective(pass->writer, EP_STREAM, OP_ALL_TO_ALL, label(step, forward ? "" : " backward").text,
                       pass->network->ep, forward ? value(pass, step->in) : gradient(pass, step->out),
                       forward ? value(pass, step->out) : gradient(pass, step->in));
 }

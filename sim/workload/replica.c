@@ -119,7 +119,7 @@ static void gather_weights(const Replica *replica, const Bucket *bucket, const c
     for (ParameterPool pool = 0; pool < POOL_COUNT; pool++) {
         const Store *store = &replica->stores[pool];
         if (store->sharded && bucket->bytes[pool] > 0)
-            writer_collective(replica->writer, stream, "all_gather", "gather weights", store->replicas,
+            writer_collective(replica->writer, stream, OP_ALL_GATHER, "gather weights", store->replicas,
                               in_shard(store, store->own_weights, bucket, pool),
                               in_bucket(store->weights, bucket, pool));
     }
@@ -129,8 +129,8 @@ static void reduce_gradients(const Replica *replica, const Bucket *bucket, const
     for (ParameterPool pool = 0; pool < POOL_COUNT; pool++) {
         const Store *store = &replica->stores[pool];
         if (bucket->bytes[pool] > 0)
-            writer_collective(replica->writer, stream, store->sharded ? "reduce_scatter" : "all_reduce", "reduce grads",
-                              store->replicas, in_bucket(store->gradients, bucket, pool),
+            writer_collective(replica->writer, stream, store->sharded ? OP_REDUCE_SCATTER : OP_ALL_REDUCE,
+                              "reduce grads", store->replicas, in_bucket(store->gradients, bucket, pool),
                               in_shard(store, store->own_gradients, bucket, pool));
     }
 }
@@ -207,10 +207,10 @@ static void add_tied_gradients(const Replica *replica, const char *p2p) {
     Portion own = tied_gradients(replica), other = replica->twin_gradients;
     int peer = replica->stage ? (int)writer->count : -(int)writer->count;
     writer_order(writer, NULL, p2p, "tied grads ready");
-    writer_call(writer, "group_start", NULL, NULL, NULL);
+    writer_call(writer, (OpRecord){.kind = OP_GROUP_START});
     writer_transfer(writer, p2p, true, "tied grads", own, peer);
     writer_transfer(writer, p2p, false, "tied grads", other, peer);
-    writer_call(writer, "group_end", NULL, NULL, NULL);
+    writer_call(writer, (OpRecord){.kind = OP_GROUP_END});
     writer_order(writer, p2p, NULL, "tied grads swapped");
     writer_kernel(writer, NULL, &(Kernel){"add tied grads", .reads = {own, other}, .writes = {own}});
 }
@@ -228,7 +228,7 @@ void replica_end_step(const Replica *replica, const char *p2p) {
     for (ParameterPool pool = 0; pool < pools_of(replica); pool++)
         optimizer_measure(writer, stores[pool].own_gradients, replica->norm);
     if (replica->layout->dp < writer->ranks || stores[POOL_COMMON].sharded || pools_of(replica) > 1)
-        writer_collective(writer, NULL, "all_reduce", "sum grad norm", (Groups){0}, replica->norm, replica->norm);
+        writer_collective(writer, NULL, OP_ALL_REDUCE, "sum grad norm", (Groups){0}, replica->norm, replica->norm);
     for (ParameterPool pool = 0; pool < pools_of(replica); pool++)
         optimizer_update(writer, stores[pool].own_gradients, replica->norm, stores[pool].state,
                          stores[pool].own_weights);

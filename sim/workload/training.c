@@ -29,7 +29,7 @@ static Portion hidden_of(const Stage *stage, PassDirection direction) {
 static void unpack(const Stage *stage, PassDirection direction) {
     Portion inbox = stage->inboxes[direction], hidden = hidden_of(stage, direction);
     if (inbox.bytes < hidden.bytes)
-        writer_collective(stage->writer, NULL, "all_gather", "unpack", stage->network->tp, inbox, hidden);
+        writer_collective(stage->writer, NULL, OP_ALL_GATHER, "unpack", stage->network->tp, inbox, hidden);
     else
         writer_kernel(stage->writer, NULL, &(Kernel){"unpack", .reads = {inbox}, .writes = {hidden}});
 }
@@ -59,14 +59,14 @@ static int reach(const Stage *stage, PassDirection direction) {
 static void write_exchange(const Stage *stage, PassDirection direction, const Half *half) {
     Writer *writer = stage->writer;
     writer_order(writer, NULL, P2P_STREAM, LANES[direction].done);
-    writer_call(writer, "group_start", NULL, NULL, NULL);
+    writer_call(writer, (OpRecord){.kind = OP_GROUP_START});
     if (half->sends)
         writer_transfer(writer, P2P_STREAM, true, LANES[direction].name, stage->outboxes[direction],
                         reach(stage, direction));
     for (PassDirection fed = 0; fed < DIRECTIONS; fed++)
         if (half->receives[fed])
             writer_transfer(writer, P2P_STREAM, false, LANES[fed].name, stage->inboxes[fed], -reach(stage, fed));
-    writer_call(writer, "group_end", NULL, NULL, NULL);
+    writer_call(writer, (OpRecord){.kind = OP_GROUP_END});
     writer_record(writer, P2P_STREAM, LANES[direction].exchanged);
 }
 
@@ -109,7 +109,7 @@ static void write_stage(Writer *writer, const Layout3d *layout, Network *network
     replica_begin_step(&replica);
     write_schedule(&stage, &schedule);
     replica_end_step(&replica, P2P_STREAM);
-    writer_call(writer, "device_sync", NULL, NULL, NULL);
+    writer_call(writer, (OpRecord){.kind = OP_DEVICE_SYNC});
 }
 
 bool training_write(const Request *request, Writer *writer, GError **error) {

@@ -47,8 +47,8 @@ static bool write_once(const Workload *workload, const Request *request, Writer 
     return false;
 }
 
-// With no sink, it stops after the survey.
-static bool generate(const Workload *workload, Settings *settings, uint32_t gpus, const Sink *sink, GError **error) {
+// With no emitter, it stops after the survey.
+static bool generate(const Workload *workload, Settings *settings, uint32_t gpus, Emitter *emitter, GError **error) {
     Model model = {0};
     Request request = {workload->name, workload->splits, settings, workload->model ? &model : NULL, gpus};
     Writer writer = writer_survey(gpus);
@@ -56,10 +56,10 @@ static bool generate(const Workload *workload, Settings *settings, uint32_t gpus
     if ((workload->model && !model_open(&model, settings, workload->model, warnings, error)) ||
         !write_once(workload, &request, &writer, error))
         return false;
-    if (!sink)
+    if (!emitter)
         return true;
     settings_warn(settings, workload->name, warnings);
-    writer_begin(&writer, sink, warnings);
+    writer_begin(&writer, emitter, warnings);
     return write_once(workload, &request, &writer, error);
 }
 
@@ -68,18 +68,19 @@ bool workload_defaults(const Workload *workload, Settings *settings, GError **er
     return generate(workload, settings, USUAL_GPUS, NULL, error);
 }
 
-bool workload_generate(const char *path, const SkewInputOptions *options, const Sink *sink, GError **error) {
+bool workload_detect(const char *path) {
+    return g_str_has_prefix(path, WORKLOAD_PREFIX);
+}
+
+bool workload_generate(const char *path, const SkewInputOptions *options, Emitter *emitter, GError **error) {
     const Workload *workload = workload_named(path + strlen(WORKLOAD_PREFIX), error);
     Settings settings;
     if (!workload || !settings_read(&settings, options->settings, error))
         return false;
-    if (options->xla_permute || options->xla_module)
-        return fail(error, "--xla-permute and --module apply to an XLA dump; leave them out. In collective-matmul, "
-                           "--set work.protocol=NAME chooses the protocol");
     if (options->gpus > MAX_RANKS)
         return fail(error, "%s GPUs are more than the limit of %s; lower --gpus", text_count(options->gpus).text,
                     text_count(MAX_RANKS).text);
-    return generate(workload, &settings, options->gpus ? options->gpus : USUAL_GPUS, sink, error);
+    return generate(workload, &settings, options->gpus ? options->gpus : USUAL_GPUS, emitter, error);
 }
 
 void workload_warn_of_keys(const SkewInputOptions *options, GPtrArray *warnings) {

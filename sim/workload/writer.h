@@ -1,9 +1,9 @@
 // The trace being written. The header depends on all that follows it, so a workload is made twice: a survey, with no
-// sink, adds up its memory and meets every error, and then the real pass writes.
+// emitter, adds up its memory and meets every error, and then the real pass writes.
 #pragma once
 
 #include "models/system/dtype.h"
-#include "sim/trace/sink.h"
+#include "sim/trace/emitter.h"
 
 // Some bytes of a buffer. Sizes are doubles, so that none can wrap around. Zeroed, it is no part at all.
 typedef struct {
@@ -13,11 +13,14 @@ typedef struct {
     double traffic; // how many of its bytes a kernel moves. In a rolled loop, a part covers every iteration's
 } Portion;
 
+enum { MOST_KERNEL_PORTIONS = 3 };
+
 typedef struct {
     const char *name;
     double flops;
     Dtype dtype;
-    Portion reads[3], writes[3];
+    Portion reads[MOST_KERNEL_PORTIONS], writes[MOST_KERNEL_PORTIONS];
+    KernelShape shape;
 } Kernel;
 
 // The team, cut into communicators of `size` members that are `stride` ranks apart. With no name it is `world`.
@@ -35,7 +38,7 @@ typedef struct {
 } Heading;
 
 typedef struct {
-    const Sink *sink; // NULL during the survey
+    Emitter *emitter; // NULL during the survey
     GError *error;    // the first; after it nothing is written
     uint32_t ranks;
     Heading heading;
@@ -49,7 +52,7 @@ typedef struct {
 
 Writer writer_survey(uint32_t ranks);
 // Ends the survey, and writes the header.
-void writer_begin(Writer *writer, const Sink *sink, const GPtrArray *warnings);
+void writer_begin(Writer *writer, Emitter *emitter, const GPtrArray *warnings);
 // From here on only these ranks make the calls, and they hold no memory yet.
 void writer_team(Writer *writer, uint32_t first, uint32_t count);
 
@@ -67,8 +70,8 @@ void writer_memset(Writer *writer, Portion part);
 // Into the buffer of the GPU that is `peer` further on.
 void writer_copy(Writer *writer, const char *stream, const char *name, Portion from, Portion to, int peer);
 
-// An op with at most one field besides its stream, such as a `record` and its `event`. `field` may be NULL.
-void writer_call(Writer *writer, const char *op, const char *stream, const char *field, const char *value);
+// Writes an op that the whole team calls.
+void writer_call(Writer *writer, OpRecord record);
 void writer_record(Writer *writer, const char *stream, const char *event);
 void writer_wait(Writer *writer, const char *stream, const char *event);
 // Makes `waiter` wait for what `stream` holds.
@@ -78,7 +81,7 @@ void writer_handshake(Writer *writer, const char *stream, const char *flag, int 
 
 // Groups of one are not declared, and take no collective.
 void writer_declare(Writer *writer, Groups groups);
-void writer_collective(Writer *writer, const char *stream, const char *op, const char *name, Groups groups,
-                       Portion from, Portion to);
+void writer_collective(Writer *writer, const char *stream, OpKind kind, const char *name, Groups groups, Portion from,
+                       Portion to);
 // A `send` or a `recv` on `world`.
 void writer_transfer(Writer *writer, const char *stream, bool sends, const char *name, Portion part, int peer);

@@ -1,7 +1,7 @@
 // The targets for what the recorder reads: kernels, their annotations, and the logs of the virtual device.
+#include "sim/import/recording/merge.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/support/harmless.h"
-#include "tools/record/command/merge.h"
 #include "tools/record/kernel/image.h"
 
 #include <string.h>
@@ -61,8 +61,9 @@ bool fuzz_logs(const GString *input) {
     g_auto(MergeSummary) summary = {0};
     GError *error = NULL;
     Page page;
-    bool merged = fuzz_judge(merge_logs(folder, &(MergeOptions){"title"}, page_open(&page), &summary, &error), &error);
-    g_autofree char *text = page_take(&page, SKEW_FORMAT_TEXT);
-    g_autoptr(SkewTrace) trace = merged ? skew_trace_parse("recorded", text, NULL) : NULL;
-    return trace;
+    g_autoptr(Emitter) emitter = emitter_new("recorded", page_open(&page), (SkewProgress){0});
+    bool merged = fuzz_judge(merge_logs(folder, &(MergeOptions){"title"}, emitter, &summary, &error), &error);
+    g_free(page_take(&page, SKEW_FORMAT_TEXT));
+    g_autoptr(Program) program = merged ? emitter_finish(emitter, NULL) : NULL;
+    return program;
 }

@@ -127,3 +127,21 @@ void test_contains(const char *text, const char *part, const char *place) {
     if (!text || !strstr(text, part))
         g_error("%s: `%s` is not in:\n%s", place, part, text ? text : "(nothing)");
 }
+
+void test_has_record(const char *trace, const char *members, const char *place) {
+    g_autofree char *object = g_strdelimit(g_strdup_printf("{%s}", members), "'", '"');
+    g_autoptr(cJSON) wanted = cJSON_Parse(object);
+    g_assert_nonnull(wanted);
+    g_auto(GStrv) lines = g_strsplit(trace, "\n", -1);
+    for (char **line = lines; *line; line++) {
+        g_autoptr(cJSON) record = cJSON_Parse(strchr(*line, '"') ? *line : g_strdelimit(*line, "'", '"'));
+        bool has_all = record;
+        for (const cJSON *member = wanted->child; has_all && member; member = member->next) {
+            const cJSON *found = cJSON_GetObjectItemCaseSensitive(record, member->string);
+            has_all = found ? cJSON_Compare(found, member, true) : cJSON_IsFalse(member);
+        }
+        if (has_all)
+            return;
+    }
+    g_error("%s: no line has %s:\n%s", place, object, trace);
+}

@@ -39,5 +39,10 @@ const char *test_string(const cJSON *object, const char *key);
 #define assert_contains(text, part) test_contains(text, part, G_STRLOC)
 void test_contains(const char *text, const char *part, const char *place);
 
+// Some line of `trace` has all of `members`, such as "'op':'wait','event':'e'", in any order. A flag that is left out
+// is false. Single quotes stand for double ones, in both.
+#define assert_has_record(trace, members) test_has_record(trace, members, G_STRLOC)
+void test_has_record(const char *trace, const char *members, const char *place);
+
 // Within a fraction of what is expected.
 #define assert_near(value, expected, fraction) g_assert_cmpfloat_with_epsilon(value, expected, (expected) * (fraction))

@@ -14,13 +14,23 @@ static const Command *const COMMANDS[] = {
 #include "commands.inc"
 };
 
+#define SUMMARY "skew checks and simulates multi-GPU programs, with no GPU."
+#define STATUSES "0 nothing is wrong, 1 the traced program is faulty, 2 bad usage or input, 3 cannot tell."
+
 static void print_usage(FILE *out) {
-    fputs("skew checks and simulates multi-GPU programs, with no GPU.\n\nUsage: skew COMMAND [OPTION...]\n\n", out);
+    fputs(SUMMARY "\n\nUsage: skew COMMAND [OPTION...]\n\n", out);
     for (size_t i = 0; i < G_N_ELEMENTS(COMMANDS); i++)
         fprintf(out, "  %-11s %s\n", COMMANDS[i]->name, COMMANDS[i]->summary);
-    fputs("\n`skew COMMAND --help` has its options and examples.\n"
-          "Exit status: 0 nothing is wrong, 1 the traced program is faulty, 2 bad usage or input, 3 cannot tell.\n",
-          out);
+    fputs("\n`skew COMMAND --help` has its options and examples.\nExit status: " STATUSES "\n", out);
+}
+
+// The same as JSON, for tools/install.
+static Status describe(void) {
+    fputs("{\"summary\":\"" SUMMARY "\",\"statuses\":\"" STATUSES "\",\"commands\":[", stdout);
+    for (size_t i = 0; i < G_N_ELEMENTS(COMMANDS); i++)
+        printf("%s\"%s\"", i ? "," : "", COMMANDS[i]->name);
+    puts("]}");
+    return STATUS_FINE;
 }
 
 static Status dispatch(int argc, char **argv, GError **error) {
@@ -31,6 +41,8 @@ static Status dispatch(int argc, char **argv, GError **error) {
         print_usage(argc < 2 ? stderr : stdout);
         return argc < 2 ? STATUS_BAD_INPUT : STATUS_FINE;
     }
+    if (strcmp(argv[1], "--describe") == 0)
+        return describe();
     if (strcmp(argv[1], "--version") == 0) {
         puts("skew " SKEW_VERSION);
         return STATUS_FINE;

@@ -1,13 +1,14 @@
-// GLib and SimGrid abort when an allocation fails, and cJSON and stdio drop data. So the program stands in for the C
-// library's allocator, and none of them ever sees a failure.
+// GLib and SimGrid abort when an allocation fails. The program catches that, and says what happened.
 #include "tools/cli/memory.h"
 
 #include "sim/base/child.h"
+#include "sim/base/json.h"
 #include "sim/base/text.h"
 #include "tools/cli/terminal/signals.h"
 #include "tools/cli/terminal/status.h"
 
 #include <errno.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -21,9 +22,7 @@ enum { LONGEST_COMMAND = 200 };
 static char last_words[2048];
 static pid_t speaker;
 
-static void *checked(void *block, bool wanted) {
-    if (block || !wanted || !speaker)
-        return block;
+static _Noreturn void run_out(void) {
     if (getpid() != speaker)
         _exit(CHILD_OUT_OF_MEMORY);
     signals_tidy();
@@ -31,31 +30,17 @@ static void *checked(void *block, bool wanted) {
     _exit(STATUS_BAD_INPUT);
 }
 
-// NOLINTBEGIN(bugprone-reserved-identifier, readability-inconsistent-declaration-parameter-name)
-void *__libc_malloc(size_t size), *__libc_calloc(size_t count, size_t size);
-void *__libc_realloc(void *block, size_t size), *__libc_memalign(size_t alignment, size_t size);
-
-void *malloc(size_t size) {
-    return checked(__libc_malloc(size), true);
+static void on_glib_error(const char *domain, GLogLevelFlags level, const char *message, void *context) {
+    if (strstr(message, "failed to allocate"))
+        run_out();
+    g_log_default_handler(domain, level, message, context);
 }
 
-void *calloc(size_t count, size_t size) {
-    return checked(__libc_calloc(count, size), true);
+// GLib aborts in this way when it has no memory even for its message.
+static void on_abort(G_GNUC_UNUSED int number) {
+    if (errno == ENOMEM)
+        run_out();
 }
-
-void *realloc(void *block, size_t size) {
-    return checked(__libc_realloc(block, size), size);
-}
-
-void *aligned_alloc(size_t alignment, size_t size) {
-    return checked(__libc_memalign(alignment, size), true);
-}
-
-int posix_memalign(void **block, size_t alignment, size_t size) {
-    *block = checked(__libc_memalign(alignment, size), true);
-    return *block ? 0 : ENOMEM;
-}
-// NOLINTEND(bugprone-reserved-identifier, readability-inconsistent-declaration-parameter-name)
 
 // The least limit in the file `name` of a control group and of those above it.
 static uint64_t group_limit(const char *root, char *group, const char *name) {
@@ -104,6 +89,9 @@ void memory_guard(char **argv, bool cap) {
                limit == RLIM_INFINITY ? "" : ", at the limit of ",
                limit == RLIM_INFINITY ? "" : text_bytes((double)limit).text);
     speaker = getpid();
+    cJSON_InitHooks(&(cJSON_Hooks){g_malloc, g_free}); // or it would drop data in silence
+    g_log_set_handler("GLib", G_LOG_LEVEL_ERROR | G_LOG_FLAG_FATAL, on_glib_error, NULL);
+    sigaction(SIGABRT, &(struct sigaction){.sa_handler = on_abort, .sa_flags = SA_RESETHAND}, NULL);
 }
 
 #else

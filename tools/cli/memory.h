@@ -5,7 +5,7 @@
 #include <stdbool.h>
 
 // ASan has an allocator of its own, and reserves terabytes.
-#if defined(__GLIBC__) && !defined(__SANITIZE_ADDRESS__) && !g_macro__has_feature(address_sanitizer)
+#if !defined(__SANITIZE_ADDRESS__) && !g_macro__has_feature(address_sanitizer)
 #define MEMORY_IS_GUARDED 1
 #else
 #define MEMORY_IS_GUARDED 0

@@ -1,7 +1,9 @@
 // The options that several commands take.
+#include "sim/base/json.h"
 #include "tools/cli/cli.h"
 #include "tools/cli/terminal/progress.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -36,7 +38,8 @@ static GArray *entries_of(const Command *command, const GOptionEntry *own, Optio
         {TAKES_TRACE, TEXT("recorded-on", 0, options->recorded_on,
                            "For a profile: the built-in system that it was taken on", "NAME")},
         {TAKES_TRACE, TEXT("xla-permute", 0, options->xla_permute,
-                           "For an XLA dump: nccl (default), memcpy, memcpy-ready or memcpy-ready-done", "PROTOCOL")},
+                           "For an XLA dump: how a collective-permute moves data (default nccl)",
+                           "nccl|memcpy|memcpy-ready|memcpy-ready-done")},
         {TAKES_TRACE, TEXT("module", 0, options->xla_module, "For an XLA dump: take only this module", "NAME")},
         {TAKES_HTML, TEXT("html", 0, options->html, "Also write a page to look at, which works offline", "FILE")},
         {TAKES_JSON, {"json", 0, 0, G_OPTION_ARG_NONE, &options->json, "Write JSON", NULL}},
@@ -70,12 +73,33 @@ static bool check_idle_keys(const Options *options, GError **error) {
     return trial;
 }
 
+// What --help says, as JSON, for tools/install.
+static void describe(const Command *command, const GArray *entries) {
+    g_autoptr(cJSON) json = cJSON_CreateObject();
+    cJSON_AddStringToObject(json, "summary", command->summary);
+    cJSON_AddStringToObject(json, "arguments", command->arguments);
+    cJSON_AddStringToObject(json, "examples", command->examples);
+    cJSON *flags = cJSON_AddArrayToObject(json, "flags");
+    for (const GOptionEntry *entry = (const GOptionEntry *)entries->data; entry->long_name; entry++) {
+        cJSON *flag = json_append_object(flags);
+        cJSON_AddStringToObject(flag, "name", entry->long_name);
+        cJSON_AddStringToObject(flag, "letter", (char[]){entry->short_name, '\0'});
+        cJSON_AddStringToObject(flag, "value", entry->arg_description ? entry->arg_description : "");
+        cJSON_AddStringToObject(flag, "help", entry->description);
+    }
+    json_write(json, false, stdout);
+}
+
 bool cli_parse(const Command *command, int argc, char **argv, const GOptionEntry *own, Options *options,
                GError **error) {
     g_autofree char *usage = g_strdup_printf("skew %s", command->name),
                     *examples = g_strconcat("Examples:\n", command->examples, NULL);
     g_autoptr(GOptionContext) context = g_option_context_new(command->arguments);
     g_autoptr(GArray) entries = entries_of(command, own, options);
+    if (argc == 2 && strcmp(argv[1], "--describe") == 0) {
+        describe(command, entries);
+        exit(fflush(stdout) ? STATUS_BAD_INPUT : STATUS_FINE); // as GLib does after --help
+    }
     g_set_prgname(usage);
     g_option_context_set_summary(context, command->summary);
     g_option_context_set_description(context, examples);

@@ -10,8 +10,8 @@ target_link_libraries(hw_core PUBLIC libskew PkgConfig::CJSON Threads::Threads $
 
 set(cli ${PROJECT_SOURCE_DIR}/tools/cli)
 file(GLOB terminal CONFIGURE_DEPENDS ${cli}/terminal/*.c)
-add_library(hw_main OBJECT EXCLUDE_FROM_ALL main.c ${cli}/commands/hw.c ${cli}/inputs.c ${cli}/options.c ${cli}/outfile.c
-            ${terminal})
+add_library(hw_main OBJECT EXCLUDE_FROM_ALL main.c ${cli}/commands/hw.c ${cli}/home.c ${cli}/inputs.c ${cli}/options.c
+            ${cli}/outfile.c ${terminal})
 target_compile_options(hw_main PRIVATE ${warnings})
 target_link_libraries(hw_main PUBLIC hw_core)
 

@@ -20,19 +20,19 @@ work=$(mktemp -d "$folder.XXXXXX")
 trap 'rm -rf "$work"' EXIT
 install -D -s "$build/skew" "$work/bin/skew"
 install -D -s "$build/libexec/skew/skew-hw" "$work/libexec/skew/skew-hw"
+install -D -s "$build/lib/skew/adapter.so" "$work/lib/skew/adapter.so"
 install "$here/suite.sh" "$work/suite.sh"
 install "$here/packed_skew.sh" "$work/skew"
 cp -R "$here/traces" "$here/../../tests/data/cases" "$work"
 
-# The driver needs the glibc of its own machine. NCCL is not linked, and so not listed. The adapter is inside
-# the program, where ldd would not look.
-libraries=$(ldd "$work/bin/skew" "$build/generated/adapter.so" "$work/libexec/skew/skew-hw")
+# The driver needs the glibc of its own machine. NCCL is not linked, and so not listed.
+libraries=$(ldd "$work/bin/skew" "$work/lib/skew/adapter.so" "$work/libexec/skew/skew-hw")
 ! grep 'not found' <<<"$libraries" || refuse "the libraries above are missing; build again"
-mkdir "$work/lib"
+mkdir "$work/libraries"
 sed -n 's/.* => \(.*\) (0x.*/\1/p' <<<"$libraries" | grep -vE '/lib(c|m|mvec|dl|rt|pthread|resolv|cuda)\.so' | sort -u |
-    while read -r library; do cp -L "$library" "$work/lib"; done
-tar -C "$work/lib" -cf - . | gzip -1 >"$work/libraries.tar.gz"
-rm -r "${work:?}/lib"
+    while read -r library; do cp -L "$library" "$work/libraries"; done
+tar -C "$work/libraries" -cf - . | gzip -1 >"$work/libraries.tar.gz"
+rm -r "${work:?}/libraries"
 cksum <"$work/libraries.tar.gz" | tr ' ' - >"$work/libraries.sum"
 
 cat >"$work/README.txt" <<TEXT

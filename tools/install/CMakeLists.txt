@@ -1,4 +1,4 @@
-# The man page and the completion scripts, which `describe` makes from the program's own --help.
+# The man page and the completion scripts, which `describe` makes from the program's own tables of options.
 file(GLOB describe_sources CONFIGURE_DEPENDS *.c)
 add_executable(describe ${describe_sources})
 target_compile_options(describe PRIVATE ${warnings})

@@ -1,29 +1,30 @@
-// What `skew --help` and each `skew COMMAND --help` say, as data.
+// What `skew --help` and each `skew COMMAND --help` say, from their --describe, which gives it as JSON.
 #pragma once
 
-#include "sim/base/error.h"
+#include "sim/base/json.h"
 
 typedef struct {
-    char letter; // or 0
-    char *name;  // without its dashes
-    char *value; // such as FILE; empty for a switch
-    char *help;
+    char letter;       // or 0
+    const char *name;  // without its dashes
+    const char *value; // such as FILE; empty for a switch
+    const char *help;
 } Flag;
 
 typedef struct {
-    char *name, *summary;
-    char *usage;       // what follows `skew NAME`
+    const char *name, *summary;
+    const char *usage; // what follows `skew NAME [OPTION...]`
     GArray *flags;     // Flag, but for --help
     GString *examples; // lines, each with its newline
 } CommandHelp;
 
 typedef struct {
-    char *summary;
-    char *statuses;   // what the exit statuses mean
-    GArray *commands; // CommandHelp
+    const char *summary;
+    const char *statuses; // what the exit statuses mean
+    GArray *commands;     // CommandHelp
+    cJSON *answers;       // owns the strings
 } Help;
 
-// Runs `program`. Help of a form that it does not know is an error, and never a thinner manual.
+// Runs `program`.
 Help *help_read(const char *program, GError **error);
 void help_free(Help *help);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Help, help_free)

@@ -28,7 +28,7 @@ static void put(GString *out, const char *before, const char *text) {
 
 static void write_command(const CommandHelp *command, GString *out) {
     put(out, ".SS skew ", command->name);
-    put(out, " ", command->usage);
+    put(out, " [OPTION...] ", command->usage);
     put(out, "\n", command->summary);
     g_string_append(out, ".\n");
     const Flag *flag = NULL;

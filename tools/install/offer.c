@@ -60,24 +60,10 @@ static Offer offer_for(const char *placeholders) {
     return offer;
 }
 
-// Of a help such as "For an XLA dump: nccl (default), memcpy or memcpy-ready".
-static void add_listed(Offer *offer, const char *help) {
-    const char *list = strrchr(help, ':');
-    if (!list || !g_regex_match_simple("^: ([a-z-]+( \\(default\\))?(, | or |$)){2,}$", list, 0, 0))
-        return;
-    g_auto(GStrv) words = g_regex_split_simple(", | or ", list + 2, 0, 0);
-    for (char **word = words; *word; word++) {
-        (*word)[strcspn(*word, " ")] = '\0';
-        add(offer, "", *word, "");
-    }
-}
-
 Offer offer_for_flag(const Flag *flag) {
     Offer offer = offer_for(flag->value);
-    if (strstr(flag->value, "NAME") && strstr(flag->help, "built-in system"))
+    if (strcmp(flag->name, "system") == 0 || strcmp(flag->name, "recorded-on") == 0)
         add_systems(&offer);
-    else if (*flag->value)
-        add_listed(&offer, flag->help);
     return offer;
 }
 

@@ -11,6 +11,7 @@ set(home ${PROJECT_BINARY_DIR}/lib/skew)
 file(GLOB device_sources CONFIGURE_DEPENDS device/*.c)
 add_library(skew_device SHARED ${device_sources})
 set_target_properties(skew_device PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1 LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/device/exports.map)
+target_include_directories(skew_device PRIVATE ${PROJECT_SOURCE_DIR})
 target_compile_definitions(skew_device PRIVATE _GNU_SOURCE)
 target_link_options(skew_device PRIVATE LINKER:-Bsymbolic LINKER:-z,nodelete
                     LINKER:--version-script,${CMAKE_CURRENT_SOURCE_DIR}/device/exports.map)

@@ -3,6 +3,7 @@
 #include "sim/import/chakra/chakra.h"
 
 #include "sim/base/idmap.h"
+#include "sim/base/text.h"
 #include "sim/import/chakra/waits.h"
 #include "sim/trace/program.h"
 
@@ -11,65 +12,33 @@ enum { BARRIER_BYTES = 4 };
 typedef struct {
     EtJob *job;
     Waits waits;
-    const Sink *sink;
-    GError *error;    // the first; after it nothing is written
+    Emitter *emitter;
     uint32_t *events; // for each op that is waited for
     GArray *spare;    // events that nobody will wait for again
     uint32_t made;    // events
     IdMap links;      // the pairs of GPUs whose communicator is declared
 } Writer;
 
-static void put(Writer *writer, cJSON *record) {
-    sink_put(writer->sink, record, &writer->error);
-}
-
-G_GNUC_PRINTF(3, 4) static void add_text(cJSON *record, const char *key, const char *format, ...) {
-    char text[64];
-    va_list arguments;
-    va_start(arguments, format);
-    g_vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
-    cJSON_AddStringToObject(record, key, text);
-}
-
-static cJSON *numbers_json(const GArray *gpus) {
-    return cJSON_CreateIntArray((const int *)gpus->data, (int)gpus->len);
-}
-
-static void declare(Writer *writer, const char *name, cJSON *gpus) {
-    cJSON *record = cJSON_CreateObject();
-    cJSON_AddStringToObject(record, "op", "comm");
-    cJSON_AddStringToObject(record, "comm", name);
-    cJSON_AddItemToObject(record, "ranks", gpus);
-    put(writer, record);
-}
-
-// `clique` is NULL but for a collective.
-static cJSON *new_call(const Writer *writer, const char *op, const Crew *crew, const Clique *clique, uint32_t lane) {
-    cJSON *record = cJSON_CreateObject();
-    cJSON_AddStringToObject(record, "op", op);
+// Writes a call of the crew in one of its lanes. `clique` is NULL but for a collective.
+static void put_call(const Writer *writer, OpRecord record, const Crew *crew, const Clique *clique, uint32_t lane) {
+    Words inbox = text_words("from %u", lane - LANE_FIRST_SENDER);
     if (clique && clique->index)
-        cJSON_AddStringToObject(record, "comm", clique->name);
+        record.comm = clique->name;
     if (crew->gpus->len < (clique ? clique->gpus->len : writer->job->gpus))
-        cJSON_AddItemToObject(record, "rank",
-                              crew->gpus->len > 1 ? numbers_json(crew->gpus) : cJSON_CreateNumber(crew_gpu(crew)));
-    if (lane == LANE_CPU)
-        cJSON_AddStringToObject(record, "thread", "cpu");
-    if (lane >= LANE_FIRST_SENDER)
-        add_text(record, "stream", "from %u", lane - LANE_FIRST_SENDER);
-    else
-        cJSON_AddStringToObject(record, "stream", (const char *[]){"cpu", "compute", "comm"}[lane]);
-    json_add_integer(record, "call_us", 0);
-    return record;
+        record.rank = rank_list(crew->gpus);
+    record.name = record.name && *record.name ? record.name : NULL;
+    record.thread = lane == LANE_CPU ? "cpu" : NULL;
+    record.stream = lane >= LANE_FIRST_SENDER ? inbox.text : (const char *[]){"cpu", "compute", "comm"}[lane];
+    record.call_us = given(0);
+    emit_op(writer->emitter, &record);
 }
 
 static void put_waits(Writer *writer, uint32_t turn, const Crew *crew, uint32_t lane) {
     Waits *waits = &writer->waits;
     for (uint32_t i = waits->first[turn]; i < waits->first[turn + 1]; i++) {
         uint32_t op = g_array_index(waits->awaited, uint32_t, i);
-        cJSON *record = new_call(writer, lane == LANE_CPU ? "event_sync" : "wait", crew, NULL, lane);
-        add_text(record, "event", "e%u", writer->events[op]);
-        put(writer, record);
+        Words event = text_words("e%u", writer->events[op]);
+        put_call(writer, (OpRecord){lane == LANE_CPU ? OP_EVENT_SYNC : OP_WAIT, .event = event.text}, crew, NULL, lane);
         if (!--waits->waiters[op])
             g_array_append_val(writer->spare, writer->events[op]);
     }
@@ -82,34 +51,23 @@ static void put_event(Writer *writer, uint32_t op, const Crew *crew, uint32_t la
         return;
     writer->events[op] = spare->len ? g_array_index(spare, uint32_t, spare->len - 1) : writer->made++;
     g_array_set_size(spare, spare->len - (spare->len > 0));
-    cJSON *record = new_call(writer, "record", crew, NULL, lane);
-    add_text(record, "event", "e%u", writer->events[op]);
-    put(writer, record);
-}
-
-static void put_named(Writer *writer, cJSON *record, const EtNode *node) {
-    if (node->name && *node->name)
-        cJSON_AddStringToObject(record, "name", node->name);
-    put(writer, record);
+    Words event = text_words("e%u", writer->events[op]);
+    put_call(writer, (OpRecord){OP_RECORD, .event = event.text}, crew, NULL, lane);
 }
 
 static void put_work(Writer *writer, const Crew *crew, const EtNode *node, TaskKind kind, uint32_t lane) {
-    cJSON *record = new_call(writer,
-                             kind == TASK_HOST   ? "host"
-                             : kind == TASK_COPY ? "memcpy"
-                                                 : "kernel",
-                             crew, NULL, lane);
+    OpRecord record = {kind == TASK_HOST ? OP_HOST : kind == TASK_COPY ? OP_MEMCPY : OP_KERNEL, .name = node->name};
     if (kind == TASK_COPY) {
-        json_add_integer(record, "bytes", node->tensor_size);
-        cJSON_AddStringToObject(record, "direction", node->type == ET_LOAD ? "host_to_device" : "device_to_host");
+        record.bytes = given((double)node->tensor_size);
+        record.direction = node->type == ET_LOAD ? COPY_TO_DEVICE : COPY_TO_HOST;
     } else if (kind == TASK_KERNEL && !node->us && (node->flops || node->tensor_size)) {
-        cJSON_AddNumberToObject(record, "flops", (double)node->flops);
-        json_add_integer(record, "mem_bytes", node->tensor_size);
-        cJSON_AddStringToObject(record, "dtype", "bf16");
+        record.flops = (double)node->flops;
+        record.mem_bytes = (double)node->tensor_size;
+        record.dtype = DTYPE_BF16;
     } else {
-        json_add_integer(record, "us", node->us);
+        record.us = given((double)node->us);
     }
-    put_named(writer, record, node);
+    put_call(writer, record, crew, NULL, lane);
 }
 
 // What the collective took on the rank that waited least, or 0.
@@ -124,62 +82,54 @@ static uint64_t recorded_us(const Writer *writer, uint32_t first) {
 }
 
 static void put_collective(Writer *writer, Turn turn, const Crew *crew, uint32_t lane) {
-    static const char *const ops[] = {"all_reduce", "reduce",     "all_gather",     "all_gather",     "reduce_scatter",
-                                      "broadcast",  "all_to_all", "reduce_scatter", "reduce_scatter", "all_reduce"};
+    static const OpKind kinds[] = {OP_ALL_REDUCE,     OP_REDUCE,    OP_ALL_GATHER, OP_ALL_GATHER,
+                                   OP_REDUCE_SCATTER, OP_BROADCAST, OP_ALL_TO_ALL, OP_REDUCE_SCATTER,
+                                   OP_REDUCE_SCATTER, OP_ALL_REDUCE};
     const EtNode *node = et_node(crew->graph, turn.node);
     const Clique *clique = writer->job->cliques->pdata[crew->tasks[turn.node].other];
-    cJSON *record = new_call(writer, ops[node->collective], crew, clique, lane);
+    OpRecord record = {kinds[node->collective], .name = node->name};
     // `comm_size` is the size of the input, and `bytes` that of the larger side.
     bool gathers = node->collective == ET_ALL_GATHER || node->collective == ET_GATHER;
     double bytes = node->collective == ET_BARRIER ? BARRIER_BYTES : (double)node->comm_size;
-    cJSON_AddNumberToObject(record, "bytes", MIN(bytes * (gathers ? clique->gpus->len : 1), (double)(MAX_BYTES - 1)));
+    record.bytes = given(MIN(bytes * (gathers ? clique->gpus->len : 1), (double)(MAX_BYTES - 1)));
     if (node->collective == ET_BROADCAST || node->collective == ET_REDUCE)
-        json_add_integer(record, "root", g_array_index(clique->gpus, uint32_t, 0));
+        record.peer = absolute_peer(g_array_index(clique->gpus, uint32_t, 0));
     uint64_t us = clique->partial ? recorded_us(writer, turn.partner) : 0;
-    if (us)
-        json_add_integer(record, "us", us);
-    put_named(writer, record, node);
+    record.us = (OptionalNumber){us > 0, (double)us};
+    put_call(writer, record, crew, clique, lane);
 }
 
 // One end of a message. Each direction between two GPUs has a communicator, so that nothing else holds a message up.
-static void put_end(Writer *writer, const char *op, uint32_t gpu, uint32_t peer, bool sending, const EtNode *node,
+static void put_end(Writer *writer, OpKind kind, uint32_t gpu, uint32_t peer, bool sending, const EtNode *node,
                     uint32_t lane) {
-    uint32_t from = sending ? gpu : peer, to = sending ? peer : gpu;
-    char comm[32];
-    g_snprintf(comm, sizeof comm, "%u to %u", from, to);
-    if (!idmap_get(&writer->links, id_pair(from, to))) {
-        idmap_put(&writer->links, id_pair(from, to), writer);
-        declare(writer, comm, cJSON_CreateIntArray((int[]){(int)from, (int)to}, 2));
+    uint32_t ends[] = {sending ? gpu : peer, sending ? peer : gpu};
+    Words comm = text_words("%u to %u", ends[0], ends[1]);
+    if (!idmap_get(&writer->links, id_pair(ends[0], ends[1]))) {
+        idmap_put(&writer->links, id_pair(ends[0], ends[1]), writer);
+        emit_op(writer->emitter, &(OpRecord){OP_COMM, .comm = comm.text, .ranks = {ends, 2, false}});
     }
-    cJSON *record = new_call(writer, op, writer->job->crews->pdata[writer->job->crew_of[gpu]], NULL, lane);
-    json_add_integer(record, "peer", peer);
-    if (!node) {
-        cJSON_AddStringToObject(record, "flag", "sending");
-        put(writer, record);
-        return;
-    }
-    cJSON_AddStringToObject(record, "comm", comm);
-    json_add_integer(record, "bytes", node->comm_size);
-    put_named(writer, record, node);
+    OpRecord record = node ? (OpRecord){kind, node->name, .comm = comm.text, .bytes = given((double)node->comm_size)}
+                           : (OpRecord){kind, .flag = "sending"};
+    record.peer = absolute_peer(peer);
+    put_call(writer, record, writer->job->crews->pdata[writer->job->crew_of[gpu]], NULL, lane);
 }
 
 // A send does not wait for its receive node, so the peer takes each message as it is sent, on a stream kept for that.
 static void put_message(Writer *writer, uint32_t turn, const Crew *crew, const EtNode *node, uint32_t to,
                         uint32_t lane) {
     uint32_t from = crew_gpu(crew), inbox = LANE_FIRST_SENDER + from;
-    put_end(writer, "signal", from, to, true, NULL, lane);
-    put_end(writer, "send", from, to, true, node, lane);
-    put_end(writer, "wait_signal", to, from, false, NULL, inbox);
-    put_end(writer, "recv", to, from, false, node, inbox);
+    put_end(writer, OP_SIGNAL, from, to, true, NULL, lane);
+    put_end(writer, OP_SEND, from, to, true, node, lane);
+    put_end(writer, OP_WAIT_SIGNAL, to, from, false, NULL, inbox);
+    put_end(writer, OP_RECV, to, from, false, node, inbox);
     put_event(writer, 2 * turn + 1, writer->job->crews->pdata[writer->job->crew_of[to]], inbox);
 }
 
 // On `world`, where nothing is ever sent.
 static void put_hopeless_receive(Writer *writer, const Crew *crew, const EtNode *node, uint32_t from, uint32_t lane) {
-    cJSON *record = new_call(writer, "recv", crew, NULL, lane);
-    json_add_integer(record, "peer", from);
-    json_add_integer(record, "bytes", MAX(node->comm_size, 1));
-    put_named(writer, record, node);
+    OpRecord record = {OP_RECV, node->name, .peer = absolute_peer(from),
+                       .bytes = given((double)MAX(node->comm_size, 1))};
+    put_call(writer, record, crew, NULL, lane);
 }
 
 static void put_turn(Writer *writer, uint32_t index) {
@@ -226,31 +176,23 @@ static void explain(EtJob *job, Turn turn) {
                    crew->graph->path, node->id);
 }
 
-static cJSON *sentences_json(const GPtrArray *sentences) {
-    return sentences->len ? cJSON_CreateStringArray((const char *const *)sentences->pdata, (int)sentences->len)
-                          : cJSON_CreateArray();
-}
-
 static void put_header(Writer *writer) {
     EtJob *job = writer->job;
     et_job_say(job, job->assumptions, "Chakra's dependencies are the only order, and launches are free.");
     for (guint i = 0; i < writer->waits.turns->len; i++)
         explain(job, g_array_index(writer->waits.turns, Turn, i));
     g_autofree char *title = g_utf8_make_valid(*job->files.prefix ? job->files.prefix : "chakra", -1);
-    cJSON *header = cJSON_CreateObject();
-    json_add_integer(header, "skew", TRACE_VERSION);
-    json_add_integer(header, "ranks", job->gpus);
-    cJSON_AddStringToObject(header, "name", title);
-    cJSON_AddFalseToObject(header, "complete");
-    cJSON_AddStringToObject(
-        header, "fixed_ranks",
-        "another count needs the Chakra files themselves, with one graph for all ranks, and no groups or sends");
-    cJSON_AddItemToObject(header, "assumes", sentences_json(job->assumptions));
-    cJSON_AddItemToObject(header, "warnings", sentences_json(job->warnings));
-    put(writer, header);
+    const char *why_fixed =
+        "another count needs the Chakra files themselves, with one graph for all ranks, and no groups or sends";
+    emit_header(writer->emitter, &(HeaderRecord){.ranks = job->gpus,
+                                                 .name = title,
+                                                 .incomplete = true,
+                                                 .fixed_ranks = {true, why_fixed},
+                                                 .assumes = text_list(job->assumptions),
+                                                 .warnings = text_list(job->warnings)});
     for (guint i = 1; i < job->cliques->len; i++) {
         const Clique *clique = job->cliques->pdata[i];
-        declare(writer, clique->name, numbers_json(clique->gpus));
+        emit_op(writer->emitter, &(OpRecord){OP_COMM, .comm = clique->name, .ranks = rank_list(clique->gpus)});
     }
 }
 
@@ -258,23 +200,21 @@ bool chakra_detect(const char *path) {
     return rank_files_exist(path);
 }
 
-bool chakra_import(const char *path, const SkewInputOptions *options, const Sink *sink, GError **error) {
+bool chakra_import(const char *path, const SkewInputOptions *options, Emitter *emitter, GError **error) {
     g_autoptr(EtJob) job = et_job_read(path, options->gpus, error);
     if (!job)
         return false;
     g_autoptr(GArray) spare = g_array_new(false, false, sizeof(uint32_t));
-    Writer writer = {.job = job, .sink = sink, .spare = spare};
+    Writer writer = {.job = job, .emitter = emitter, .spare = spare};
     et_waits_find(&writer.waits, job, order_turns(job));
     const GArray *turns = writer.waits.turns;
     writer.events = g_new0(uint32_t, (size_t)2 * turns->len);
     put_header(&writer);
-    for (guint i = 0; i < turns->len && !writer.error; i++)
+    for (guint i = 0; i < turns->len; i++)
         if (et_waits_has_op(job, g_array_index(turns, Turn, i)))
             put_turn(&writer, i);
     g_free(writer.events);
     idmap_clear(&writer.links, NULL);
     et_waits_clear(&writer.waits);
-    if (writer.error)
-        g_propagate_error(error, writer.error);
-    return !writer.error;
+    return true;
 }

@@ -11,14 +11,14 @@
 
 static const double FLOPS_PER_NS = 5e5, HBM_BYTES_PER_NS = 2500, LINK_BYTES_PER_NS = 100, LATENCY_NS = 10000;
 
-typedef enum { UNIT_CPU, UNIT_COMPUTE, UNIT_COMM, UNIT_COUNT } Unit;
+typedef enum { RESOURCE_CPU, RESOURCE_COMPUTE, RESOURCE_COMM, RESOURCE_COUNT } Resource;
 
 typedef struct {
     const Crew *crew;
     uint32_t index;
     uint32_t *unmet, *chain; // for each node; the chain may be NULL
-    Queue ready[UNIT_COUNT];
-    bool busy[UNIT_COUNT];
+    Queue ready[RESOURCE_COUNT];
+    bool busy[RESOURCE_COUNT];
     bool woken;
 } Player;
 
@@ -74,15 +74,15 @@ static Mailbox *find_mailbox(Play *play, uint32_t from, uint32_t to, const EtNod
     return mailbox;
 }
 
-// UNIT_COUNT for none.
-static Unit unit_of(TaskKind kind) {
+// RESOURCE_COUNT for none.
+static Resource resource_of(TaskKind kind) {
     if (kind == TASK_NOTHING || kind == TASK_RECEIVE)
-        return UNIT_COUNT;
-    return kind == TASK_HOST ? UNIT_CPU : kind == TASK_KERNEL ? UNIT_COMPUTE : UNIT_COMM;
+        return RESOURCE_COUNT;
+    return kind == TASK_HOST ? RESOURCE_CPU : kind == TASK_KERNEL ? RESOURCE_COMPUTE : RESOURCE_COMM;
 }
 
 static uint64_t nominal_ns(const EtNode *node, TaskKind kind) {
-    if (unit_of(kind) == UNIT_COUNT)
+    if (resource_of(kind) == RESOURCE_COUNT)
         return 0;
     if (node->us || kind == TASK_HOST || kind == TASK_REPLAY)
         return MAX(node->us * 1000, 1);
@@ -120,7 +120,7 @@ static void make_ready(Play *play, Player *player, uint32_t node) {
         else
             g_queue_push_tail(&mailbox->posted, GUINT_TO_POINTER(node));
     } else {
-        queue_push(&player->ready[unit_of(task.kind)], (QueueEntry){.major = node});
+        queue_push(&player->ready[resource_of(task.kind)], (QueueEntry){.major = node});
         wake(play, player);
     }
 }
@@ -129,8 +129,8 @@ static void finish(Play *play, uint32_t index) {
     Turn turn = g_array_index(play->turns, Turn, index);
     Player *player = &play->players[turn.crew];
     Task task = player->crew->tasks[turn.node];
-    if (unit_of(task.kind) != UNIT_COUNT) {
-        player->busy[unit_of(task.kind)] = false;
+    if (resource_of(task.kind) != RESOURCE_COUNT) {
+        player->busy[resource_of(task.kind)] = false;
         wake(play, player);
     }
     if (task.kind == TASK_SEND) {
@@ -164,11 +164,11 @@ static void open_meeting(Play *play, GArray *meeting) {
 
 static void issue(Play *play, Player *player) {
     player->woken = false;
-    for (Unit unit = 0; unit < UNIT_COUNT; unit++) {
-        if (player->busy[unit] || !queue_peek(&player->ready[unit]))
+    for (Resource resource = 0; resource < RESOURCE_COUNT; resource++) {
+        if (player->busy[resource] || !queue_peek(&player->ready[resource]))
             continue;
-        player->busy[unit] = true;
-        Turn turn = {player->index, queue_pop(&player->ready[unit]).major, NO_TURN};
+        player->busy[resource] = true;
+        Turn turn = {player->index, queue_pop(&player->ready[resource]).major, NO_TURN};
         Task task = player->crew->tasks[turn.node];
         if (task.kind != TASK_COLLECTIVE) {
             start(play, turn);
@@ -242,8 +242,8 @@ static GArray *play_once(EtJob *job, bool chained, bool *faulty) {
         seat(&play, i, chained);
     run(&play);
     for (guint i = 0; i < job->crews->len; i++) {
-        for (Unit unit = 0; unit < UNIT_COUNT; unit++)
-            queue_clear(&play.players[i].ready[unit]);
+        for (Resource resource = 0; resource < RESOURCE_COUNT; resource++)
+            queue_clear(&play.players[i].ready[resource]);
         g_free(play.players[i].unmet);
         g_free(play.players[i].chain);
     }

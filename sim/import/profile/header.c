@@ -78,15 +78,14 @@ const char *header_why_fixed(const Job *job) {
     return why_fixed(job, &tally);
 }
 
-G_GNUC_PRINTF(2, 3) static void assume(cJSON *list, const char *format, ...) {
+G_GNUC_PRINTF(2, 3) static void assume(GPtrArray *list, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    g_autofree char *text = g_strdup_vprintf(format, arguments);
+    g_ptr_array_add(list, g_strdup_vprintf(format, arguments));
     va_end(arguments);
-    cJSON_AddItemToArray(list, cJSON_CreateString(text));
 }
 
-static void add_assumptions(const Job *job, const Tally *tally, cJSON *list) {
+static void add_assumptions(const Job *job, const Tally *tally, GPtrArray *list) {
     assume(
         list,
         "a profile has no buffers, so no race can be found or ruled out; `skew record` writes a trace that has them");
@@ -116,39 +115,28 @@ static void add_assumptions(const Job *job, const Tally *tally, cJSON *list) {
                text_count(tally->custom).text);
 }
 
-static void add_recorded(const Job *job, const Tally *tally, const char *system, Nanos gap, cJSON *recorded) {
-    const Recording *first = job->recordings->pdata[0];
-    cJSON *ranks = cJSON_AddArrayToObject(recorded, "ranks");
-    for (uint32_t i = 0; i < MAX(job->devices->len, job->recordings->len); i++)
-        cJSON_AddItemToArray(
-            ranks, cJSON_CreateNumber(job->devices->len ? i : ((Recording *)job->recordings->pdata[i])->rank));
-    if (first->gpu)
-        cJSON_AddStringToObject(recorded, "gpu", first->gpu);
-    if (system)
-        cJSON_AddStringToObject(recorded, "system", system);
-    cJSON_AddNumberToObject(recorded, "gpu_span_us", (double)(tally->end - tally->start) / 1e3);
-    cJSON_AddNumberToObject(recorded, "gap_us", (double)gap / 1e3);
-    json_add_integer(recorded, "kernels", tally->counts[WORK_KERNEL]);
-    json_add_integer(recorded, "memcpys", tally->counts[WORK_MEMCPY]);
-    json_add_integer(recorded, "memsets", tally->counts[WORK_MEMSET]);
-    if (job->straggler != NONE)
-        json_add_integer(recorded, "straggler", job->straggler);
-}
-
-cJSON *header_record(const Job *job, const char *title, const char *system, Nanos gap) {
+void header_emit(const Job *job, const char *title, const char *system, Nanos gap, Emitter *emitter) {
     Tally tally = tally_of(job);
-    cJSON *header = cJSON_CreateObject();
-    json_add_integer(header, "skew", TRACE_VERSION);
-    json_add_integer(header, "ranks", job->gpus);
-    cJSON_AddStringToObject(header, "name", title);
-    cJSON_AddFalseToObject(header, "complete");
-    if (why_fixed(job, &tally))
-        cJSON_AddStringToObject(header, "fixed_ranks", why_fixed(job, &tally));
-    add_recorded(job, &tally, system, gap, cJSON_AddObjectToObject(header, "recorded"));
-    add_assumptions(job, &tally, cJSON_AddArrayToObject(header, "assumes"));
-    if (job->warnings->len)
-        cJSON_AddItemToObject(
-            header, "warnings",
-            cJSON_CreateStringArray((const char *const *)job->warnings->pdata, (int)job->warnings->len));
-    return header;
+    g_autoptr(GArray) ranks = g_array_new(false, false, sizeof(uint32_t));
+    for (uint32_t i = 0; i < MAX(job->devices->len, job->recordings->len); i++)
+        g_array_append_vals(ranks, job->devices->len ? &i : &((Recording *)job->recordings->pdata[i])->rank, 1);
+    g_autoptr(GPtrArray) assumptions = g_ptr_array_new_with_free_func(g_free);
+    add_assumptions(job, &tally, assumptions);
+    ProfileRecord profile = {.ranks = rank_list(ranks),
+                             .gpu = ((Recording *)job->recordings->pdata[0])->gpu,
+                             .system = system,
+                             .gpu_span_us = (double)(tally.end - tally.start) / 1e3,
+                             .gap_us = given((double)gap / 1e3),
+                             .kernels = given((double)tally.counts[WORK_KERNEL]),
+                             .memcpys = given((double)tally.counts[WORK_MEMCPY]),
+                             .memsets = given((double)tally.counts[WORK_MEMSET]),
+                             .straggler = {job->straggler != NONE, job->straggler}};
+    const char *because = why_fixed(job, &tally);
+    emit_header(emitter, &(HeaderRecord){.ranks = job->gpus,
+                                         .name = title,
+                                         .incomplete = true,
+                                         .fixed_ranks = {because != NULL, because},
+                                         .recorded = profile,
+                                         .assumes = text_list(assumptions),
+                                         .warnings = text_list(job->warnings)});
 }

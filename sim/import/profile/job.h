@@ -4,8 +4,8 @@
 
 #include "sim/base/idmap.h"
 #include "sim/import/profile/scan.h"
+#include "sim/trace/emitter.h"
 #include "sim/trace/program.h"
-#include "sim/trace/sink.h"
 
 #define NONE UINT32_MAX
 #define MICROS(count) (INT64_C(1000) * (count))
@@ -199,11 +199,11 @@ void waits_find(Recording *recording);
 // header.c
 
 // `gap` is the usual delay of an op, and `system` is NULL for an unknown GPU.
-cJSON *header_record(const Job *job, const char *title, const char *system, Nanos gap);
+void header_emit(const Job *job, const char *title, const char *system, Nanos gap, Emitter *emitter);
 // Why the job cannot run on another number of GPUs, or NULL if it can.
 const char *header_why_fixed(const Job *job);
 
 // emit.c
 
 // It frees the ops as it goes, so that they and the trace are never both whole in memory.
-bool emit_trace(Job *job, const char *title, const char *system, const Sink *sink, GError **error);
+void job_emit(Job *job, const char *title, const char *system, Emitter *emitter);

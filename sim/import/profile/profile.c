@@ -121,10 +121,7 @@ static const char *choose_system(Job *job) {
     return system;
 }
 
-static bool check_options(const char *path, const SkewInputOptions *options, GError **error) {
-    if (options->xla_permute || options->xla_module)
-        return fail_at(error, path, 0,
-                       "--xla-permute and --module apply to an XLA dump, and this is a profile; leave them out");
+static bool check_options(const SkewInputOptions *options, GError **error) {
     return !options->recorded_on || system_builtin_named(options->recorded_on) ||
            fail(error, "--recorded-on cannot be `%s`; give a built-in system, from `skew system list`",
                 options->recorded_on);
@@ -142,7 +139,7 @@ static void use_one_base(const Job *job) {
     }
 }
 
-static bool replay(Job *job, const char *path, const SkewInputOptions *options, const Sink *sink, GError **error) {
+static bool replay(Job *job, const char *path, const SkewInputOptions *options, Emitter *emitter, GError **error) {
     if (!job->recordings->len)
         return fail_at(error, path, 0,
                        "the profile has %s%s; profile with ProfilerActivity.CUDA, on an NVIDIA or AMD GPU", NO_GPU_WORK,
@@ -159,13 +156,14 @@ static bool replay(Job *job, const char *path, const SkewInputOptions *options, 
     for (uint32_t i = 0; i < job->recordings->len; i++)
         waits_find(job->recordings->pdata[i]);
     g_autofree char *whole = g_canonicalize_filename(path, NULL), *title = g_filename_display_basename(whole);
-    return emit_trace(job, title, options->recorded_on ? options->recorded_on : choose_system(job), sink, error);
+    job_emit(job, title, options->recorded_on ? options->recorded_on : choose_system(job), emitter);
+    return true;
 }
 
-bool profile_import(Input *input, const SkewInputOptions *options, const Sink *sink, GError **error) {
+bool profile_import(Input *input, const SkewInputOptions *options, Emitter *emitter, GError **error) {
     g_autoptr(Job) job = job_new();
-    return check_options(input_name(input), options, error) && add_file(job, input, error) &&
-           replay(job, input_name(input), options, sink, error);
+    return check_options(options, error) && add_file(job, input, error) &&
+           replay(job, input_name(input), options, emitter, error);
 }
 
 static GPtrArray *list_files(const char *folder) {
@@ -195,8 +193,8 @@ bool profile_detect_folder(const char *path) {
     return false;
 }
 
-bool profile_import_folder(const char *path, const SkewInputOptions *options, const Sink *sink, GError **error) {
-    if (!check_options(path, options, error))
+bool profile_import_folder(const char *path, const SkewInputOptions *options, Emitter *emitter, GError **error) {
+    if (!check_options(options, error))
         return false;
     g_autoptr(Job) job = job_new();
     g_autoptr(GPtrArray) paths = list_files(path);
@@ -208,5 +206,5 @@ bool profile_import_folder(const char *path, const SkewInputOptions *options, co
         if (!input && (g_str_has_suffix(name, ".json") || g_str_has_suffix(name, ".json.gz")))
             job_warn(job, "%s cannot be read as a profile, and is left out", name);
     }
-    return replay(job, path, options, sink, error);
+    return replay(job, path, options, emitter, error);
 }

@@ -3,12 +3,12 @@
 
 #include "sim/base/input.h"
 #include "sim/skew.h"
-#include "sim/trace/sink.h"
+#include "sim/trace/emitter.h"
 
 // It consumes nothing of the input.
 bool profile_detect(Input *input);
-bool profile_import(Input *input, const SkewInputOptions *options, const Sink *sink, GError **error);
+bool profile_import(Input *input, const SkewInputOptions *options, Emitter *emitter, GError **error);
 
 // Whether the folder holds any profile.
 bool profile_detect_folder(const char *path);
-bool profile_import_folder(const char *path, const SkewInputOptions *options, const Sink *sink, GError **error);
+bool profile_import_folder(const char *path, const SkewInputOptions *options, Emitter *emitter, GError **error);

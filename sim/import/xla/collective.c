@@ -9,52 +9,56 @@
 // A combined collective takes a line for each array in each group. Past this many, each group gets one line.
 enum { MAX_COMBINED_LINES = 256 };
 
-static const char *trace_op(const HloInstruction *instruction) {
-    static const char *const ops[][2] = {{"all-reduce", "all_reduce"},         {"all-gather", "all_gather"},
-                                         {"reduce-scatter", "reduce_scatter"}, {"all-to-all", "all_to_all"},
-                                         {"ragged-all-to-all", "all_to_all"},  {"collective-broadcast", "broadcast"}};
+// OP_KIND_COUNT for an instruction that is no collective.
+static OpKind trace_op(const HloInstruction *instruction) {
+    static const struct {
+        const char *opcode;
+        OpKind kind;
+    } ops[] = {{"all-reduce", OP_ALL_REDUCE},         {"all-gather", OP_ALL_GATHER},
+               {"reduce-scatter", OP_REDUCE_SCATTER}, {"all-to-all", OP_ALL_TO_ALL},
+               {"ragged-all-to-all", OP_ALL_TO_ALL},  {"collective-broadcast", OP_BROADCAST}};
     for (size_t i = 0; i < G_N_ELEMENTS(ops); i++)
-        if (hlo_is(instruction, ops[i][0]))
-            return ops[i][1];
-    return NULL;
+        if (hlo_is(instruction, ops[i].opcode))
+            return ops[i].kind;
+    return OP_KIND_COUNT;
 }
 
 const HloInstruction *collective_within(const HloInstruction *instruction) {
-    const HloInstruction *found = trace_op(instruction) ? instruction : NULL;
+    const HloInstruction *found = op_is_collective(trace_op(instruction)) ? instruction : NULL;
     const HloComputation *inner = hlo_fused(instruction);
     for (guint i = 0; inner && !found && i < inner->instructions->len; i++)
         found = collective_within(inner->instructions->pdata[i]);
     return found;
 }
 
-static cJSON *collective_record(const Lowering *lowering, const Launch *launch, const HloInstruction *op,
-                                const GArray *group, const HloArray *array) {
-    cJSON *record = launch_record(lowering, launch, trace_op(op));
-    output_set_comm(lowering->output, record, output_team(lowering->output, group, NULL));
+static OpRecord collective_record(const Lowering *lowering, const Launch *launch, const HloInstruction *op,
+                                  const GArray *group, const HloArray *array) {
+    OpRecord record = launch_record(lowering, launch, trace_op(op));
+    output_set_comm(lowering->output, &record, output_team(lowering->output, group, NULL));
     if (hlo_is(op, "collective-broadcast")) {
-        json_add_integer(record, "root", g_array_index(group, uint32_t, 0));
+        record.peer = absolute_peer(g_array_index(group, uint32_t, 0));
         lowering->output->numbered = true;
     }
-    if (array && hlo_array_dtype(array))
-        cJSON_AddStringToObject(record, "dtype", hlo_array_dtype(array));
+    if (array)
+        record.dtype = hlo_array_dtype(array);
     return record;
 }
 
 static void put_arrays(const Lowering *lowering, const Launch *launch, const GPtrArray *groups) {
     guint count = launch->outputs->len;
     if (count > 1)
-        lowering_put_plain(lowering, "group_start", NULL, NULL, NULL);
+        lowering_put(lowering, (OpRecord){.kind = OP_GROUP_START});
     for (guint i = 0; i < count; i++) {
         const SliceAccess *input = launch_access(launch->inputs, i), *output = launch_access(launch->outputs, i);
         for (guint k = 0; k < groups->len; k++) {
-            cJSON *record = collective_record(lowering, launch, launch->op, groups->pdata[k], input->array);
-            cJSON_AddItemToObject(record, "src", lowering_region(lowering, input->slice));
-            cJSON_AddItemToObject(record, "dst", lowering_region(lowering, output->slice));
-            output_put(lowering->output, record);
+            OpRecord record = collective_record(lowering, launch, launch->op, groups->pdata[k], input->array);
+            record.src = lowering_region(lowering, input->slice);
+            record.dst = lowering_region(lowering, output->slice);
+            output_put(lowering->output, &record);
         }
     }
     if (count > 1)
-        lowering_put_plain(lowering, "group_end", NULL, NULL, NULL);
+        lowering_put(lowering, (OpRecord){.kind = OP_GROUP_END});
 }
 
 // One collective of the whole size, and then the accesses. A collective touches only its own GPU's buffers, so
@@ -68,9 +72,9 @@ static void put_by_size(const Lowering *lowering, const Launch *launch, const Hl
     double written =
         op->shape->bytes - (g_str_has_suffix(op->opcode, "-start") && !hlo_is(op, "all-reduce") ? read : 0);
     for (guint k = 0; k < groups->len; k++) {
-        cJSON *record = collective_record(lowering, launch, op, groups->pdata[k], hlo_shape_array(op->shape, 0));
-        cJSON_AddNumberToObject(record, "bytes", fmin(fmax(read, written), (double)(MAX_BYTES - 1)));
-        output_put(lowering->output, record);
+        OpRecord record = collective_record(lowering, launch, op, groups->pdata[k], hlo_shape_array(op->shape, 0));
+        record.bytes = given(fmin(fmax(read, written), (double)(MAX_BYTES - 1)));
+        output_put(lowering->output, &record);
     }
     kernel_lower_accesses(lowering, launch);
 }

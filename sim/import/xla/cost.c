@@ -14,7 +14,7 @@ typedef struct {
 
 typedef struct {
     double matrix_flops, largest_matrix, other_flops;
-    const char *matrix_dtype;
+    Dtype matrix_dtype;
     bool doubles;
 } Arithmetic;
 
@@ -77,7 +77,7 @@ static void count_arithmetic(const HloInstruction *instruction, double share, Ar
     if (hlo_is(instruction, "fft") || hlo_is(instruction, "sort"))
         elements *= log2(fmax(2, hlo_array_size(result, result->sizes->len - 1)));
     sum->other_flops += share * elements;
-    sum->doubles |= !g_strcmp0(hlo_array_dtype(result), "fp64");
+    sum->doubles |= hlo_array_dtype(result) == DTYPE_FP64;
 }
 
 static void cost_fusion(const HloComputation *fused, KernelCost *cost, Arithmetic *sum) {
@@ -123,9 +123,9 @@ KernelCost cost_of_kernel(const HloInstruction *instruction, double written) {
         if (updated_count(instruction))
             cost.written_bytes = update_bytes(instruction);
     }
-    cost.matrix = sum.matrix_dtype != NULL;
+    cost.matrix = sum.matrix_dtype != DTYPE_NONE;
     cost.flops = round(cost.matrix ? sum.matrix_flops : sum.other_flops);
-    cost.dtype = cost.matrix ? sum.matrix_dtype : sum.doubles ? "fp64" : "fp32";
+    cost.dtype = cost.matrix ? sum.matrix_dtype : sum.doubles ? DTYPE_FP64 : DTYPE_FP32;
     cost.read_bytes = round(cost.read_bytes);
     cost.written_bytes = round(fmax(0, cost.written_bytes));
     return cost;

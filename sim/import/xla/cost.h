@@ -6,8 +6,8 @@
 typedef struct {
     double flops;
     double read_bytes, written_bytes;
-    const char *dtype; // of the trace format
-    bool matrix;       // the FLOPs are those of matrix products, beside which the rest is not counted
+    Dtype dtype;
+    bool matrix; // the FLOPs are those of matrix products, beside which the rest is not counted
 } KernelCost;
 
 // `written` is the size of the instruction's results.

@@ -65,11 +65,11 @@ static void apply_precision(const HloInstruction *instruction, MatrixWork *work)
     g_autofree char *precisions =
         g_ascii_strdown(precision ? precision : "", precision ? (gssize)strcspn(precision, "]}") : 0);
     if (strstr(algorithm, "dot_bf16"))
-        work->dtype = "bf16";
+        work->dtype = DTYPE_BF16;
     else if (strstr(algorithm, "dot_f16"))
-        work->dtype = "fp16";
+        work->dtype = DTYPE_FP16;
     else if (!strstr(algorithm, "dot_f32") && (strstr(algorithm, "dot_tf32") || !strstr(precisions, "highest")))
-        work->dtype = "tf32";
+        work->dtype = DTYPE_TF32;
     const char *passes = strstr(algorithm, "_x");
     work->flops *= (double)scan_number_or(passes ? passes + 2 : NULL, 1);
 }
@@ -98,10 +98,10 @@ MatrixWork flops_of_matrix(const HloInstruction *instruction) {
         work.flops = result ? 2 * result->elements * hlo_array_size(left, left->sizes->len - 1) : 0;
     else
         return work;
-    work.dtype = hlo_array_dtype(left) ? hlo_array_dtype(left) : "int32";
+    work.dtype = hlo_array_dtype(left) ? hlo_array_dtype(left) : DTYPE_INT32;
     if (left->type[0] == 'c')
         work.flops *= 4;
-    if (!strcmp(work.dtype, "fp32"))
+    if (work.dtype == DTYPE_FP32)
         apply_precision(instruction, &work);
     return work;
 }

@@ -5,7 +5,7 @@
 
 typedef struct {
     double flops;
-    const char *dtype; // of the trace format; NULL if the instruction is none of these
+    Dtype dtype; // DTYPE_NONE if the instruction is none of these
 } MatrixWork;
 
 MatrixWork flops_of_matrix(const HloInstruction *instruction);

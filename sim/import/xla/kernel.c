@@ -8,44 +8,43 @@
 // Far beyond any real kernel, and within what a trace may say.
 #define MAX_WORK 1e20
 
-static void add_regions(const Lowering *lowering, cJSON *record, const char *key, const GArray *accesses) {
-    if (!accesses->len)
-        return;
-    cJSON *list = cJSON_AddArrayToObject(record, key);
-    for (guint i = 0; i < accesses->len; i++)
-        cJSON_AddItemToArray(list, lowering_region(lowering, launch_access(accesses, i)->slice));
+static GArray *regions_of(const Lowering *lowering, const GArray *accesses) {
+    GArray *regions = g_array_new(false, false, sizeof(RegionRecord));
+    for (guint i = 0; i < accesses->len; i++) {
+        RegionRecord region = lowering_region(lowering, launch_access(accesses, i)->slice);
+        g_array_append_val(regions, region);
+    }
+    return regions;
 }
 
-static void put_kernel(const Lowering *lowering, const Launch *launch, cJSON *record) {
-    add_regions(lowering, record, "reads", launch->inputs);
-    add_regions(lowering, record, "writes", launch->outputs);
-    launch_put(lowering, record, lowering->team);
+static void put_kernel(const Lowering *lowering, const Launch *launch, OpRecord record) {
+    g_autoptr(GArray) reads = regions_of(lowering, launch->inputs), writes = regions_of(lowering, launch->outputs);
+    record.reads = region_list(reads);
+    record.writes = region_list(writes);
+    lowering_put(lowering, record);
 }
 
 void kernel_lower_accesses(const Lowering *lowering, const Launch *launch) {
-    cJSON *record = launch_record(lowering, launch, "kernel");
-    cJSON_AddNumberToObject(record, "us", 0);
+    OpRecord record = launch_record(lowering, launch, OP_KERNEL);
+    record.us = given(0);
     put_kernel(lowering, launch, record);
 }
 
 // The first `bytes` of a slice, or of STAGING for NULL.
-static cJSON *front_of(const Lowering *lowering, BufferSlice *slice, uint64_t bytes) {
-    cJSON *region = slice ? lowering_region_object(lowering, slice) : cJSON_CreateObject();
-    if (!slice) {
-        cJSON_AddStringToObject(region, "buf", STAGING);
+static RegionRecord front_of(const Lowering *lowering, BufferSlice *slice, uint64_t bytes) {
+    RegionRecord region = slice ? lowering_region(lowering, slice) : (RegionRecord){.buf = STAGING};
+    if (!slice)
         lowering->output->staging_bytes = MAX(lowering->output->staging_bytes, bytes);
-    }
-    json_add_integer(region, "bytes", bytes);
+    region.bytes = given((double)bytes);
     return region;
 }
 
 static void put_copy(const Lowering *lowering, const Launch *launch, BufferSlice *from, BufferSlice *to,
                      uint64_t bytes) {
-    cJSON *record = launch_record(lowering, launch, "memcpy");
-    cJSON_AddItemToObject(record, "src", front_of(lowering, from, bytes));
-    cJSON_AddItemToObject(record, "dst", front_of(lowering, to, bytes));
-    if (!from || !to)
-        cJSON_AddTrueToObject(record, "sync");
+    OpRecord record = launch_record(lowering, launch, OP_MEMCPY);
+    record.src = front_of(lowering, from, bytes);
+    record.dst = front_of(lowering, to, bytes);
+    record.sync = !from || !to;
     launch_put(lowering, record, lowering->team);
 }
 
@@ -107,9 +106,9 @@ void kernel_lower(const Lowering *lowering, const Launch *launch) {
         output_assume(lowering->output,
                       "custom calls touch only their operands and results, and take the time to move those bytes",
                       target);
-    cJSON *record = launch_record(lowering, launch, "kernel");
-    cJSON_AddNumberToObject(record, "flops", fmin(cost.flops, MAX_WORK));
-    cJSON_AddNumberToObject(record, "mem_bytes", fmin(cost.read_bytes + cost.written_bytes, MAX_WORK));
-    cJSON_AddStringToObject(record, "dtype", cost.dtype);
+    OpRecord record = launch_record(lowering, launch, OP_KERNEL);
+    record.flops = fmin(cost.flops, MAX_WORK);
+    record.mem_bytes = fmin(cost.read_bytes + cost.written_bytes, MAX_WORK);
+    record.dtype = cost.dtype;
     put_kernel(lowering, launch, record);
 }

@@ -30,59 +30,37 @@ static bool needs_view(const BufferSlice *slice) {
     return slice->allocation->shared || slice->bytes != slice->allocation->bytes;
 }
 
-static void add_buffer_name(const Lowering *lowering, cJSON *record, const char *key, const char *name) {
-    g_autofree char *full = g_strconcat(lowering->prefix, name, NULL);
-    cJSON_AddStringToObject(record, key, full);
+static const char *buffer_name(const Lowering *lowering, const char *mark, const char *name) {
+    g_autofree char *full = g_strconcat(lowering->prefix, mark, name, NULL);
+    return g_string_chunk_insert_const(lowering->output->names, full);
 }
 
 void lowering_declare_buffers(const Lowering *lowering) {
     const Assignment *assignment = lowering->assignment;
     for (guint i = 0; i < assignment->allocations->len; i++) {
         const Allocation *allocation = assignment->allocations->pdata[i];
-        if (allocation->thread_local || !allocation->bytes)
-            continue;
-        cJSON *record = output_record("alloc");
-        add_buffer_name(lowering, record, "buf", allocation->name);
-        json_add_integer(record, "bytes", allocation->bytes);
-        if (allocation->on_host)
-            cJSON_AddStringToObject(record, "space", "pinned");
-        launch_put(lowering, record, lowering->team);
+        if (!allocation->thread_local && allocation->bytes)
+            lowering_put(lowering, (OpRecord){OP_ALLOC, .buf = buffer_name(lowering, "", allocation->name),
+                                              .bytes = given((double)allocation->bytes),
+                                              .space = allocation->on_host ? SPACE_PINNED : SPACE_DEVICE});
     }
     for (guint i = 0; i < assignment->slices->len; i++) {
-        const BufferSlice *slice = assignment->slices->pdata[i];
-        if (!slice->used || !needs_view(slice))
-            continue;
-        cJSON *record = output_record("view");
-        g_autofree char *name = g_strconcat("%", slice->name, NULL);
-        add_buffer_name(lowering, record, "buf", name);
-        add_buffer_name(lowering, record, "of", slice->allocation->name);
-        json_add_integer(record, "offset", slice->offset);
-        json_add_integer(record, "bytes", slice->bytes);
-        launch_put(lowering, record, lowering->team);
+        BufferSlice *slice = assignment->slices->pdata[i];
+        if (slice->used && needs_view(slice))
+            lowering_put(lowering, (OpRecord){OP_VIEW, .buf = lowering_region(lowering, slice).buf,
+                                              .of = buffer_name(lowering, "", slice->allocation->name),
+                                              .offset = (double)slice->offset, .bytes = given((double)slice->bytes)});
     }
 }
 
 // Views begin with HLO's %, so that a value called `temp` cannot hide the allocation of that name.
-cJSON *lowering_region(const Lowering *lowering, BufferSlice *slice) {
+RegionRecord lowering_region(const Lowering *lowering, BufferSlice *slice) {
     slice->used = true;
-    g_autofree char *name = needs_view(slice) ? g_strconcat(lowering->prefix, "%", slice->name, NULL)
-                                              : g_strconcat(lowering->prefix, slice->allocation->name, NULL);
-    return cJSON_CreateString(name);
+    return (RegionRecord){.buf = needs_view(slice) ? buffer_name(lowering, "%", slice->name)
+                                                   : buffer_name(lowering, "", slice->allocation->name)};
 }
 
-cJSON *lowering_region_object(const Lowering *lowering, BufferSlice *slice) {
-    cJSON *region = cJSON_CreateObject();
-    cJSON_AddItemToObject(region, "buf", lowering_region(lowering, slice));
-    return region;
-}
-
-void lowering_put_plain(const Lowering *lowering, const char *op, const char *stream, const char *key,
-                        const char *value) {
-    cJSON *record = output_record(op);
-    if (stream)
-        cJSON_AddStringToObject(record, "stream", stream);
-    if (key)
-        cJSON_AddStringToObject(record, key, value);
+void lowering_put(const Lowering *lowering, OpRecord record) {
     launch_put(lowering, record, lowering->team);
 }
 
@@ -95,9 +73,25 @@ static const char *results_path(const HloInstruction *site) {
     return g_str_has_suffix(site->opcode, "-start") && !hlo_is(site, "all-reduce") ? "1" : "";
 }
 
-void launch_init(Launch *launch, const Lowering *lowering, const HloInstruction *op, const HloInstruction *site) {
+// A fusion that the compiler made may have source lines only inside.
+static void locate(const Frames *frames, const HloInstruction *instruction, GPtrArray *locations) {
+    frames_locate(frames, instruction->metadata, locations);
+    const HloComputation *inner = hlo_fused(instruction);
+    for (guint i = inner ? inner->instructions->len : 0; i > 0 && !locations->len; i--)
+        locate(frames, inner->instructions->pdata[i - 1], locations);
+}
+
+void launch_init_bare(Launch *launch, const Lowering *lowering, const HloInstruction *op, const HloInstruction *site) {
     *launch = (Launch){op, site, g_array_new(false, false, sizeof(SliceAccess)),
-                       g_array_new(false, false, sizeof(SliceAccess))};
+                       g_array_new(false, false, sizeof(SliceAccess)), g_ptr_array_new_with_free_func(g_free)};
+    if (lowering->output->emitter)
+        locate(lowering->module->frames, op, launch->locations);
+    if (lowering->output->emitter && !launch->locations->len)
+        locate(lowering->module->frames, site, launch->locations);
+}
+
+void launch_init(Launch *launch, const Lowering *lowering, const HloInstruction *op, const HloInstruction *site) {
+    launch_init_bare(launch, lowering, op, site);
     for (guint i = 0; i < site->operands->len; i++)
         lowering_find(lowering, hlo_operand(site, i), "", launch->inputs);
     if (results_path(site))
@@ -107,6 +101,7 @@ void launch_init(Launch *launch, const Lowering *lowering, const HloInstruction 
 void launch_clear(Launch *launch) {
     g_clear_pointer(&launch->inputs, g_array_unref);
     g_clear_pointer(&launch->outputs, g_array_unref);
+    g_clear_pointer(&launch->locations, g_ptr_array_unref);
 }
 
 bool launch_check_paired(const Lowering *lowering, const Launch *launch) {
@@ -118,41 +113,20 @@ bool launch_check_paired(const Lowering *lowering, const Launch *launch) {
     return !lowering->output->error;
 }
 
-// A fusion that the compiler made may have source lines only inside.
-static void locate(const Frames *frames, const HloInstruction *instruction, GPtrArray *locations) {
-    frames_locate(frames, instruction->metadata, locations);
-    const HloComputation *inner = hlo_fused(instruction);
-    for (guint i = inner ? inner->instructions->len : 0; i > 0 && !locations->len; i--)
-        locate(frames, inner->instructions->pdata[i - 1], locations);
+OpRecord launch_record(const Lowering *lowering, const Launch *launch, OpKind kind) {
+    return (OpRecord){kind, launch->site->name, .stream = lowering->stream, .at = text_list(launch->locations)};
 }
 
-cJSON *launch_record(const Lowering *lowering, const Launch *launch, const char *op) {
-    cJSON *record = output_record(op);
-    if (!lowering->output->sink)
-        return record;
-    cJSON_AddStringToObject(record, "name", launch->site->name);
-    if (lowering->stream)
-        cJSON_AddStringToObject(record, "stream", lowering->stream);
-    g_autoptr(GPtrArray) locations = g_ptr_array_new_with_free_func(g_free);
-    locate(lowering->module->frames, launch->op, locations);
-    if (!locations->len)
-        locate(lowering->module->frames, launch->site, locations);
-    if (locations->len)
-        cJSON_AddItemToObject(record, "at",
-                              cJSON_CreateStringArray((const char *const *)locations->pdata, (int)locations->len));
-    return record;
-}
-
-void launch_put(const Lowering *lowering, cJSON *record, Team *team) {
-    output_set_callers(lowering->output, record, team);
-    output_put(lowering->output, record);
+void launch_put(const Lowering *lowering, OpRecord record, Team *team) {
+    output_set_callers(lowering->output, &record, team);
+    output_put(lowering->output, &record);
 }
 
 void launch_put_copies(const Lowering *lowering, const Launch *launch, Team *team) {
+    OpRecord record = launch_record(lowering, launch, OP_MEMCPY);
     for (guint i = 0; i < launch->inputs->len; i++) {
-        cJSON *record = launch_record(lowering, launch, "memcpy");
-        cJSON_AddItemToObject(record, "src", lowering_region(lowering, launch_access(launch->inputs, i)->slice));
-        cJSON_AddItemToObject(record, "dst", lowering_region(lowering, launch_access(launch->outputs, i)->slice));
+        record.src = lowering_region(lowering, launch_access(launch->inputs, i)->slice);
+        record.dst = lowering_region(lowering, launch_access(launch->outputs, i)->slice);
         launch_put(lowering, record, team);
     }
 }

@@ -27,6 +27,7 @@ typedef struct {
     const HloInstruction *op;   // says what is done
     const HloInstruction *site; // gives the name and the buffers: `op`, or the async-start that wraps it
     GArray *inputs, *outputs;   // SliceAccess, in order, without the arrays that have no bytes
+    GPtrArray *locations;       // char *: its source lines
 } Launch;
 
 // Fails at the instruction's line, unless something has failed already.
@@ -39,16 +40,14 @@ void lowering_find(const Lowering *lowering, const HloInstruction *instruction, 
 // Writes the module's allocations, and a view for each shared value that the survey used.
 void lowering_declare_buffers(const Lowering *lowering);
 
-// The name of a slice in the trace.
-cJSON *lowering_region(const Lowering *lowering, BufferSlice *slice);
-// The same as an object, to which fields can be added.
-cJSON *lowering_region_object(const Lowering *lowering, BufferSlice *slice);
+RegionRecord lowering_region(const Lowering *lowering, BufferSlice *slice);
 
-// Writes an op of all the module's GPUs. `key`, which may be NULL, is its one other field.
-void lowering_put_plain(const Lowering *lowering, const char *op, const char *stream, const char *key,
-                        const char *value);
+// Writes an op of all the module's GPUs.
+void lowering_put(const Lowering *lowering, OpRecord record);
 
 void launch_init(Launch *launch, const Lowering *lowering, const HloInstruction *op, const HloInstruction *site);
+// The same, with no inputs or outputs yet.
+void launch_init_bare(Launch *launch, const Lowering *lowering, const HloInstruction *op, const HloInstruction *site);
 void launch_clear(Launch *launch);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Launch, launch_clear)
 
@@ -60,8 +59,8 @@ static inline const SliceAccess *launch_access(const GArray *accesses, guint ind
 bool launch_check_paired(const Lowering *lowering, const Launch *launch);
 
 // A record with the launch's name, source lines and stream.
-cJSON *launch_record(const Lowering *lowering, const Launch *launch, const char *op);
+OpRecord launch_record(const Lowering *lowering, const Launch *launch, OpKind kind);
 // Writes a record as an op of `team`, outside NCCL.
-void launch_put(const Lowering *lowering, cJSON *record, Team *team);
+void launch_put(const Lowering *lowering, OpRecord record, Team *team);
 // Copies each input to its output, on each GPU of `team`.
 void launch_put_copies(const Lowering *lowering, const Launch *launch, Team *team);

@@ -28,6 +28,7 @@ static void free_assumption(void *data) {
 void output_init(Output *output, uint32_t ranks) {
     *output =
         (Output){.ranks = ranks,
+                 .names = g_string_chunk_new(4096),
                  .teams = g_ptr_array_new_with_free_func(free_team),
                  .assumptions = g_ptr_array_new_with_free_func(free_assumption),
                  .team_index = g_hash_table_new_full(g_bytes_hash, g_bytes_equal, (GDestroyNotify)g_bytes_unref, NULL)};
@@ -37,18 +38,14 @@ void output_clear(Output *output) {
     g_clear_pointer(&output->team_index, g_hash_table_unref);
     g_clear_pointer(&output->teams, g_ptr_array_unref);
     g_clear_pointer(&output->assumptions, g_ptr_array_unref);
+    g_clear_pointer(&output->names, g_string_chunk_free);
     g_clear_error(&output->error);
 }
 
-cJSON *output_record(const char *op) {
-    cJSON *record = cJSON_CreateObject();
-    cJSON_AddStringToObject(record, "op", op);
-    return record;
-}
-
-void output_put(Output *output, cJSON *record) {
+void output_put(Output *output, const OpRecord *record) {
     output->records++;
-    sink_put(output->sink, record, &output->error);
+    if (output->emitter && !output->error)
+        emit_op(output->emitter, record);
 }
 
 void output_assume(Output *output, const char *text, const char *example) {
@@ -66,52 +63,36 @@ void output_assume(Output *output, const char *text, const char *example) {
         g_ptr_array_add(assumption->examples, g_strdup(example));
 }
 
-static cJSON *assumption_json(const Assumption *assumption) {
-    g_autoptr(GString) text = g_string_new(assumption->text);
+static char *assumption_text(const Assumption *assumption) {
+    GString *text = g_string_new(assumption->text);
     for (guint i = 0; i < assumption->examples->len; i++)
         g_string_append_printf(text, "%s%s", i ? ", " : " (",
                                i < MAX_EXAMPLES ? (const char *)assumption->examples->pdata[i] : "...");
     if (assumption->examples->len)
         g_string_append_c(text, ')');
-    return cJSON_CreateString(text->str);
+    return g_string_free(text, false);
 }
 
-static cJSON *gpus_json(const Team *team) {
-    cJSON *list = cJSON_CreateArray();
-    for (guint i = 0; i < team->gpus->len; i++)
-        cJSON_AddItemToArray(list, cJSON_CreateNumber(g_array_index(team->gpus, uint32_t, i)));
-    return list;
-}
-
-void output_begin(Output *output, const Sink *sink, const char *title) {
-    output->sink = sink;
-    output->records = 0;
-    cJSON *header = cJSON_CreateObject();
-    json_add_integer(header, "skew", TRACE_VERSION);
-    json_add_integer(header, "ranks", output->ranks);
-    cJSON_AddStringToObject(header, "name", title);
-    if (output->numbered)
-        cJSON_AddTrueToObject(header, "fixed_ranks");
-    cJSON *assumes = cJSON_AddArrayToObject(header, "assumes");
+void output_begin(Output *output, Emitter *emitter, const char *title) {
+    output->emitter = emitter;
+    output->records = 1;
+    if (output->error)
+        return;
+    g_autoptr(GPtrArray) assumes = g_ptr_array_new_with_free_func(g_free);
     for (guint i = 0; i < output->assumptions->len; i++)
-        cJSON_AddItemToArray(assumes, assumption_json(output->assumptions->pdata[i]));
-    output_put(output, header);
+        g_ptr_array_add(assumes, assumption_text(output->assumptions->pdata[i]));
+    emit_header(emitter, &(HeaderRecord){.ranks = output->ranks,
+                                         .name = title,
+                                         .fixed_ranks = {.set = output->numbered},
+                                         .assumes = text_list(assumes)});
     for (guint i = 0; i < output->teams->len; i++) {
         const Team *team = output->teams->pdata[i];
-        if (!team->declared)
-            continue;
-        cJSON *record = output_record("comm");
-        cJSON_AddStringToObject(record, "comm", team->name);
-        cJSON_AddItemToObject(record, "ranks", gpus_json(team));
-        output_put(output, record);
+        if (team->declared)
+            output_put(output, &(OpRecord){OP_COMM, .comm = team->name, .ranks = rank_list(team->gpus)});
     }
-    if (output->staging_bytes) {
-        cJSON *record = output_record("alloc");
-        cJSON_AddStringToObject(record, "buf", STAGING);
-        json_add_integer(record, "bytes", output->staging_bytes);
-        cJSON_AddStringToObject(record, "space", "pinned");
-        output_put(output, record);
-    }
+    if (output->staging_bytes)
+        output_put(output, &(OpRecord){OP_ALLOC, .buf = STAGING, .bytes = given((double)output->staging_bytes),
+                                       .space = SPACE_PINNED});
 }
 
 // "gpus 0,4" names its team in full. "gpus 0,1..7 #3" does not, so it carries a serial number.
@@ -143,22 +124,21 @@ Team *output_team(Output *output, const GArray *gpus, const char *purpose) {
     return team;
 }
 
-void output_set_comm(Output *output, cJSON *record, Team *team) {
+void output_set_comm(Output *output, OpRecord *record, Team *team) {
     if (team->world)
         return;
     team->declared = output->numbered = true;
-    cJSON_AddStringToObject(record, "comm", team->name);
+    record->comm = team->name;
 }
 
-void output_set_ranks(Output *output, cJSON *record, const Team *team) {
+void output_set_ranks(Output *output, OpRecord *record, const Team *team) {
     if (team->gpus->len == output->ranks)
         return;
     output->numbered = true;
-    if (output->sink)
-        cJSON_AddItemToObject(record, "rank", gpus_json(team));
+    record->rank = rank_list(team->gpus);
 }
 
-void output_set_callers(Output *output, cJSON *record, Team *team) {
+void output_set_callers(Output *output, OpRecord *record, Team *team) {
     if (team->gpus->len <= MAX_LISTED_RANKS)
         output_set_ranks(output, record, team);
     else

@@ -1,8 +1,8 @@
 // The trace being written. Its header and declarations depend on all that follows them, so the modules are lowered
-// twice: a survey, with no sink, gathers them and meets every error, and then the real pass writes.
+// twice: a survey, with no emitter, gathers them and meets every error, and then the real pass writes.
 #pragma once
 
-#include "sim/trace/sink.h"
+#include "sim/trace/emitter.h"
 
 // A set of GPUs in a given order. Teams are interned, so equal teams are the same pointer.
 typedef struct {
@@ -13,7 +13,7 @@ typedef struct {
 } Team;
 
 typedef struct {
-    const Sink *sink; // NULL during the survey
+    Emitter *emitter; // NULL during the survey
     GError *error;    // the first; after it nothing is written
     uint32_t ranks;
     uint64_t records;
@@ -21,6 +21,7 @@ typedef struct {
     uint64_t staging_bytes; // of the host buffer STAGING
     GPtrArray *teams, *assumptions;
     GHashTable *team_index;
+    GStringChunk *names; // of the buffers that records have named
 } Output;
 
 // The pinned buffer that stands for the host's side of infeeds, outfeeds and predicates.
@@ -31,11 +32,9 @@ void output_clear(Output *output);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Output, output_clear)
 
 // Ends the survey, and writes the header and the declarations.
-void output_begin(Output *output, const Sink *sink, const char *title);
+void output_begin(Output *output, Emitter *emitter, const char *title);
 
-cJSON *output_record(const char *op);
-// Writes the record and frees it.
-void output_put(Output *output, cJSON *record);
+void output_put(Output *output, const OpRecord *record);
 
 // Adds `text` to the header's assumptions, once, followed by the first few `example`s, which may be NULL.
 void output_assume(Output *output, const char *text, const char *example);
@@ -43,8 +42,8 @@ void output_assume(Output *output, const char *text, const char *example);
 // Teams of the same GPUs with different `purpose`s, which may be NULL, are different communicators.
 Team *output_team(Output *output, const GArray *gpus, const char *purpose);
 // Makes `team` the record's communicator.
-void output_set_comm(Output *output, cJSON *record, Team *team);
+void output_set_comm(Output *output, OpRecord *record, Team *team);
 // Lists the team as the ranks that make the call.
-void output_set_ranks(Output *output, cJSON *record, const Team *team);
+void output_set_ranks(Output *output, OpRecord *record, const Team *team);
 // For ops outside NCCL: the shorter of the two.
-void output_set_callers(Output *output, cJSON *record, Team *team);
+void output_set_callers(Output *output, OpRecord *record, Team *team);

@@ -111,12 +111,6 @@ static bool plan_exchange(Exchange *exchange, const char *pairs) {
     return targets != NULL;
 }
 
-static void add_peer(cJSON *object, const char *key, int distance) {
-    char text[16];
-    g_snprintf(text, sizeof text, "%+d", distance);
-    cJSON_AddStringToObject(object, key, text);
-}
-
 // The sends of all inputs, or the recvs of all outputs.
 static void put_nccl(const Exchange *exchange, bool sends, Team *comm) {
     const Lowering *lowering = exchange->lowering;
@@ -124,14 +118,13 @@ static void put_nccl(const Exchange *exchange, bool sends, Team *comm) {
     for (guint i = 0; i < accesses->len; i++) {
         for (guint k = 0; k < exchange->shifts->len; k++) {
             const Shift *shift = &g_array_index(exchange->shifts, Shift, k);
-            cJSON *record = launch_record(lowering, exchange->launch, sends ? "send" : "recv");
-            cJSON_AddItemToObject(record, sends ? "src" : "dst",
-                                  lowering_region(lowering, launch_access(accesses, i)->slice));
-            add_peer(record, "peer", sends ? shift->distance : -shift->distance);
-            output_set_comm(lowering->output, record, comm);
+            OpRecord record = launch_record(lowering, exchange->launch, sends ? OP_SEND : OP_RECV);
+            *(sends ? &record.src : &record.dst) = lowering_region(lowering, launch_access(accesses, i)->slice);
+            record.peer = relative_peer(sends ? shift->distance : -shift->distance);
+            output_set_comm(lowering->output, &record, comm);
             if (shift->sources->gpus->len != comm->gpus->len)
-                output_set_ranks(lowering->output, record, sends ? shift->sources : shift->targets);
-            output_put(lowering->output, record);
+                output_set_ranks(lowering->output, &record, sends ? shift->sources : shift->targets);
+            output_put(lowering->output, &record);
         }
     }
 }
@@ -142,9 +135,9 @@ static void put_handshake(const Exchange *exchange, const char *flag, bool from_
         for (guint k = 0; k < exchange->shifts->len; k++) {
             const Shift *shift = &g_array_index(exchange->shifts, Shift, k);
             bool on_source = from_source != waits;
-            cJSON *record = launch_record(exchange->lowering, exchange->launch, waits ? "wait_signal" : "signal");
-            cJSON_AddStringToObject(record, "flag", flag);
-            add_peer(record, "peer", on_source ? shift->distance : -shift->distance);
+            OpRecord record = launch_record(exchange->lowering, exchange->launch, waits ? OP_WAIT_SIGNAL : OP_SIGNAL);
+            record.flag = flag;
+            record.peer = relative_peer(on_source ? shift->distance : -shift->distance);
             launch_put(exchange->lowering, record, on_source ? shift->sources : shift->targets);
         }
     }
@@ -156,11 +149,10 @@ static void put_peer_copies(const Exchange *exchange) {
     for (guint i = 0; i < launch->inputs->len; i++) {
         for (guint k = 0; k < exchange->shifts->len; k++) {
             const Shift *shift = &g_array_index(exchange->shifts, Shift, k);
-            cJSON *record = launch_record(lowering, launch, "memcpy");
-            cJSON *target = lowering_region_object(lowering, launch_access(launch->outputs, i)->slice);
-            add_peer(target, "gpu", shift->distance);
-            cJSON_AddItemToObject(record, "src", lowering_region(lowering, launch_access(launch->inputs, i)->slice));
-            cJSON_AddItemToObject(record, "dst", target);
+            OpRecord record = launch_record(lowering, launch, OP_MEMCPY);
+            record.dst = lowering_region(lowering, launch_access(launch->outputs, i)->slice);
+            record.dst.gpu = relative_peer(shift->distance);
+            record.src = lowering_region(lowering, launch_access(launch->inputs, i)->slice);
             launch_put(lowering, record, shift->sources);
         }
     }
@@ -170,8 +162,8 @@ static void put_peer_copies(const Exchange *exchange) {
 static void put_zeros(const Exchange *exchange) {
     const GArray *outputs = exchange->launch->outputs;
     for (guint i = 0; exchange->left_out && i < outputs->len; i++) {
-        cJSON *record = launch_record(exchange->lowering, exchange->launch, "memset");
-        cJSON_AddItemToObject(record, "dst", lowering_region(exchange->lowering, launch_access(outputs, i)->slice));
+        OpRecord record = launch_record(exchange->lowering, exchange->launch, OP_MEMSET);
+        record.dst = lowering_region(exchange->lowering, launch_access(outputs, i)->slice);
         launch_put(exchange->lowering, record, exchange->left_out);
     }
 }
@@ -188,10 +180,10 @@ void permute_lower(const Lowering *lowering, const Launch *launch) {
         !plan_exchange(&exchange, hlo_attribute(launch->op, "source_target_pairs")))
         return;
     if (lowering->protocol == PERMUTE_NCCL) {
-        lowering_put_plain(lowering, "group_start", NULL, NULL, NULL);
+        lowering_put(lowering, (OpRecord){.kind = OP_GROUP_START});
         put_nccl(&exchange, true, lowering->team);
         put_nccl(&exchange, false, lowering->team);
-        lowering_put_plain(lowering, "group_end", NULL, NULL, NULL);
+        lowering_put(lowering, (OpRecord){.kind = OP_GROUP_END});
     } else {
         if (lowering->protocol != PERMUTE_MEMCPY)
             put_handshake(&exchange, "ready", false);

@@ -105,8 +105,8 @@ static void lower_launch(const Lowering *lowering, const HloInstruction *op, con
 
 // To choose what to launch next, the host copies a value from the GPU and waits for it.
 static void fetch_predicate(const Lowering *lowering, const HloInstruction *control, const HloInstruction *value) {
-    g_auto(Launch) launch = {control, control, g_array_new(false, false, sizeof(SliceAccess)),
-                             g_array_new(false, false, sizeof(SliceAccess))};
+    g_auto(Launch) launch = {0};
+    launch_init_bare(&launch, lowering, control, control);
     lowering_find(lowering, value, "", launch.inputs);
     kernel_lower_host_transfer(lowering, &launch);
 }
@@ -132,13 +132,10 @@ static void walk_while(Walk *walk, const HloInstruction *loop) {
         return;
     }
     walk->runs *= MAX(trips, 1);
-    cJSON *record = output_record("repeat");
-    cJSON_AddStringToObject(record, "name", loop->name);
-    json_add_integer(record, "count", trips);
-    output_put(output, record);
+    output_put(output, &(OpRecord){OP_REPEAT, loop->name, .count = (double)trips});
     walk_condition(walk, loop, known);
     walk_computation(walk, hlo_callee(loop, 1));
-    output_put(output, output_record("end"));
+    output_put(output, &(OpRecord){.kind = OP_END});
     walk->runs = outer;
     walk_condition(walk, loop, known);
 }
@@ -175,12 +172,12 @@ static void walk_wrapper(Walk *walk, const HloInstruction *start) {
     }
     bool groups = !walk->in_group && is_group(start);
     if (groups) {
-        lowering_put_plain(&walk->lowering, "group_start", NULL, NULL, NULL);
+        lowering_put(&walk->lowering, (OpRecord){.kind = OP_GROUP_START});
         walk->in_group = true;
     }
     walk_computation(walk, hlo_callee(start, 0));
     if (groups) {
-        lowering_put_plain(&walk->lowering, "group_end", NULL, NULL, NULL);
+        lowering_put(&walk->lowering, (OpRecord){.kind = OP_GROUP_END});
         walk->in_group = false;
     }
 }
@@ -225,20 +222,20 @@ static char *event_name(const HloInstruction *start, const HloInstruction *eithe
 static void fork_stream(Walk *walk, const HloInstruction *start, const char *stream) {
     Lowering *lowering = &walk->lowering;
     const char *outer = lowering->stream;
-    lowering_put_plain(lowering, "record", outer, "event", "stream fork");
-    lowering_put_plain(lowering, "wait", stream, "event", "stream fork");
+    lowering_put(lowering, (OpRecord){.kind = OP_RECORD, .stream = outer, .event = "stream fork"});
+    lowering_put(lowering, (OpRecord){.kind = OP_WAIT, .stream = stream, .event = "stream fork"});
     lowering->stream = stream;
     perform(walk, start);
     lowering->stream = outer;
     char *event = event_name(start, start);
-    lowering_put_plain(lowering, "record", stream, "event", event);
+    lowering_put(lowering, (OpRecord){.kind = OP_RECORD, .stream = stream, .event = event});
     g_hash_table_add(walk->events, event);
 }
 
 static void join_stream(const Walk *walk, const HloInstruction *done) {
     g_autofree char *event = event_name(hlo_start_of(done), done);
     if (g_hash_table_contains(walk->events, event))
-        lowering_put_plain(&walk->lowering, "wait", walk->lowering.stream, "event", event);
+        lowering_put(&walk->lowering, (OpRecord){.kind = OP_WAIT, .stream = walk->lowering.stream, .event = event});
 }
 
 static bool is_whole(const HloInstruction *instruction) {
@@ -282,5 +279,5 @@ void schedule_lower(const Lowering *lowering) {
     Walk walk = {.lowering = *lowering, .events = events, .runs = 1};
     lowering_declare_buffers(lowering);
     walk_computation(&walk, lowering->module->entry);
-    lowering_put_plain(lowering, "device_sync", NULL, NULL, NULL);
+    lowering_put(lowering, (OpRecord){.kind = OP_DEVICE_SYNC});
 }

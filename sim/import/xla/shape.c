@@ -105,15 +105,17 @@ bool hlo_array_is_under(const HloArray *array, const char *path) {
     return !length || (!strncmp(array->path, path, length) && (!array->path[length] || array->path[length] == ','));
 }
 
-const char *hlo_array_dtype(const HloArray *array) {
+Dtype hlo_array_dtype(const HloArray *array) {
     static const struct {
-        const char *prefix, *dtype;
-    } types[] = {{"f64", "fp64"},  {"c128", "fp64"}, {"f32", "fp32"},  {"c64", "fp32"}, {"f16", "fp16"},
-                 {"bf16", "bf16"}, {"f8", "fp8"},    {"f6", "fp8"},    {"f4", "fp8"},   {"s64", "int64"},
-                 {"u64", "int64"}, {"s32", "int32"}, {"u32", "int32"}, {"s8", "int8"},  {"s4", "int8"},
-                 {"u8", "uint8"},  {"u4", "uint8"},  {"pred", "uint8"}};
+        const char *prefix;
+        Dtype dtype;
+    } types[] = {{"f64", DTYPE_FP64},  {"c128", DTYPE_FP64}, {"f32", DTYPE_FP32},  {"c64", DTYPE_FP32},
+                 {"f16", DTYPE_FP16},  {"bf16", DTYPE_BF16}, {"f8", DTYPE_FP8},    {"f6", DTYPE_FP8},
+                 {"f4", DTYPE_FP8},    {"s64", DTYPE_INT64}, {"u64", DTYPE_INT64}, {"s32", DTYPE_INT32},
+                 {"u32", DTYPE_INT32}, {"s8", DTYPE_INT8},   {"s4", DTYPE_INT8},   {"u8", DTYPE_UINT8},
+                 {"u4", DTYPE_UINT8},  {"pred", DTYPE_UINT8}};
     for (size_t i = 0; i < G_N_ELEMENTS(types); i++)
         if (g_str_has_prefix(array->type, types[i].prefix))
             return types[i].dtype;
-    return NULL;
+    return DTYPE_NONE;
 }

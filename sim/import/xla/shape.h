@@ -1,6 +1,7 @@
 // The shape of an HLO value, as the flat list of the arrays in it. Tuples hold no data, so they survive only as paths.
 #pragma once
 
+#include "models/system/dtype.h"
 #include <glib.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -30,5 +31,5 @@ double hlo_array_size(const HloArray *array, uint64_t dimension);
 // Whether the array is at `path`, or inside the tuple there.
 bool hlo_array_is_under(const HloArray *array, const char *path);
 
-// The trace format's dtype of the same width and kind, or NULL if it has none.
-const char *hlo_array_dtype(const HloArray *array);
+// The trace format's dtype of the same width and kind, or DTYPE_NONE if it has none.
+Dtype hlo_array_dtype(const HloArray *array);

@@ -85,7 +85,7 @@ static void assume_gpu_count(Output *output) {
         output_assume(output, text, NULL);
 }
 
-bool xla_import(const char *path, const SkewInputOptions *options, const Sink *sink, GError **error) {
+bool xla_import(const char *path, const SkewInputOptions *options, Emitter *emitter, GError **error) {
     PermuteProtocol protocol = PERMUTE_NCCL;
     if (!permute_parse_protocol(options->xla_permute, &protocol, error))
         return false;
@@ -111,7 +111,7 @@ bool xla_import(const char *path, const SkewInputOptions *options, const Sink *s
 
     g_autofree char *title = program->len > 1 ? g_strdup_printf("%u XLA modules", program->len)
                                               : g_strdup(g_array_index(program, Compiled, 0).files->name);
-    output_begin(&output, sink, title);
+    output_begin(&output, emitter, title);
     lower_modules(program, protocol, &output);
     if (!output.error)
         return true;

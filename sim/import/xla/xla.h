@@ -2,9 +2,9 @@
 #pragma once
 
 #include "sim/skew.h"
-#include "sim/trace/sink.h"
+#include "sim/trace/emitter.h"
 
 // Whether `path` is a folder, or a file, of an XLA dump.
 bool xla_detect(const char *path);
 
-bool xla_import(const char *path, const SkewInputOptions *options, const Sink *sink, GError **error);
+bool xla_import(const char *path, const SkewInputOptions *options, Emitter *emitter, GError **error);

@@ -1,14 +1,7 @@
 // The findings: each with its story, a drawing of its two ops, and its fix.
 
-// A message is a headline and then indented lines, of which one may begin the fix.
-function splitMessage(message) {
-  const [told, ...fix] = message.split('\n  fix: ');
-  const [headline, ...lines] = told.split('\n').map((line) => line.replace(/^ {2}/, ''));
-  return {headline, lines, fix: fix.join(' ')};
-}
-
 function findingSummary(finding) {
-  const {headline, fix} = splitMessage(finding.message);
+  const {headline, fix} = finding;
   return [`${finding.kind}: ${headline}`, finding.margin, fix && `fix: ${fix}`];
 }
 
@@ -48,7 +41,7 @@ function witnessBox(witness) {
 }
 
 function findingNode(finding, index, timeline) {
-  const {headline, lines, fix} = splitMessage(finding.message);
+  const {headline, details, fix} = finding;
   const isTable = (line) => line.includes('  ');
   const reveal = () => {
     timeline.choose(index, true);
@@ -59,7 +52,7 @@ function findingNode(finding, index, timeline) {
       timeline?.model.pairs[index].length > 0 && button('Show on the timeline', reveal)),
     html('div', {},
       // Aligned rows keep their columns, and sentences wrap.
-      lines.map((line) => (isTable(line) ? html('pre', {}, line) : html('p', {}, line))),
+      details.map((line) => (isTable(line) ? html('pre', {}, line) : html('p', {}, line))),
       finding.margin && html('p', {class: finding.margin_us < 0 ? 'bad' : 'doubt'}, finding.margin),
       fix && html('div', {class: 'fix'}, html('b', {}, 'Fix: '), fix),
       finding.witness && witnessBox(finding.witness)),

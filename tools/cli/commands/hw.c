@@ -1,5 +1,6 @@
 // `skew hw` becomes the backend, which is the only program that links CUDA. Without one, it still judges its input.
 #include "tools/cli/hw.h"
+#include "tools/cli/home.h"
 
 #include <errno.h>
 #include <unistd.h>
@@ -45,18 +46,9 @@ void hw_options_clear(HwOptions *given) {
     options_clear(&given->options);
 }
 
-// Beside `skew` in a build, and under the same prefix once installed.
+// The variable is for tests, which have a stand-in for the GPU.
 static char *find_backend(void) {
-    if (g_getenv("SKEW_HW_BACKEND"))
-        return g_strdup(g_getenv("SKEW_HW_BACKEND"));
-    g_autofree char *self = g_file_read_link("/proc/self/exe", NULL), *folder = g_path_get_dirname(self ? self : ".");
-    const char *const prefixes[] = {".", ".."};
-    for (size_t i = 0; i < G_N_ELEMENTS(prefixes); i++) {
-        g_autofree char *path = g_build_filename(folder, prefixes[i], "libexec", "skew", "skew-hw", NULL);
-        if (g_file_test(path, G_FILE_TEST_EXISTS))
-            return g_steal_pointer(&path);
-    }
-    return NULL;
+    return g_getenv("SKEW_HW_BACKEND") ? g_strdup(g_getenv("SKEW_HW_BACKEND")) : home_find("libexec/skew/skew-hw");
 }
 
 static Status hw(const Command *command G_GNUC_UNUSED, int argc, char **argv, GError **error) {

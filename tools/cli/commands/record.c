@@ -1,9 +1,10 @@
+#include "sim/import/recording/log.h"
+#include "sim/import/recording/merge.h"
+#include "sim/trace/trace.h"
 #include "tools/cli/cli.h"
 #include "tools/cli/terminal/signals.h"
-#include "tools/record/command/merge.h"
 #include "tools/record/command/subject.h"
 #include "tools/record/kernel/kernel.h"
-#include "tools/record/log.h"
 
 #include <string.h>
 #include <sys/wait.h>
@@ -78,7 +79,7 @@ static void print_summary(const MergeSummary *summary, const char *path) {
 }
 
 // Sets `exit_status` to the program's, as a shell gives it.
-static bool run_and_merge(const Subject *subject, Outfile *output, int *exit_status, GError **error) {
+static bool run_and_merge(const Subject *subject, Outfile *output, Emitter *emitter, int *exit_status, GError **error) {
     g_autoptr(LogsFolder) folder = temporary_make(make_logs_folder, error);
     int status = 0;
     bool interrupted = false;
@@ -87,7 +88,7 @@ static bool run_and_merge(const Subject *subject, Outfile *output, int *exit_sta
     *exit_status = WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
     g_autofree char *title = g_strjoinv(" ", subject->command), *gap = describe_end(status, interrupted);
     g_auto(MergeSummary) summary = {0};
-    if (!merge_logs(folder, &(MergeOptions){title, gap}, output->file, &summary, error))
+    if (!merge_logs(folder, &(MergeOptions){title, gap}, emitter, &summary, error))
         return false;
     if (summary.processes) {
         print_summary(&summary, output->path);
@@ -120,11 +121,15 @@ static Status record(const Command *command, int argc, char **argv, GError **err
                            g_strcmp0(options.output, "/dev/stdout") == 0};
     int status = STATUS_BAD_INPUT;
     if (!cli_count("--gpus", gpus, &subject.gpus, error) || !check_usage(&options, &subject, checks, error) ||
-        !outfile_open(&output, options.output, &options, error) || !run_and_merge(&subject, &output, &status, error) ||
-        !checks)
+        !outfile_open(&output, options.output, &options, error))
+        return STATUS_BAD_INPUT;
+    g_autoptr(Emitter) emitter = emitter_new(options.output, output.file, (SkewProgress){0});
+    if (!run_and_merge(&subject, &output, emitter, &status, error))
         return (Status)status;
-    g_autoptr(SkewTrace) trace = skew_trace_open(options.output, NULL, error);
-    g_autoptr(SkewCheck) result = trace ? skew_check(trace, 0, error) : NULL;
+    g_autoptr(Program) program = emitter_finish(emitter, error);
+    if (program && !checks)
+        return (Status)status;
+    g_autoptr(SkewCheck) result = program ? skew_check(&(SkewTrace){program}, 0, error) : NULL;
     Status verdict = result ? cli_report_check(result, &options) : STATUS_BAD_INPUT;
     return verdict == STATUS_UNKNOWN && status ? (Status)status : verdict;
 }

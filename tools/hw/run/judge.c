@@ -128,7 +128,7 @@ static void add_stuck(const Script *script, const Site *site, const char *how, M
         return;
     GString *out = g_string_new(NULL);
     site_append_op(out, script->plan->program, site);
-    site_append_lane(g_string_append(out, " on "), script->plan->program, site, false);
+    site_append_queue(g_string_append(out, " on "), script->plan->program, site, false);
     g_string_append(out, how);
     g_array_append_vals(result->stuck, &(Stuck){site->op->line, site->rank, g_string_free(out, false)}, 1);
 }

@@ -73,8 +73,11 @@ Lineup *stream_named(Writer *writer, uint32_t gpu, Name name) {
         return stream;
     GArray *streams = writer->script->streams;
     stream = idmap_ensure(&writer->streams, id_pair(name, gpu), sizeof *stream);
-    *stream = (Lineup){.stream = streams->len, .gpu = gpu, .is_default = name == NAME_DEFAULT, .pacer = NO_INDEX};
-    g_array_append_vals(streams, &(ScriptStream){gpu, name, .legacy = stream->is_default && !writer->emulates}, 1);
+    *stream = (Lineup){.stream = streams->len,
+                       .gpu = gpu,
+                       .kind = name == NAME_DEFAULT ? STREAM_LEGACY : STREAM_NON_BLOCKING,
+                       .pacer = NO_INDEX};
+    g_array_append_vals(streams, &(ScriptStream){gpu, name, .legacy = name == NAME_DEFAULT && !writer->emulates}, 1);
     g_ptr_array_add(writer->streams_of[gpu], stream);
     return stream;
 }
@@ -82,10 +85,13 @@ Lineup *stream_named(Writer *writer, uint32_t gpu, Name name) {
 void write_stream(Writer *writer) {
     Lineup *stream = writer->stream;
     const Op *op = writer->site.op;
-    bool blocking = op->blocking && !stream->is_default;
-    if (stream->used && blocking != stream->blocking && !writer->emulates)
+    StreamKind kind = stream->kind == STREAM_LEGACY ? STREAM_LEGACY
+                      : op->blocking                ? STREAM_BLOCKING
+                                                    : STREAM_NON_BLOCKING;
+    bool blocking = kind == STREAM_BLOCKING;
+    if (stream->used && kind != stream->kind && !writer->emulates)
         writer->hindsight->redeclare = writer->hindsight->changed = true;
-    stream->blocking = blocking;
+    stream->kind = kind;
     stream->unfenced = blocking && stream->ops;
     ScriptStream *real = &g_array_index(writer->script->streams, ScriptStream, stream->stream);
     if (!stream->used) {
@@ -126,14 +132,16 @@ void stream_enter(Writer *writer, Lineup *stream) {
     if (stream->capture)
         return;
     stream->ops++;
-    stream->unfenced = stream->blocking;
+    stream->unfenced = stream->kind == STREAM_BLOCKING;
     const GPtrArray *streams = writer->streams_of[stream->gpu];
-    for (uint32_t i = 0; i < streams->len && (stream->blocking || stream->is_default); i++) {
+    for (uint32_t i = 0; i < streams->len && stream->kind != STREAM_NON_BLOCKING; i++) {
         Lineup *other = streams->pdata[i];
-        if (stream->is_default && other->blocking) {
+        if (!stream_follows_implicitly(stream->kind, other->kind))
+            continue;
+        if (stream->kind == STREAM_LEGACY) {
             fence(writer, other, stream, other->unfenced);
             other->unfenced &= other->capture != NULL;
-        } else if (stream->blocking && other->is_default) {
+        } else {
             fence(writer, other, stream, stream->default_ops < other->ops);
             stream->default_ops = other->ops;
         }
@@ -146,7 +154,7 @@ static void host_await_streams(Writer *writer, uint32_t gpu, bool all) {
     uint32_t first = writer->script->events->len;
     for (uint32_t i = 0; i < streams->len; i++) {
         Lineup *stream = streams->pdata[i];
-        if (!all && !stream->blocking && !stream->is_default)
+        if (!all && stream->kind != STREAM_LEGACY && !stream_sync_covers(STREAM_LEGACY, stream->kind))
             continue;
         if (!writer->emulates)
             follow(writer, stream->last);
@@ -165,9 +173,9 @@ void host_await_tail(Writer *writer, Lineup *stream) {
 }
 
 void host_await_stream(Writer *writer, Lineup *stream) {
-    if (stream->is_default)
+    if (stream_sync_covers(stream->kind, STREAM_BLOCKING))
         host_await_streams(writer, stream->gpu, false);
-    if (!stream->is_default || !writer->emulates)
+    if (stream->kind != STREAM_LEGACY || !writer->emulates)
         host_await_tail(writer, stream);
 }
 

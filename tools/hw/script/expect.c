@@ -1,8 +1,9 @@
-// What each read should see: the stamps that it would if the ops ran one at a time, in reference order.
+// The stamps that each read should see in the replay of sim/check/replay.h. On a real device a copy carries stamps
+// along and NCCL sums them, so this follows their values, and not only who wrote them.
 //
 // There an NCCL op writes as it starts, perhaps before its partners have read. What it writes is unknown until they
 // have. Only an op that races with it can meet that, and a second pass then knows it from the first.
-#include "sim/check/reference.h"
+#include "sim/check/replay.h"
 #include "tools/hw/script/tape.h"
 
 enum { MOST_RUNS = 1 << 22, MOST_STAMPS_NAMED = 16 };
@@ -20,7 +21,7 @@ typedef struct {
     Flow *flows;      // by act
     GSList **pending; // by allocation: Act *
     bool raced;       // an op met a pending write
-} Replay;
+} StampReplay;
 
 static guint act_hash(const void *site) {
     return (guint)id_hash(((const Site *)site)->position + id_hash(site_minor(site)));
@@ -30,20 +31,20 @@ static gboolean act_equal(const void *a, const void *b) {
     return site_same(a, b);
 }
 
-static uint32_t number_of(const Replay *replay, const Act *act) {
+static uint32_t number_of(const StampReplay *replay, const Act *act) {
     return (uint32_t)(act - ACT(replay->script, 0));
 }
 
-static Flow *flow_of(const Replay *replay, const Act *act) {
+static Flow *flow_of(const StampReplay *replay, const Act *act) {
     return &replay->flows[number_of(replay, act)];
 }
 
-static const Touch *touches_of(const Replay *replay, const Act *act) {
+static const Touch *touches_of(const StampReplay *replay, const Act *act) {
     return TOUCH(replay->script, PIECE(replay->script, act->piece)->first_touch);
 }
 
 // A write that follows a pending one is not to be overwritten by it.
-static void meet_pending(Replay *replay, const Touch *touch) {
+static void meet_pending(StampReplay *replay, const Touch *touch) {
     for (const GSList *link = replay->pending[touch->buffer]; link; link = link->next) {
         const Touch *dst = touches_of(replay, link->data) + TOUCH_WRITE;
         if (dst->begin < touch->end && touch->begin < dst->end) {
@@ -53,7 +54,7 @@ static void meet_pending(Replay *replay, const Touch *touch) {
     }
 }
 
-static void expect(Replay *replay, const Act *act, uint32_t index) {
+static void expect(StampReplay *replay, const Act *act, uint32_t index) {
     Script *script = replay->script;
     const Touch *touch = touches_of(replay, act) + index;
     if (touch->begin == touch->end || ALLOCATION(script, touch->buffer)->scratch)
@@ -68,14 +69,14 @@ static void expect(Replay *replay, const Act *act, uint32_t index) {
 }
 
 // Takes `data`.
-static void put(Replay *replay, const Touch *touch, Tape *data) {
+static void put(StampReplay *replay, const Touch *touch, Tape *data) {
     meet_pending(replay, touch);
     if (!ALLOCATION(replay->script, touch->buffer)->scratch)
         tape_put(replay->tapes[touch->buffer], touch, data);
     g_array_unref(data);
 }
 
-static Tape *made_by(const Replay *replay, const Act *act, Tape *data) {
+static Tape *made_by(const StampReplay *replay, const Act *act, Tape *data) {
     for (uint32_t i = 0; i < MIN(data->len, MOST_STAMPS_NAMED); i++)
         if (g_array_index(data, Run, i).known)
             g_hash_table_insert(replay->script->makers, GUINT_TO_POINTER(g_array_index(data, Run, i).stamp),
@@ -84,7 +85,7 @@ static Tape *made_by(const Replay *replay, const Act *act, Tape *data) {
 }
 
 // A job makes all its reads, then its writes, then its atomics.
-static void replay_work(Replay *replay, const Act *act, TouchMode mode) {
+static void replay_work(StampReplay *replay, const Act *act, TouchMode mode) {
     for (uint32_t i = 0; i < PIECE(replay->script, act->piece)->touch_count; i++) {
         const Touch *touch = touches_of(replay, act) + i;
         if (touch->mode != mode)
@@ -103,7 +104,7 @@ static void replay_work(Replay *replay, const Act *act, TouchMode mode) {
     }
 }
 
-static void read_input(Replay *replay, const Act *act) {
+static void read_input(StampReplay *replay, const Act *act) {
     const Touch *src = touches_of(replay, act);
     Flow *flow = flow_of(replay, act);
     if (flow->input)
@@ -133,7 +134,7 @@ static bool receive(const Act *act, uint32_t seats, uint64_t length, const Tape 
 }
 
 // NULL until all whom its data comes from have read.
-static Tape *find_output(const Replay *replay, const Act *act) {
+static Tape *find_output(const StampReplay *replay, const Act *act) {
     const GArray *seats = replay->script->meetings->pdata[act->meeting];
     OpKind kind = act->site.op->kind;
     uint32_t first = kind == OP_BROADCAST ? script_peer_place(replay->script, &act->site) : 0;
@@ -151,7 +152,7 @@ static Tape *find_output(const Replay *replay, const Act *act) {
     return is_sum ? made_by(replay, act, g_steal_pointer(&output)) : g_steal_pointer(&output);
 }
 
-static void try_to_deliver(Replay *replay, Act *act) {
+static void try_to_deliver(StampReplay *replay, Act *act) {
     const Touch *dst = touches_of(replay, act) + TOUCH_WRITE;
     Tape *output =
         dst->buffer != NO_INDEX && g_slist_find(replay->pending[dst->buffer], act) ? find_output(replay, act) : NULL;
@@ -165,7 +166,7 @@ static void try_to_deliver(Replay *replay, Act *act) {
         put(replay, dst, g_array_ref(output));
 }
 
-static void replay_nccl(Replay *replay, Act *act) {
+static void replay_nccl(StampReplay *replay, Act *act) {
     const Touch *dst = touches_of(replay, act) + TOUCH_WRITE;
     Flow *flow = flow_of(replay, act);
     read_input(replay, act);
@@ -180,7 +181,7 @@ static void replay_nccl(Replay *replay, Act *act) {
             try_to_deliver(replay, ACT(replay->script, g_array_index(seats, uint32_t, seat)));
 }
 
-static void replay_part(Replay *replay, const Site *site) {
+static void replay_part(StampReplay *replay, const Site *site) {
     Act *act = g_hash_table_lookup(replay->acts, site);
     if (!act)
         return;
@@ -203,25 +204,25 @@ static void replay_part(Replay *replay, const Site *site) {
 }
 
 // A reference order that hangs leaves no final contents to expect.
-static bool replay_all(Replay *replay, GError **error) {
+static bool replay_all(StampReplay *replay, GError **error) {
     Script *script = replay->script;
-    g_autoptr(Findings) findings = findings_new(script->plan->program, script->plan->ranks);
-    StepperOptions options = {.footprints = true, .clocks = true, .exact_homes = script->check->exact_homes};
-    g_autoptr(Reference) reference = reference_new(script->plan, &options, findings, error);
+    g_auto(Replay) order = {0};
+    if (!replay_begin(&order, script->check, error))
+        return false;
     const Node *node = NULL;
     do {
-        if (!reference || !reference_next(reference, &node, error))
+        if (!reference_next(order.reference, &node, error))
             return false;
         if (node)
             replay_part(replay, &node->site);
     } while (node);
-    for (uint32_t i = 0; i < script->acts->len && findings_gravest(findings, true) == FINDING_RACE; i++)
+    for (uint32_t i = 0; i < script->acts->len && findings_gravest(order.findings, true) == FINDING_RACE; i++)
         if (ACT(script, i)->final)
             expect(replay, ACT(script, i), 0);
     return true;
 }
 
-static bool make_pass(Replay *replay, GError **error) {
+static bool make_pass(StampReplay *replay, GError **error) {
     Script *script = replay->script;
     g_array_set_size(script->runs, 0);
 
@@ -264,7 +265,7 @@ bool expect_reads(Script *script, GError **error) {
     for (uint32_t i = 0; i < script->acts->len; i++)
         if (PIECE(script, ACT(script, i)->piece)->work != WORK_NONE)
             g_hash_table_add(acts, ACT(script, i));
-    Replay replay = {script, acts, tapes, flows, pending, false};
+    StampReplay replay = {script, acts, tapes, flows, pending, false};
     bool fine = make_pass(&replay, error) && (!replay.raced || make_pass(&replay, error));
     for (uint32_t i = 0; i < script->acts->len; i++) {
         g_clear_pointer(&flows[i].output, g_array_unref);

@@ -1,5 +1,4 @@
 // Kernels, work on the host, memsets and copies as calls.
-#include "models/gpu/gpu.h"
 #include "tools/hw/script/writer.h"
 
 #include <math.h>
@@ -47,8 +46,8 @@ bool write_kernel(Writer *writer, GError **error) {
     Demand demand = {op->us * system->host.scale, 0, 0};
     bool is_dependent = false;
     if (stream) {
-        demand = op->has_us ? gpu_timed_demand(system, op->us, op->sms)
-                            : gpu_kernel_demand(system, op->flops, op->mem_bytes, op->dtype, op->sms);
+        KernelWork work = program_kernel(writer->program, op);
+        demand = kernel_demand(system, &work);
         is_dependent =
             stream->after_kernel && script->machine.dependent_launch && op_has_early_reads(writer->program, op);
         stream_enter(writer, stream);
@@ -124,10 +123,8 @@ static bool match_shapes(Touch *src, Touch *dst) {
 static Work copy_work(const Op *op, const Allocation *from, const Allocation *to) {
     if (from->space == SPACE_DEVICE && to->space == SPACE_DEVICE)
         return from->alloc.gpu == to->alloc.gpu ? WORK_DEVICE_COPY : WORK_PEER_COPY;
-    if (from->space == SPACE_PAGEABLE && to->space == SPACE_DEVICE)
-        return WORK_STAGED_COPY;
-    bool on_hosts = from->space != SPACE_DEVICE && to->space != SPACE_DEVICE;
-    return op->sync || on_hosts || to->space == SPACE_PAGEABLE ? WORK_BLOCKING_COPY : WORK_PINNED_COPY;
+    CopyRule rule = copy_rule(from->space, to->space, op->sync);
+    return rule.staged ? WORK_STAGED_COPY : rule.waits_after ? WORK_BLOCKING_COPY : WORK_PINNED_COPY;
 }
 
 bool write_copy(Writer *writer, GError **error) {
@@ -156,9 +153,10 @@ bool write_copy(Writer *writer, GError **error) {
 
     // The asynchronous forms only may wait where the format says that they do.
     Lineup *stream = writer->stream;
-    bool waits = work == WORK_BLOCKING_COPY || (work == WORK_STAGED_COPY && op->sync);
+    CopyRule rule = copy_rule(from->space, to->space, op->sync);
+    bool waits = rule.waits_before || rule.waits_after;
     bool on_hosts = from->space != SPACE_DEVICE && to->space != SPACE_DEVICE;
-    bool blocking_form = waits && op->sync && !on_hosts && stream->is_default && !writer->emulates;
+    bool blocking_form = waits && op->sync && !on_hosts && stream->kind == STREAM_LEGACY && !writer->emulates;
     bool waits_first =
         waits && !blocking_form && (on_hosts || from->space == SPACE_PAGEABLE || to->space == SPACE_PAGEABLE);
     stream_enter(writer, stream);

@@ -36,7 +36,7 @@ typedef struct {
 
 typedef struct {
     uint32_t stream, gpu;
-    bool is_default, blocking;
+    StreamKind kind;
     bool used;         // so it is too late to change how it is made
     bool after_kernel; // its latest op is one
     bool unfenced;     // it is blocking, and has work that the default stream does not follow yet

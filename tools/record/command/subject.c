@@ -1,7 +1,7 @@
-// The device is found beside the `skew` program: in lib/skew of a build, or ../lib/skew of an installation.
 #include "tools/record/command/subject.h"
 
-#include "tools/record/log.h"
+#include "sim/import/recording/log.h"
+#include "tools/cli/home.h"
 
 #include <signal.h>
 #include <spawn.h>
@@ -20,17 +20,10 @@ char *logs_folder_new(GError **error) {
 }
 
 static char *find_device(GError **error) {
-    g_autofree char *own = g_file_read_link("/proc/self/exe", NULL), *beside = g_path_get_dirname(own ? own : ".");
-    const char *const places[] = {"lib/skew", "../lib/skew"};
-    for (size_t i = 0; i < G_N_ELEMENTS(places); i++) {
-        g_autofree char *home = g_canonicalize_filename(places[i], beside),
-                        *file = g_build_filename(home, DEVICE_FILE, NULL);
-        if (g_file_test(file, G_FILE_TEST_IS_REGULAR))
-            return g_steal_pointer(&home);
-    }
-    fail(error, "the virtual device is not in %s/lib/skew or in ../lib/skew from there; build or install skew again",
-         beside);
-    return NULL;
+    g_autofree char *file = home_find("lib/skew/" DEVICE_FILE);
+    if (!file)
+        fail(error, "the program has no virtual device in lib/skew; build or install skew again");
+    return file ? g_path_get_dirname(file) : NULL;
 }
 
 static char **prepend(char **environment, const char *variable, const char *value) {

@@ -2,6 +2,8 @@
 #include "copies.h"
 #include "libraries.h"
 
+#include <inttypes.h>
+
 // cudaDataType_t.
 enum { REAL_32 = 0, REAL_64 = 1, REAL_16 = 2, COMPLEX_32 = 4, COMPLEX_64 = 5 };
 
@@ -44,8 +46,16 @@ static void add_matrix(Accesses *accesses, SkewAccessKind kind, Matrix matrix, i
             accesses_add(accesses, kind, range);
 }
 
-// It reads `inputs`, which end with a null address, and writes `output`.
-static int multiply(Stream *stream, SkewWork work, const Matrix *inputs, Matrix output, int64_t batches) {
+// The sizes of a product, as cuBLAS has them. With a `k` of 0 it is no matmul, and only moves its operands.
+typedef struct {
+    int64_t m, n, k, batches;
+    bool transposes_a, transposes_b;
+} Product;
+
+// It reads `inputs`, which end with a null address, and writes `output`. A trace's shape is row-major, so there the two
+// operands change places.
+static int multiply(Stream *stream, SkewWork work, const Matrix *inputs, Matrix output, Product product) {
+    int64_t batches = product.batches;
     bool known = !scope_describes() && type_of(output.type);
     for (const Matrix *input = inputs; input->address; input++)
         known &= type_of(input->type) != NULL;
@@ -56,7 +66,11 @@ static int multiply(Stream *stream, SkewWork work, const Matrix *inputs, Matrix 
         add_matrix(&accesses, SKEW_READ, *input, batches);
     add_matrix(&accesses, SKEW_WRITE, output, batches);
     work.dtype = inputs->address ? type_of(inputs->type)->dtype : NULL;
-    work.flops *= 2 * (double)batches;
+    if (product.m >= 0 && product.n >= 0 && product.k > 0 && batches > 0)
+        text_add(&accesses.shape,
+                 "{\"kind\":\"matmul\",\"m\":%" PRId64 ",\"n\":%" PRId64 ",\"k\":%" PRId64 ",\"batch\":%" PRId64
+                 ",\"layout\":\"%c%c\"}",
+                 product.n, product.m, product.k, batches, "nt"[product.transposes_b], "nt"[product.transposes_a]);
     return launch_library(stream, &accesses, &work);
 }
 
@@ -67,15 +81,14 @@ static Matrix operand(const void *address, int type, int transposed, int rows, i
 }
 
 // Its write stands for its read of `c` too.
-static int gemm(const Library *library, const char *name, int k, Matrix a, Matrix b, Matrix c, int batches) {
+static int gemm(const Library *library, const char *name, Product product, Matrix a, Matrix b, Matrix c) {
     LOCKED;
-    SkewWork work = {.name = name, .flops = (double)c.rows * (double)c.columns * k};
-    return multiply(library_stream(library), work, (Matrix[]){a, b, {0}}, c, batches);
+    return multiply(library_stream(library), (SkewWork){.name = name}, (Matrix[]){a, b, {0}}, c, product);
 }
 
 #define GEMM(a_type, b_type, c_type, a_stride, b_stride, c_stride, batches)                                            \
-    gemm(library, __func__, k, operand(a, a_type, ta, m, k, lda, a_stride),                                            \
-         operand(b, b_type, tb, k, n, ldb, b_stride), operand(c, c_type, 0, m, n, ldc, c_stride), batches)
+    gemm(library, __func__, (Product){m, n, k, batches, ta, tb}, operand(a, a_type, ta, m, k, lda, a_stride),          \
+         operand(b, b_type, tb, k, n, ldb, b_stride), operand(c, c_type, 0, m, n, ldc, c_stride))
 #define GEMM_PARAMETERS                                                                                                \
     const Library *library, int ta, int tb, int m, int n, int k, UNUSED const void *alpha, const void *a
 
@@ -109,12 +122,14 @@ static Matrix vector(const void *address, int type, int length, int step) {
     API int cublas##letter##gemv_v2(const Library *library, int ta, int m, int n, UNUSED const void *alpha,            \
                                     const void *a, int lda, const void *x, int x_step, UNUSED const void *beta,        \
                                     void *y, int y_step) {                                                             \
-        return gemm(library, __func__, ta ? m : n, operand(a, type, 0, m, n, lda, 0),                                  \
-                    vector(x, type, ta ? m : n, x_step), vector(y, type, ta ? n : m, y_step), 1);                      \
+        return gemm(library, __func__, (Product){ta ? n : m, 1, ta ? m : n, 1, ta, false},                             \
+                    operand(a, type, 0, m, n, lda, 0), vector(x, type, ta ? m : n, x_step),                            \
+                    vector(y, type, ta ? n : m, y_step));                                                              \
     }                                                                                                                  \
     API int cublas##letter##axpy_v2(const Library *library, int n, UNUSED const void *alpha, const void *x,            \
                                     int x_step, void *y, int y_step) {                                                 \
-        return gemm(library, __func__, 1, vector(x, type, n, x_step), (Matrix){0}, vector(y, type, n, y_step), 1);     \
+        return gemm(library, __func__, (Product){.batches = 1}, vector(x, type, n, x_step), (Matrix){0},               \
+                    vector(y, type, n, y_step));                                                                       \
     }
 PRODUCTS(S, REAL_32)
 PRODUCTS(D, REAL_64)
@@ -123,7 +138,7 @@ PRODUCTS(Z, COMPLEX_64)
 GEMMS(cublasHgemm, cublasHgemmStridedBatched, REAL_16)
 
 enum { LAYOUT_TYPE, LAYOUT_ORDER, LAYOUT_ROWS, LAYOUT_COLUMNS, LAYOUT_LEADING, LAYOUT_BATCHES, LAYOUT_BATCH_STRIDE };
-enum { MATMUL_TRANSPOSES_A = 3, MATMUL_BIAS = 8, MATMUL_LAST_POINTER = 21 };
+enum { MATMUL_TRANSPOSES_A = 3, MATMUL_TRANSPOSES_B = 4, MATMUL_BIAS = 8, MATMUL_LAST_POINTER = 21 };
 
 API int cublasLtMatmulDescSetAttribute(Descriptor *descriptor, int key, const void *value, size_t bytes) {
     descriptor_set(descriptor, key, value, bytes);
@@ -161,14 +176,21 @@ API int cublasLtMatmul(UNUSED const Library *library, const Descriptor *matmul, 
     Matrix output = laid_out(d, d_layout);
     int64_t k = descriptor_number(a_layout,
                                   descriptor_number(matmul, MATMUL_TRANSPOSES_A, 0) ? LAYOUT_ROWS : LAYOUT_COLUMNS, 0);
-    SkewWork work = {.name = __func__, .flops = (double)output.rows * (double)output.columns * (double)k};
+    Product product = {descriptor_number(d_layout, LAYOUT_ROWS, 0),
+                       descriptor_number(d_layout, LAYOUT_COLUMNS, 0),
+                       k,
+                       descriptor_number(d_layout, LAYOUT_BATCHES, 1),
+                       descriptor_number(matmul, MATMUL_TRANSPOSES_A, 0),
+                       descriptor_number(matmul, MATMUL_TRANSPOSES_B, 0)};
+    SkewWork work = {.name = __func__,
+                     .flops = 2 * (double)output.rows * (double)output.columns * (double)k * (double)product.batches};
     // A bias, scales and the like have no layout here.
     for (int key = MATMUL_BIAS; key <= MATMUL_LAST_POINTER; key++)
         if (memory_find((const void *)descriptor_number(matmul, key, 0)))
             return launch_library(stream_of(stream), NULL, &work);
     return multiply(stream_of(stream), work,
                     (Matrix[]){laid_out(a, a_layout), laid_out(b, b_layout), laid_out(c, c_layout), {0}}, output,
-                    descriptor_number(d_layout, LAYOUT_BATCHES, 1));
+                    product);
 }
 
 API int cublasLtMatmulAlgoGetHeuristic(UNUSED void *library, UNUSED void *matmul, UNUSED void *a, UNUSED void *b,

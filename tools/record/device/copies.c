@@ -65,8 +65,8 @@ int copy_rows(Rows to, Rows from, size_t width, size_t height, Stream *stream, b
     stream_call(stream, "memcpy", NULL, &fields);
     if (stream->capture || call_is_diverted())
         return SUCCESS;
-    if (to_space == SPACE_PAGEABLE || (to_space == SPACE_PINNED && (sync || from_space != SPACE_DEVICE)) ||
-        (sync && from_space == SPACE_PINNED))
+    CopyRule rule = copy_rule(from_space, to_space, sync);
+    if (rule.waits_before || rule.waits_after)
         stream_finish(stream);
     mail_settle(from.address, range_reach(source));
     mail_cancel(to.address, range_reach(target));

@@ -168,9 +168,9 @@ typedef struct {
     char name[48];
 } PythonAccess;
 
-// The accesses go to the scope's kernels, or with `on_host` to a host op.
-API void skew_python_end(const PythonAccess *list, size_t count, bool on_host, double flops, double mem_bytes,
-                         const char *dtype) {
+// The accesses go to the scope's kernels, or with `on_host` to a host op. `work` is further members of the
+// kernel's JSON object.
+API void skew_python_end(const PythonAccess *list, size_t count, bool on_host, double mem_bytes, const char *work) {
     LOCKED;
     Accesses accesses = {0};
     for (const PythonAccess *item = list; item && item < list + count; item++)
@@ -179,8 +179,8 @@ API void skew_python_end(const PythonAccess *list, size_t count, bool on_host, d
                              item->name});
     TEXT fields = {0};
     TEXT cost = {0};
-    cost_add(&cost,
-             &(SkewWork){.flops = flops, .mem_bytes = mem_bytes > 0 ? mem_bytes : accesses.bytes, .dtype = dtype});
+    cost_add(&cost, &(SkewWork){.mem_bytes = mem_bytes > 0 ? mem_bytes : accesses.bytes});
+    text_add(&cost, "%s%s", *work ? "," : "", work);
     accesses_finish(&accesses, &fields);
     if (on_host)
         call_write("host", NULL, NULL, &fields);

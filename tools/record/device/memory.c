@@ -72,7 +72,10 @@ Allocation *memory_borrow(const void *address, uint64_t bytes, Space space, int 
 }
 
 void memory_announce(Allocation *allocation) {
-    static const char *const names[] = {"device", "device", "pinned", "pageable"};
+    static const char *const names[] = {[SPACE_DEVICE] = "device",
+                                        [SPACE_MANAGED] = "device",
+                                        [SPACE_PINNED] = "pinned",
+                                        [SPACE_PAGEABLE] = "pageable"};
     allocation->id = session_new_id();
     memory.pinned += allocation->space == SPACE_PINNED ? allocation->bytes : 0;
     memory.used[allocation->gpu] += allocation->space == SPACE_DEVICE ? allocation->bytes : 0;

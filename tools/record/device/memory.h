@@ -3,8 +3,7 @@
 #pragma once
 
 #include "session.h"
-
-typedef enum { SPACE_DEVICE, SPACE_MANAGED, SPACE_PINNED, SPACE_PAGEABLE } Space;
+#include "sim/trace/cuda_rules.h"
 
 typedef struct {
     uintptr_t base;

@@ -66,6 +66,9 @@ void accesses_finish(Accesses *accesses, Text *text) {
             text_add(text, ",\"%s\":[%s]", keys[i], accesses->lists[i].bytes);
         text_clear(&accesses->lists[i]);
     }
+    if (accesses->shape.length)
+        text_add(text, ",\"shape\":%s", accesses->shape.bytes);
+    text_clear(&accesses->shape);
     if (accesses->unanalysed)
         text_add(text, ",\"unanalysed\":true");
 }

@@ -22,6 +22,7 @@ void region_add(Text *text, const char *key, Range range, const Allocation *allo
 // What one kernel or host op touches.
 typedef struct {
     Text lists[SKEW_EARLY_READ + 1];
+    Text shape; // the kernel's, as JSON, if it has one
     double bytes;
     bool unanalysed;
 } Accesses;

@@ -5,7 +5,7 @@
 // register kernels from theirs.
 #pragma once
 
-#include "../log.h"
+#include "sim/import/recording/log.h"
 #include "support.h"
 
 #define API __attribute__((visibility("default")))

@@ -6,7 +6,7 @@
 #include <inttypes.h>
 
 enum { STREAM_MAGIC = 0x736b5374, LOWEST_PRIORITY = 0, HIGHEST_PRIORITY = -5 };
-#define STREAM_LEGACY ((Handle)1)
+#define LEGACY_HANDLE ((Handle)1)
 
 struct Tick {
     Stream *stream;
@@ -27,16 +27,17 @@ Stream *stream_new(int gpu, bool blocking, int priority) {
     Place place = {session_new_id(), gpu};
     session_fact("\"stream\",\"stream\":%" PRIu64 ",\"gpu\":%d,\"blocking\":%s,\"priority\":%d", place.id, gpu,
                  blocking ? "true" : "false", priority);
-    return link_stream((Stream){.place = place, .blocking = blocking, .priority = priority});
+    return link_stream(
+        (Stream){.place = place, .kind = blocking ? STREAM_BLOCKING : STREAM_NON_BLOCKING, .priority = priority});
 }
 
 Stream *stream_on(Handle handle, int gpu) {
     if (handle == STREAM_PER_THREAD)
         return per_thread[gpu] = per_thread[gpu] ? per_thread[gpu] : stream_new(gpu, true, 0);
-    if (handle && handle != STREAM_LEGACY)
+    if (handle && handle != LEGACY_HANDLE)
         return (uintptr_t)handle > 4096 && ((Stream *)handle)->magic == STREAM_MAGIC ? handle : NULL;
     if (!streams.legacy[gpu])
-        streams.legacy[gpu] = link_stream((Stream){.place = {0, gpu}, .blocking = true});
+        streams.legacy[gpu] = link_stream((Stream){.place = {0, gpu}, .kind = STREAM_LEGACY});
     return streams.legacy[gpu];
 }
 
@@ -79,7 +80,7 @@ static void add_own_work(Progress *progress, Stream *stream) {
 void progress_add_stream(Progress *progress, Stream *stream) {
     add_own_work(progress, stream);
     for (Stream *other = stream->place.id ? NULL : streams.of_gpu[stream->place.gpu]; other; other = other->next)
-        if (other->blocking)
+        if (stream_sync_covers(stream->kind, other->kind))
             add_own_work(progress, other);
 }
 
@@ -190,7 +191,7 @@ ALIAS(cuCtxGetStreamPriorityRange, cudaDeviceGetStreamPriorityRange)
     STREAM_ALIAS(cuStreamGet##name, cudaStreamGet##name)
 
 STREAM_GETTER(Priority, int, stream->priority)
-STREAM_GETTER(Flags, unsigned, !stream->blocking)
+STREAM_GETTER(Flags, unsigned, stream->kind == STREAM_NON_BLOCKING)
 STREAM_GETTER(Device, int, device_ordinal(stream->place.gpu))
 STREAM_GETTER(Id, uint64_t, stream->place.id ? stream->place.id : (uint64_t)stream->place.gpu)
 

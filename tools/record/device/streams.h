@@ -6,6 +6,7 @@
 
 #include "calls.h"
 #include "polls.h"
+#include "sim/trace/cuda_rules.h"
 
 typedef struct Stream Stream;
 typedef struct Graph Graph;
@@ -19,7 +20,7 @@ typedef struct {
 struct Stream {
     uint32_t magic;
     Place place;
-    bool blocking;
+    StreamKind kind;
     int priority;
     uint64_t ops, done;
     int done_for;     // the lane that waited for `done`

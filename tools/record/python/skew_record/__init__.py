@@ -44,7 +44,9 @@ def kernel(
         yield
     finally:
         if device:
-            device.end(_accesses(reads, writes, atomics), flops=flops)
+            device.end(
+                _accesses(reads, writes, atomics), work={"flops": min(float(flops), 1e24)} if flops > 0 else None
+            )
 
 
 def host(name: str, reads: Sequence[Any] = (), writes: Sequence[Any] = ()) -> None:

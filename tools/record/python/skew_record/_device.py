@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import json
 import struct
 from collections.abc import Sequence
 from ctypes import c_bool, c_char_p, c_double, c_int, c_size_t, c_void_p
@@ -70,7 +71,7 @@ class Device:
         self._assume = bind("assume", None, c_char_p)
         self._begin = bind("begin", c_int, c_int, c_char_p, c_char_p, c_bool)
         self._name = bind("name", None, c_void_p, c_char_p)
-        self._end = bind("end", None, c_char_p, c_size_t, c_bool, c_double, c_double, c_char_p)
+        self._end = bind("end", None, c_char_p, c_size_t, c_bool, c_double, c_char_p)
 
     def gap(self, why: str) -> None:
         self._gap(_bytes(why))
@@ -93,13 +94,12 @@ class Device:
         self,
         accesses: Sequence[Access] = (),
         on_host: bool = False,
-        flops: float = 0,
+        work: dict[str, Any] | None = None,
         mem_bytes: float = 0,
-        dtype: str = "",
     ) -> None:
-        """Without `mem_bytes`, the kernel moves each byte of each access once."""
+        """`work` has further fields of the trace's kernel. Without `mem_bytes`, the kernel moves each byte of each access once."""
         packed = b"".join(_PACKED_ACCESS.pack(kind, *part, _bytes(name)) for kind, part, name in accesses)
-        self._end(packed, len(accesses), on_host, flops, mem_bytes, _bytes(dtype))
+        self._end(packed, len(accesses), on_host, mem_bytes, _bytes(json.dumps(work)[1:-1] if work else ""))
 
     def host(self, name: str, at: str, accesses: Sequence[Access], lane: int = -1) -> None:
         self.begin(name, at, lane)

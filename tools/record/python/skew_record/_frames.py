@@ -53,6 +53,13 @@ def is_program(frame: FrameType) -> bool:
     return _classify(frame.f_code.co_filename) is not None
 
 
+@functools.lru_cache(maxsize=4096)
+def _function(code: CodeType) -> str:
+    """Such as "Net.forward". A lambda or a comprehension counts as the function around it."""
+    parts = getattr(code, "co_qualname", code.co_name).split(".")  # Python 3.10 has only the last part
+    return ".".join(part for part in parts if not part.startswith("<")) or "<module>"
+
+
 def _kept_frames(frame: FrameType | None) -> list[tuple[str, FrameType]]:
     kept = []
     counts = [0, 0]
@@ -61,7 +68,7 @@ def _kept_frames(frame: FrameType | None) -> list[tuple[str, FrameType]]:
         place = None if path == "<string>" and frame.f_globals.get("__name__") != "__main__" else _classify(path)
         if place and counts[place[1]] < _FRAMES_OF_EACH_KIND:
             counts[place[1]] += 1
-            kept.append((f"{place[0]}:{frame.f_lineno}", frame))
+            kept.append((f"{place[0]}:{frame.f_lineno} in {_function(frame.f_code)}", frame))
         frame = frame.f_back
     return kept
 

@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-import functools
-import importlib
 import threading
 from collections.abc import Iterator
 from typing import Any
 
-from . import _frames, _ranges, _schemas, _values
-from ._device import READ, WRITE, Access, Device
+from . import _frames, _private, _ranges, _schemas, _values, _work
+from ._device import WRITE, Access, Device
+from ._private import torch
 
-torch: Any = importlib.import_module("torch")
-
-_DTYPES = {"float64": "fp64", "float32": "fp32", "float16": "fp16", "bfloat16": "bf16", "int8": "int8"}
-_PLAIN = torch._C._disabled_torch_dispatch_impl
 
 # A tensor, and the kinds of access to it.
 Use = tuple[Any, tuple[int, ...]]
@@ -25,14 +20,14 @@ def tensors_in(value: Any) -> Iterator[Any]:
     if isinstance(value, (list, tuple)):
         for item in value:
             yield from tensors_in(item)
-    elif not isinstance(value, torch.Tensor) or type(value).__torch_dispatch__ is not _PLAIN:
+    elif not isinstance(value, torch.Tensor) or type(value).__torch_dispatch__ is not _private.NO_DISPATCH:
         return
     elif value.is_nested:
         yield value.values()
     elif value.layout == torch.sparse_coo:
-        yield from (value._indices(), value._values())
+        yield from _private.coo_parts(value)
     elif value.layout == torch.strided:
-        if not value._is_zerotensor() and torch._C._has_storage(value):
+        if _private.has_data(value):
             yield value
     elif value.layout in (torch.sparse_csr, torch.sparse_bsr):
         yield from (value.crow_indices(), value.col_indices(), value.values())
@@ -44,31 +39,6 @@ def accesses_of(uses: list[Use], names: dict[int, str]) -> list[Access]:
         parts, name = _ranges.of_tensor(tensor), names.get(id(tensor), "")
         found += [Access(kind, part, name) for kind in kinds for part in parts]
     return found
-
-
-@functools.cache
-def _flop_formulas() -> Any:
-    return importlib.import_module("torch.utils.flop_counter").flop_registry
-
-
-def _flops(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> float:
-    formula = _flop_formulas().get(getattr(op, "_overloadpacket", None))
-    if op is torch.ops.aten._addmm_activation.default:
-        formula, kwargs = _flop_formulas()[torch.ops.aten.addmm], {}
-    try:
-        return (
-            float(formula(*args, **{k: v for k, v in kwargs.items() if k != "out"}, out_val=result)) if formula else 0
-        )
-    except (AssertionError, RuntimeError, TypeError, ValueError):  # a formula need not know every form of its op
-        return 0
-
-
-def _dtype(name: str, tensor: Any) -> str:
-    text = str(tensor.dtype).removeprefix("torch.")
-    if text == "float32":
-        backend = torch.backends.cudnn.conv if "conv" in name else torch.backends.cuda.matmul
-        return "tf32" if getattr(backend, "fp32_precision", "") == "tf32" else "fp32"
-    return "fp8" if text.startswith("float8") else _DTYPES.get(text, "")
 
 
 def _cuda_device(used: list[Use], kwargs: dict[str, Any]) -> Any:
@@ -85,7 +55,7 @@ def _made(result: Any, used: list[Use]) -> list[Any]:
     return [tensor for tensor in tensors_in(result) if id(tensor) not in old and tensor.data_ptr() not in starts]
 
 
-class Recorder(torch.utils._python_dispatch.TorchDispatchMode):  # type: ignore[misc]
+class Recorder(_private.DispatchMode):  # type: ignore[misc]
     """One for each Python thread. Autograd's threads inherit it from the thread that calls `backward`."""
 
     supports_higher_order_operators = True
@@ -100,13 +70,13 @@ class Recorder(torch.utils._python_dispatch.TorchDispatchMode):  # type: ignore[
 
     def __torch_dispatch__(self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if torch._C._len_torch_dispatch_stack() and _is_tracing():
+        if _private.mode_count() and _private.is_tracing():
             return op(*args, **kwargs)
-        if any(kind.__torch_dispatch__ is not _PLAIN for kind in types):
+        if any(kind.__torch_dispatch__ is not _private.NO_DISPATCH for kind in types):
             return NotImplemented  # a subclass such as DTensor first turns it into ops on plain tensors
         schema = _schemas.schema_of(op)
         if schema.composite and not any(isinstance(value, torch.Tensor) and value.is_nested for value in args):
-            return self._seeing_inside(op._op_dk, torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+            return self._seeing_inside(_private.composite_kernel(op), *args, **kwargs)
         if schema.idle:
             result = op(*args, **kwargs)
             if schema.allocates and not result.is_cuda:
@@ -119,11 +89,11 @@ class Recorder(torch.utils._python_dispatch.TorchDispatchMode):  # type: ignore[
         return self._run_on_device(op, schema, args, kwargs, used, where)
 
     def _seeing_inside(self, kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
-        torch._C._push_on_torch_dispatch_stack(self)
+        _private.push_mode(self)
         try:
             return kernel(*args, **kwargs)
         finally:
-            torch._C._pop_torch_dispatch_stack(None)
+            _private.pop_mode()
 
     def _note_new_pinned(self, tensors: list[Any]) -> list[Any]:
         """Returns the pinned ones. Their allocator's lock orders each after its memory's last owner."""
@@ -144,11 +114,10 @@ class Recorder(torch.utils._python_dispatch.TorchDispatchMode):  # type: ignore[
 
     def _call(self, op: Any, schema: _schemas.Schema, args: Any, kwargs: Any, where: Any) -> Any:
         result = NotImplemented
-        if schema.opens and not torch._C._len_torch_dispatch_stack():
+        if schema.opens and not _private.mode_count():
             backend = "CPU" if where is None else "CUDA"
             if _schemas.has_kernel(op, backend, *_schemas.GENERAL_KERNELS):
-                keys = torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, backend))
-                return self._seeing_inside(op.redispatch, keys, *args, **kwargs)
+                return self._seeing_inside(_private.backend_kernel(op, backend), *args, **kwargs)
         elif schema.parameters and not schema.opens and _values.shapes_by_value(op, args):
             result = _values.run_instead(self.device, op, args, kwargs, where)
         elif schema.parameters and not schema.opens and _values.needs_real_library(op):
@@ -171,7 +140,8 @@ class Recorder(torch.utils._python_dispatch.TorchDispatchMode):  # type: ignore[
                 if len(made) == 1 and (target := stack.target()) not in names.values():
                     names[id(made[0])] = target
                 uses = [use for use in used + [(tensor, (WRITE,)) for tensor in made] if use[0].is_cuda]
-                description = self._describe(schema, uses, names, _flops(op, args, kwargs, result))
+                work = _work.fields(op, schema.name, _schemas.by_name(schema, args, kwargs), (args, kwargs), result)
+                description = self._describe(schema, uses, names, work)
                 if schema.parameters and not schema.opens:
                     result = _values.fill_in(device, op, (args, kwargs), result, [t for t, _ in used], made)
             return result
@@ -180,17 +150,9 @@ class Recorder(torch.utils._python_dispatch.TorchDispatchMode):  # type: ignore[
                 description = {"accesses": accesses_of([use for use in used if use[0].is_cuda], names)}
             device.end(**description)
 
-    def _describe(self, schema: Any, uses: list[Use], names: dict[int, str], flops: float) -> dict[str, Any]:
-        description: dict[str, Any] = {"accesses": accesses_of(uses, names), "flops": flops}
-        if flops:
-            description["dtype"] = _dtype(schema.name, next(tensor for tensor, kinds in uses if READ in kinds))
+    def _describe(self, schema: Any, uses: list[Use], names: dict[int, str], work: dict[str, Any]) -> dict[str, Any]:
+        description: dict[str, Any] = {"accesses": accesses_of(uses, names), "work": work}
         if schema.picks:
             self.device.assume("An op that indexes a tensor is taken to touch all of it.")
             description["mem_bytes"] = 2 * sum(tensor.nbytes for tensor, _ in uses[1:])
         return description
-
-
-def _is_tracing() -> bool:
-    """Whether tensors are fake, or ops are being traced."""
-    keys = torch._C._TorchDispatchModeKey
-    return any(torch._C._get_dispatch_mode(key) for key in (keys.FAKE, keys.PROXY, keys.FUNCTIONAL))

@@ -7,7 +7,7 @@ import importlib
 from collections.abc import Iterator
 from typing import Any
 
-from . import _frames, _ops, _ranges
+from . import _frames, _ops, _private, _ranges
 from ._device import READ, WRITE, Access, Device
 
 _READING_METHODS = ("tolist", "item", "copy", "astype", "tobytes", "flatten", "argmax", "argmin", "nonzero")
@@ -88,10 +88,10 @@ def _watched_array(device: Device) -> Any:
 
 
 def attach(device: Device, torch: Any) -> None:
-    tolist, to_numpy, reduce = torch.Tensor.tolist, torch.Tensor.numpy, torch.Tensor._reduce_ex_internal
+    tolist, to_numpy, reduce = torch.Tensor.tolist, torch.Tensor.numpy, getattr(*_private.PICKLE_TENSOR)
 
     def is_pinned(tensor: Any) -> bool:
-        plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.is_cpu and torch._C._has_storage(tensor)
+        plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.is_cpu and _private.has_storage(tensor)
         return plain and bool(device.is_pinned(tensor.data_ptr()))
 
     def reading(name: str, method: Any) -> Any:
@@ -110,6 +110,6 @@ def attach(device: Device, torch: Any) -> None:
         return array.view(_watched_array(device)) if is_pinned(self) else array
 
     torch.Tensor.tolist = reading("tolist", tolist)
-    torch.Tensor._reduce_ex_internal = reading("save", reduce)
+    setattr(*_private.PICKLE_TENSOR, reading("save", reduce))
     torch.Tensor.__array__ = reading("numpy.array", torch.Tensor.__array__)
     torch.Tensor.numpy = numpy

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import functools
-import importlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from . import _private
 from ._device import READ, WRITE
-
-torch: Any = importlib.import_module("torch")
 
 GENERAL_KERNELS = ("CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
 
@@ -41,7 +39,7 @@ class Schema(NamedTuple):
 
 @functools.cache
 def has_kernel(op: Any, *keys: str) -> bool:
-    return any(torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key) for key in keys)
+    return any(_private.has_kernel(op, key) for key in keys)
 
 
 def _kinds(name: str, index: int, argument: Any) -> tuple[int, ...]:
@@ -54,19 +52,24 @@ def _kinds(name: str, index: int, argument: Any) -> tuple[int, ...]:
 
 @functools.cache
 def schema_of(op: Any) -> Schema:
-    if not hasattr(op, "_schema"):  # a higher-order op
+    declared = _private.schema(op)
+    if declared is None:
         return Schema(op.name(), ())
-    space, name = op._schema.name.split("::")
+    space, name = declared.name.split("::")
     own = space in ("aten", "prims")
-    parameters = tuple((arg.name, _kinds(name, index, arg)) for index, arg in enumerate(op._schema.arguments))
+    parameters = tuple((arg.name, _kinds(name, index, arg)) for index, arg in enumerate(declared.arguments))
     idle = space in ("prim", "profiler") or (own and (name in _IDLE or op.is_view))
     idle |= any(tag.name == "inplace_view" for tag in op.tags) and name != "resize_"
     shown = name if space == "aten" else name.strip("_") if "c10d" in space else f"{space}.{name}"
-    composite = space not in ("prim", "profiler") and name not in _IDLE and torch._C._dispatch_has_kernel(op.name())
+    composite = space not in ("prim", "profiler") and name not in _IDLE and _private.is_dispatched(op)
     composite = (
         composite and has_kernel(op, "CompositeImplicitAutograd") and not has_kernel(op, "CUDA", *GENERAL_KERNELS)
     )
     return Schema(shown, parameters, composite, idle, name in _ALLOCATES, not own, name in _PICKERS)
+
+
+def by_name(schema: Schema, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    return {**{name: value for (name, _), value in zip(schema.parameters, args)}, **kwargs}
 
 
 def arguments(schema: Schema, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[tuple[Any, tuple[int, ...]]]:
@@ -74,7 +77,7 @@ def arguments(schema: Schema, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     if not schema.parameters:
         yield from ((value, (READ,)) for value in (*args, *kwargs.values()))
         return
-    values = {**{name: value for (name, _), value in zip(schema.parameters, args)}, **kwargs}
+    values = by_name(schema, args, kwargs)
     updates = schema.name in _NORMS and values.get("training", True)
     for name, kinds in schema.parameters:
         if name in values:

@@ -7,14 +7,12 @@ results are all such tensors is also run on the CPU, on the same memory. Other n
 from __future__ import annotations
 
 import ctypes
-import importlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from . import _ranges
+from . import _private, _ranges
 from ._device import Device
-
-torch: Any = importlib.import_module("torch")
+from ._private import torch
 
 _MOST_INTEGERS = 1 << 17
 _MOST_FLOATS = 1 << 12
@@ -82,7 +80,7 @@ def fill_in(
 
 def shapes_by_value(op: Any, args: Sequence[Any]) -> bool:
     """Whether the shape of the op's result depends on values, which CUDA's kernels would have to count."""
-    if torch.Tag.dynamic_output_shape not in op.tags or op._schema.is_mutable:
+    if torch.Tag.dynamic_output_shape not in op.tags or _private.schema(op).is_mutable:
         return False
     if op is torch.ops.aten.index.Tensor:
         return any(index is not None and index.dtype == torch.bool for index in args[1])
@@ -105,7 +103,7 @@ def run_instead(device: Device, op: Any, args: Sequence[Any], kwargs: dict[str, 
     stream = torch.cuda.current_stream(where)
     device.launch(stream.cuda_stream, where.index)
     if kwargs.get("output_size") is None:
-        torch._C._CudaStreamBase.synchronize(stream)
+        _private.synchronize_unwrapped(stream)
         device.launch(stream.cuda_stream, where.index)
     return result
 
@@ -118,7 +116,9 @@ def needs_real_library(op: Any) -> bool:
     """Whether the op calls cuFFT or cuSOLVER, which have no stand-ins."""
     name = op.name().removeprefix("aten::").split(".")[0]
     if name.startswith(("_fft_", "_linalg_", "linalg_", "cholesky", "lu_", "_cholesky")):
-        return not any(word in name for word in ("norm", "cross", "check_errors")) and not op._schema.is_mutable
+        return (
+            not any(word in name for word in ("norm", "cross", "check_errors")) and not _private.schema(op).is_mutable
+        )
     return name in ("geqrf", "ormqr", "triangular_solve")
 
 

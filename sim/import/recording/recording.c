@@ -1,5 +1,5 @@
 // The first pass. A process's rank is the GPU that it gives most work, or with one process the first that it uses.
-#include "tools/record/command/recording.h"
+#include "sim/import/recording/recording.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -70,7 +70,7 @@ static void replace(char **text, const char *with) {
 }
 
 static void note_member(Recording *recording, const cJSON *line) {
-    Comm *comm = idmap_ensure(&recording->comms, line_number(line, "comm"), sizeof(Comm));
+    LoggedComm *comm = idmap_ensure(&recording->comms, line_number(line, "comm"), sizeof(LoggedComm));
     uint32_t size = (uint32_t)MIN(line_number(line, "size"), RECORD_MAX_GPUS),
              index = (uint32_t)line_gpu(line, "index");
     if (!comm->gpus)
@@ -85,14 +85,14 @@ static void note_member(Recording *recording, const cJSON *line) {
 static void note_object(Recording *recording, Process *process, const cJSON *line) {
     bool names = line_is(line, "name");
     if (line_has(line, "buf")) {
-        Buffer *buffer = idmap_ensure(&recording->buffers, line_number(line, "buf"), sizeof(Buffer));
+        LoggedBuffer *buffer = idmap_ensure(&recording->buffers, line_number(line, "buf"), sizeof(LoggedBuffer));
         replace(names ? &buffer->wanted_name : &buffer->space, line_text(line, names ? "name" : "space"));
         if (!names)
-            *buffer = (Buffer){process,       line_gpu(line, "gpu"), line_number(line, "bytes"),
-                               buffer->space, buffer->wanted_name,   NULL};
+            *buffer = (LoggedBuffer){process,       line_gpu(line, "gpu"), line_number(line, "bytes"),
+                                     buffer->space, buffer->wanted_name,   NULL};
         return;
     }
-    Stream *stream = idmap_ensure(&recording->streams, line_number(line, "stream"), sizeof(Stream));
+    LoggedStream *stream = idmap_ensure(&recording->streams, line_number(line, "stream"), sizeof(LoggedStream));
     if (names) {
         replace(&stream->wanted_name, line_text(line, "name"));
     } else {
@@ -129,12 +129,13 @@ static bool note_fact(Recording *recording, Process *process, const cJSON *line,
 
 static void note_word(Recording *recording, const cJSON *line) {
     char *key = word_key(line);
-    Word *word = g_hash_table_lookup(recording->words, key);
+    LoggedWord *word = g_hash_table_lookup(recording->words, key);
     if (word)
         g_free(key);
     else
-        g_hash_table_insert(recording->words, key,
-                            word = g_memdup2(&(Word){g_array_new(false, false, sizeof(int)), false}, sizeof(Word)));
+        g_hash_table_insert(
+            recording->words, key,
+            word = g_memdup2(&(LoggedWord){g_array_new(false, false, sizeof(int)), false}, sizeof(LoggedWord)));
     int gpu = line_gpu(line, "gpu");
     bool known = line_is(line, "write_value");
     word->written |= known;
@@ -231,7 +232,7 @@ static void assign_ranks(Recording *recording) {
 }
 
 // A member that never came is given a GPU of its own, and is then a partner who never arrives.
-static void complete_comm(Recording *recording, Comm *comm) {
+static void complete_comm(Recording *recording, LoggedComm *comm) {
     bool taken[RECORD_MAX_GPUS] = {0};
     int *gpus = (int *)comm->gpus->data;
     for (uint32_t i = 0; i < comm->gpus->len; i++) {
@@ -253,17 +254,17 @@ static void complete_comm(Recording *recording, Comm *comm) {
 }
 
 static void judge(Recording *recording) {
-    Comm *comm = NULL;
+    LoggedComm *comm = NULL;
     for (size_t at = 0; (comm = idmap_next(&recording->comms, &at));)
         complete_comm(recording, comm);
-    const Buffer *buffer = NULL;
+    const LoggedBuffer *buffer = NULL;
     for (size_t at = 0; (buffer = idmap_next(&recording->buffers, &at));)
         if (g_strcmp0(buffer->space, "device") == 0)
             note_gpu(recording, buffer->gpu);
     GHashTableIter words;
     g_hash_table_iter_init(&words, recording->words);
     for (void *word = NULL; g_hash_table_iter_next(&words, NULL, &word);)
-        if (!((Word *)word)->written)
+        if (!((LoggedWord *)word)->written)
             sentences_add(
                 recording->gaps,
                 g_strdup("a stream waits for a word that no stream memory operation writes; a kernel or the host may"));
@@ -291,7 +292,7 @@ static void process_free(void *data) {
 }
 
 static void word_free(void *data) {
-    g_array_unref(((Word *)data)->waiters);
+    g_array_unref(((LoggedWord *)data)->waiters);
     g_free(data);
 }
 
@@ -321,19 +322,19 @@ bool recording_load(Recording *recording, const char *folder, GError **error) {
 }
 
 static void buffer_free(void *data) {
-    Buffer *buffer = data;
+    LoggedBuffer *buffer = data;
     g_free(buffer->space);
     g_free(buffer->wanted_name);
     g_free(buffer);
 }
 
 static void stream_free(void *data) {
-    g_free(((Stream *)data)->wanted_name);
+    g_free(((LoggedStream *)data)->wanted_name);
     g_free(data);
 }
 
 static void comm_free(void *data) {
-    Comm *comm = data;
+    LoggedComm *comm = data;
     g_array_unref(comm->gpus);
     g_free(comm);
 }

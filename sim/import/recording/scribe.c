@@ -1,12 +1,12 @@
 // Names count up on each rank in order of first use, so that ranks which do the same have the same names.
-#include "tools/record/command/scribe.h"
+#include "sim/import/recording/scribe.h"
 
 #include <inttypes.h>
 #include <string.h>
 
-void scribe_init(Scribe *scribe, Recording *recording, FILE *out, MergeSummary *summary) {
+void scribe_init(Scribe *scribe, Recording *recording, Emitter *emitter, MergeSummary *summary) {
     *scribe = (Scribe){.recording = recording,
-                       .out = out,
+                       .emitter = emitter,
                        .summary = summary,
                        .texts = g_string_chunk_new(4096),
                        .counts = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
@@ -66,20 +66,14 @@ const char *scribe_thread(Scribe *scribe, Lane *lane) {
     return lane->name;
 }
 
-cJSON *scribe_begin(Scribe *scribe, Lane *lane, const char *op, int gpu) {
-    cJSON *line = cJSON_CreateObject();
-    cJSON_AddStringToObject(line, "op", op);
-    json_add_integer(line, "rank", (uint64_t)lane_rank(lane));
+OpRecord scribe_begin(Scribe *scribe, Lane *lane, OpKind kind, int gpu) {
+    const int *rank = lane->rank >= 0 ? &lane->rank : &lane->process->rank;
+    OpRecord line = {kind, .rank = {(const uint32_t *)rank, 1, false}};
     if (strcmp(scribe_thread(scribe, lane), "main") != 0)
-        cJSON_AddStringToObject(line, "thread", lane->name);
-    if (gpu >= 0 && gpu != lane_rank(lane))
-        json_add_integer(line, "gpu", (uint64_t)gpu);
+        line.thread = lane->name;
+    if (gpu >= 0 && gpu != *rank)
+        line.gpu = absolute_peer((uint32_t)gpu);
     return line;
-}
-
-void scribe_put(Scribe *scribe, cJSON *line) {
-    json_write(line, false, scribe->out);
-    cJSON_Delete(line);
 }
 
 static uint64_t guest_key(const Lane *lane, int gpu) {
@@ -105,7 +99,7 @@ static const char *note_own_stream(Scribe *scribe, const Lane *lane, int gpu, co
 const char *scribe_stream(Scribe *scribe, Lane *lane, uint64_t id, int gpu) {
     const Process *process = lane->process;
     bool owns = scribe->recording->owners[gpu] == process;
-    Stream *stream = idmap_get(&scribe->recording->streams, id);
+    LoggedStream *stream = idmap_get(&scribe->recording->streams, id);
     if (!stream)
         return note_own_stream(scribe, lane, gpu,
                                owns ? "default" : keep(scribe, "rank%d.%sdefault", process->rank, process->prefix));
@@ -113,11 +107,11 @@ const char *scribe_stream(Scribe *scribe, Lane *lane, uint64_t id, int gpu) {
         return stream->name;
     stream->name = fresh_name(scribe, lane_rank(lane), gpu, "stream", stream->wanted_name, "stream");
     if (stream->blocking || stream->priority) {
-        cJSON *line = scribe_begin(scribe, lane, "stream", gpu);
-        cJSON_AddStringToObject(line, "stream", stream->name);
-        cJSON_AddBoolToObject(line, "blocking", stream->blocking && owns);
-        cJSON_AddNumberToObject(line, "priority", stream->priority);
-        scribe_put(scribe, line);
+        OpRecord line = scribe_begin(scribe, lane, OP_STREAM, gpu);
+        line.stream = stream->name;
+        line.blocking = stream->blocking && owns;
+        line.priority = stream->priority;
+        emit_op(scribe->emitter, &line);
     }
     return note_own_stream(scribe, lane, gpu, stream->name);
 }
@@ -128,20 +122,15 @@ const char *scribe_numbered(Scribe *scribe, const char *kind, uint64_t id, int r
     return idmap_get(&scribe->numbered, id);
 }
 
-static const char *declare_comm(Scribe *scribe, const char *wanted, const char *stem, cJSON *ranks) {
+static const char *declare_comm(Scribe *scribe, const char *wanted, const char *stem, const GArray *ranks) {
     const char *name = fresh_name(scribe, -1, -1, "comm", g_strcmp0(wanted, "world") == 0 ? NULL : wanted, stem);
-    cJSON *line = cJSON_CreateObject();
-    cJSON_AddStringToObject(line, "op", "comm");
-    cJSON_AddStringToObject(line, "comm", name);
-    cJSON_AddItemToObject(line, "ranks", ranks);
-    scribe_put(scribe, line);
+    emit_op(scribe->emitter, &(OpRecord){OP_COMM, .comm = name, .ranks = rank_list(ranks)});
     return name;
 }
 
-const char *scribe_comm(Scribe *scribe, Comm *comm) {
+const char *scribe_comm(Scribe *scribe, LoggedComm *comm) {
     if (!comm->name)
-        comm->name = declare_comm(scribe, NULL, "comm",
-                                  cJSON_CreateIntArray((const int *)comm->gpus->data, (int)comm->gpus->len));
+        comm->name = declare_comm(scribe, NULL, "comm", comm->gpus);
     return comm->name;
 }
 
@@ -149,23 +138,23 @@ const char *scribe_barrier(Scribe *scribe, const char *name, const cJSON *ranks)
     bool listed[RECORD_MAX_GPUS] = {0};
     const cJSON *item = NULL;
     cJSON_ArrayForEach(item, ranks) listed[CLAMP(item->valueint, 0, RECORD_MAX_GPUS - 1)] = true;
-    g_autoptr(cJSON) members = cJSON_CreateArray();
+    g_autoptr(GArray) members = g_array_new(false, false, sizeof(int));
     g_autoptr(GString) key = g_string_new(name);
     for (int rank = 0; rank < scribe->recording->ranks; rank++) {
         if (listed[rank] || !cJSON_GetArraySize(ranks)) {
-            cJSON_AddItemToArray(members, cJSON_CreateNumber(rank));
+            g_array_append_val(members, rank);
             g_string_append_printf(key, "\n%d", rank);
         }
     }
     if (!g_hash_table_contains(scribe->barriers, key->str))
         g_hash_table_insert(scribe->barriers, g_strdup(key->str),
-                            (char *)declare_comm(scribe, *name ? name : NULL, "barrier", g_steal_pointer(&members)));
+                            (char *)declare_comm(scribe, *name ? name : NULL, "barrier", members));
     return g_hash_table_lookup(scribe->barriers, key->str);
 }
 
 // Host memory belongs to whichever GPU was current, which may be one that its process never uses.
-Buffer *scribe_buffer(Scribe *scribe, uint64_t id) {
-    Buffer *buffer = idmap_get(&scribe->recording->buffers, id);
+LoggedBuffer *scribe_buffer(Scribe *scribe, uint64_t id) {
+    LoggedBuffer *buffer = idmap_get(&scribe->recording->buffers, id);
     if (!buffer || !buffer->space)
         return NULL;
     if (strcmp(buffer->space, "device") != 0 && !buffer->process->uses[buffer->gpu])
@@ -173,25 +162,26 @@ Buffer *scribe_buffer(Scribe *scribe, uint64_t id) {
     return buffer;
 }
 
-void scribe_name_buffer(Scribe *scribe, Buffer *buffer, cJSON *line) {
+void scribe_name_buffer(Scribe *scribe, LoggedBuffer *buffer, OpRecord *line) {
     buffer->name = fresh_name(scribe, buffer->process->rank, buffer->gpu, "buffer", buffer->wanted_name, buffer->space);
     g_hash_table_insert(scribe->views, g_strdup_printf("%d:%s", buffer->gpu, buffer->name), g_strdup(""));
-    cJSON_AddStringToObject(line, "buf", buffer->name);
-    json_add_integer(line, "bytes", buffer->bytes);
-    if (strcmp(buffer->space, "device") != 0)
-        cJSON_AddStringToObject(line, "space", buffer->space);
+    line->buf = buffer->name;
+    line->bytes = given((double)buffer->bytes);
+    line->space = !strcmp(buffer->space, "device")   ? SPACE_DEVICE
+                  : !strcmp(buffer->space, "pinned") ? SPACE_PINNED
+                                                     : SPACE_PAGEABLE;
 }
 
-void scribe_declare_buffer(Scribe *scribe, Lane *lane, Buffer *buffer) {
+void scribe_declare_buffer(Scribe *scribe, Lane *lane, LoggedBuffer *buffer) {
     if (buffer->name)
         return;
-    cJSON *line = scribe_begin(scribe, lane, "alloc", buffer->gpu);
-    scribe_name_buffer(scribe, buffer, line);
-    scribe_put(scribe, line);
+    OpRecord line = scribe_begin(scribe, lane, OP_ALLOC, buffer->gpu);
+    scribe_name_buffer(scribe, buffer, &line);
+    emit_op(scribe->emitter, &line);
 }
 
 // Makes `name` stand for these bytes, unless it is a buffer's, or the op uses it for others.
-static bool declare_view(Scribe *scribe, Lane *lane, const char *name, const Buffer *buffer, uint64_t offset,
+static bool declare_view(Scribe *scribe, Lane *lane, const char *name, const LoggedBuffer *buffer, uint64_t offset,
                          uint64_t bytes, GPtrArray *named) {
     g_autofree char *key = g_strdup_printf("%d:%s", buffer->gpu, name);
     g_autofree char *meaning = g_strdup_printf("%s %" PRIu64 " %" PRIu64, buffer->name, offset, bytes);
@@ -199,22 +189,22 @@ static bool declare_view(Scribe *scribe, Lane *lane, const char *name, const Buf
     if (g_strcmp0(old, meaning) != 0) {
         if ((old && !*old) || g_ptr_array_find_with_equal_func(named, key, g_str_equal, NULL))
             return false;
-        cJSON *line = scribe_begin(scribe, lane, "view", buffer->gpu);
-        cJSON_AddStringToObject(line, "buf", name);
-        cJSON_AddStringToObject(line, "of", buffer->name);
-        json_add_integer(line, "offset", offset);
-        json_add_integer(line, "bytes", bytes);
-        scribe_put(scribe, line);
+        OpRecord line = scribe_begin(scribe, lane, OP_VIEW, buffer->gpu);
+        line.buf = name;
+        line.of = buffer->name;
+        line.offset = (double)offset;
+        line.bytes = given((double)bytes);
+        emit_op(scribe->emitter, &line);
         g_hash_table_insert(scribe->views, g_strdup(key), g_steal_pointer(&meaning));
     }
     g_ptr_array_add(named, g_steal_pointer(&key));
     return true;
 }
 
-cJSON *scribe_region(Scribe *scribe, Lane *lane, const cJSON *region, int gpu, GPtrArray *named) {
-    Buffer *buffer = scribe_buffer(scribe, line_number(region, "buf"));
+RegionRecord scribe_region(Scribe *scribe, Lane *lane, const cJSON *region, int gpu, GPtrArray *named) {
+    LoggedBuffer *buffer = scribe_buffer(scribe, line_number(region, "buf"));
     if (!buffer)
-        return NULL;
+        return (RegionRecord){0};
     scribe_declare_buffer(scribe, lane, buffer);
     uint64_t offset = line_number(region, "offset"), bytes = line_number(region, "bytes"),
              count = line_number(region, "count");
@@ -228,21 +218,12 @@ cJSON *scribe_region(Scribe *scribe, Lane *lane, const cJSON *region, int gpu, G
         offset = 0;
         room = reach;
     }
-    cJSON *result = cJSON_CreateObject();
-    cJSON_AddStringToObject(result, "buf", name);
-    if (buffer->gpu != gpu)
-        json_add_integer(result, "gpu", (uint64_t)buffer->gpu);
-    if (offset)
-        json_add_integer(result, "offset", offset);
-    if (bytes != room)
-        json_add_integer(result, "bytes", bytes);
-    static const char *const kept[] = {"count", "stride", "guessed", "possible"};
-    for (size_t i = 0; i < G_N_ELEMENTS(kept); i++)
-        if (line_has(region, kept[i]))
-            cJSON_AddItemToObject(result, kept[i],
-                                  cJSON_Duplicate(cJSON_GetObjectItemCaseSensitive(region, kept[i]), false));
-    if (result->child->next)
-        return result;
-    cJSON_Delete(result);
-    return cJSON_CreateString(name);
+    return (RegionRecord){name,
+                          buffer->gpu != gpu ? absolute_peer((uint32_t)buffer->gpu) : (OptionalPeer){0},
+                          (double)offset,
+                          {bytes != room, (double)bytes},
+                          {count > 0, (double)count},
+                          {count > 0, (double)line_number(region, "stride")},
+                          line_has(region, "guessed"),
+                          line_has(region, "possible")};
 }

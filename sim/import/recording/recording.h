@@ -3,9 +3,9 @@
 
 #include "sim/base/idmap.h"
 #include "sim/base/json.h"
-#include "tools/record/command/merge.h"
-#include "tools/record/command/places.h"
-#include "tools/record/log.h"
+#include "sim/import/recording/log.h"
+#include "sim/import/recording/merge.h"
+#include "sim/import/recording/places.h"
 
 typedef struct Process Process;
 
@@ -35,25 +35,25 @@ typedef struct {
     uint64_t bytes;
     char *space, *wanted_name;
     const char *name; // NULL until it is in the trace
-} Buffer;
+} LoggedBuffer;
 
 typedef struct {
     int priority;
     bool blocking;
     char *wanted_name;
     const char *name;
-} Stream;
+} LoggedStream;
 
 typedef struct {
     GArray *gpus; // by NCCL rank; -1 for a member that never came
     const char *name;
     bool unusable;
-} Comm;
+} LoggedComm;
 
 typedef struct {
     GArray *waiters; // GPUs
     bool written;
-} Word;
+} LoggedWord;
 
 typedef struct {
     GPtrArray *processes;

@@ -1,6 +1,6 @@
 // Processes take turns, a call at a time. One that is ahead of its partners in a collective, a message or a barrier
 // waits for them, unless all do: so ranks stay in lock-step, however much each does in between.
-#include "tools/record/command/calls.h"
+#include "sim/import/recording/calls.h"
 
 typedef struct {
     Process *process;
@@ -16,26 +16,21 @@ typedef struct {
     uint32_t count;
 } Merge;
 
-static void write_header(const Recording *recording, const char *title, FILE *out) {
-    g_autoptr(cJSON) header = cJSON_CreateObject();
+static void write_header(const Recording *recording, const char *title, Emitter *emitter) {
     g_autofree char *name = g_utf8_make_valid(title, -1);
-    json_add_integer(header, "skew", 1);
-    json_add_integer(header, "ranks", (uint64_t)recording->ranks);
-    cJSON_AddStringToObject(header, "name", name);
-    cJSON_AddTrueToObject(header, "fixed_ranks");
-    if (recording->gaps->len)
-        cJSON_AddFalseToObject(header, "complete");
-    cJSON *assumes = cJSON_AddArrayToObject(header, "assumes");
-    cJSON_AddItemToArray(assumes, cJSON_CreateString("Recorded on a virtual device, where kernels do not run: paths "
-                                                     "that depend on their results may be missing."));
+    g_autoptr(GPtrArray) assumes = g_ptr_array_new_with_free_func(g_free);
+    g_ptr_array_add(assumes, g_strdup("Recorded on a virtual device, where kernels do not run: paths that depend on "
+                                      "their results may be missing."));
     for (uint32_t i = 0; i < recording->assumptions->len; i++)
-        cJSON_AddItemToArray(assumes, cJSON_CreateString(recording->assumptions->pdata[i]));
-    for (uint32_t i = 0; i < recording->gaps->len; i++) {
-        g_autofree char *sentence =
-            g_strdup_printf("The recording is incomplete: %s.", (char *)recording->gaps->pdata[i]);
-        cJSON_AddItemToArray(assumes, cJSON_CreateString(sentence));
-    }
-    json_write(header, false, out);
+        g_ptr_array_add(assumes, g_strdup(recording->assumptions->pdata[i]));
+    for (uint32_t i = 0; i < recording->gaps->len; i++)
+        g_ptr_array_add(assumes,
+                        g_strdup_printf("The recording is incomplete: %s.", (char *)recording->gaps->pdata[i]));
+    emit_header(emitter, &(HeaderRecord){.ranks = recording->ranks,
+                                         .name = name,
+                                         .incomplete = recording->gaps->len,
+                                         .fixed_ranks = {.set = true},
+                                         .assumes = text_list(assumes)});
 }
 
 static uint64_t *arrivals(Merge *merge, uint64_t channel, int from, int to) {
@@ -55,7 +50,7 @@ static void arrive_at_message(Merge *merge, Head *head, uint64_t channel, int ow
 static void arrive(Merge *merge, Head *head) {
     const Recording *recording = merge->scribe.recording;
     const cJSON *call = head->call, *ranks = cJSON_GetObjectItemCaseSensitive(call, "ranks");
-    const Comm *comm = call_comm(recording, call);
+    const LoggedComm *comm = call_comm(recording, call);
     int own = comm ? line_gpu(call, "gpu") : lane_rank(process_lane_of(head->process, call));
     uint64_t channel = comm ? line_number(call, "comm") : g_str_hash(line_text(call, "flag"));
     if (line_has(call, "peer")) {
@@ -110,9 +105,9 @@ static bool write_calls(Merge *merge, GError **error) {
     return true;
 }
 
-static bool write_trace(Recording *recording, FILE *out, MergeSummary *summary, GError **error) {
+static bool write_trace(Recording *recording, Emitter *emitter, MergeSummary *summary, GError **error) {
     Merge merge = {.count = recording->processes->len, .heads = g_new0(Head, recording->processes->len)};
-    scribe_init(&merge.scribe, recording, out, summary);
+    scribe_init(&merge.scribe, recording, emitter, summary);
     bool done = true;
     for (uint32_t i = 0; i < merge.count; i++) {
         merge.heads[i] = (Head){.process = recording->processes->pdata[i],
@@ -130,7 +125,8 @@ static bool write_trace(Recording *recording, FILE *out, MergeSummary *summary, 
     return done;
 }
 
-bool merge_logs(const char *folder, const MergeOptions *options, FILE *out, MergeSummary *summary, GError **error) {
+bool merge_logs(const char *folder, const MergeOptions *options, Emitter *emitter, MergeSummary *summary,
+                GError **error) {
     g_auto(Recording) recording = {0};
     if (!recording_load(&recording, folder, error))
         return false;
@@ -142,8 +138,8 @@ bool merge_logs(const char *folder, const MergeOptions *options, FILE *out, Merg
         .processes = recording.callers, .ranks = (uint32_t)recording.ranks, .gaps = g_ptr_array_ref(recording.gaps)};
     if (!summary->processes)
         return true;
-    write_header(&recording, options->title, out);
-    return write_trace(&recording, out, summary, error);
+    write_header(&recording, options->title, emitter);
+    return write_trace(&recording, emitter, summary, error);
 }
 
 void merge_summary_clear(MergeSummary *summary) {

@@ -1,4 +1,4 @@
-#include "tools/record/command/places.h"
+#include "sim/import/recording/places.h"
 
 #include <string.h>
 
@@ -78,21 +78,19 @@ static char *own_place(const char *line) {
     return g_path_get_basename(whole);
 }
 
-cJSON *places_of(const Places *places, uint64_t id) {
+void places_of(const Places *places, uint64_t id, GPtrArray *found) {
     const cJSON *stack = idmap_get(&places->stacks, id);
-    g_autoptr(cJSON) list = cJSON_CreateArray();
     bool in_stub = false; // the caller of a kernel's stub has the line of the kernel, and its caller that of the launch
     for (const cJSON *frame = stack ? stack->child : NULL; frame; frame = frame->next) {
         g_autofree char *offset = offset_of(frame);
         const GPtrArray *lines = g_hash_table_lookup(g_hash_table_lookup(places->files, file_of(frame)), offset);
-        for (uint32_t i = 0; i + 1 < lines->len && cJSON_GetArraySize(list) < MOST_PLACES; i += 2) {
+        for (uint32_t i = 0; i + 1 < lines->len && found->len < MOST_PLACES; i += 2) {
             g_autofree char *place = in_stub ? NULL : own_place(lines->pdata[i + 1]);
             in_stub = strstr(lines->pdata[i], "device_stub_");
             if (place && !in_stub)
-                cJSON_AddItemToArray(list, cJSON_CreateString(place));
+                g_ptr_array_add(found, g_steal_pointer(&place));
         }
     }
-    return list->child ? g_steal_pointer(&list) : NULL;
 }
 
 void places_clear(Places *places) {

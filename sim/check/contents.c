@@ -1,4 +1,4 @@
-#include "sim/engine/contents.h"
+#include "sim/check/contents.h"
 
 #include "sim/base/idmap.h"
 

@@ -14,6 +14,6 @@ typedef struct {
 void places_add(Places *places, uint64_t id, const cJSON *frames);
 // Looks up all that have been added.
 void places_resolve(Places *places);
-// A new list for `at`, or NULL.
-cJSON *places_of(const Places *places, uint64_t id);
+// Appends the source lines of a stack to `lines`, for g_free.
+void places_of(const Places *places, uint64_t id, GPtrArray *lines);
 void places_clear(Places *places);

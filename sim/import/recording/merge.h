@@ -1,9 +1,7 @@
-// Turns the logs of a recording (../log.h) into one trace.
+// Turns the logs of a recording (log.h) into one trace.
 #pragma once
 
-#include "sim/base/error.h"
-
-#include <stdio.h>
+#include "sim/trace/emitter.h"
 
 typedef struct {
     const char *title;
@@ -18,6 +16,7 @@ typedef struct {
 } MergeSummary;
 
 // With no process, nothing is written.
-bool merge_logs(const char *folder, const MergeOptions *options, FILE *out, MergeSummary *summary, GError **error);
+bool merge_logs(const char *folder, const MergeOptions *options, Emitter *emitter, MergeSummary *summary,
+                GError **error);
 void merge_summary_clear(MergeSummary *summary);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(MergeSummary, merge_summary_clear)

@@ -1,0 +1,252 @@
+#include "sim/import/recording/calls.h"
+
+#include "sim/trace/record_json.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+typedef struct {
+    Scribe *scribe;
+    Lane *lane;
+    const cJSON *call;
+    int gpu;
+    OpKind kind;
+    GPtrArray *kept; // what its records borrow, for g_free
+} Translation;
+
+LoggedComm *call_comm(const Recording *recording, const cJSON *call) {
+    LoggedComm *comm = idmap_get(&recording->comms, line_number(call, "comm"));
+    return comm && !comm->unusable ? comm : NULL;
+}
+
+int call_partner(const LoggedComm *comm, const cJSON *call, const char *key) {
+    return g_array_index(comm->gpus, int, MIN(line_number(call, key), comm->gpus->len - 1));
+}
+
+// Takes over those of the call's fields that a log spells as a trace does.
+static void keep_fields(const Translation *t, OpRecord *line, const char *const *keys) {
+    for (const cJSON *field = t->call->child; field; field = field->next) {
+        g_autoptr(GError) cause = NULL;
+        if (!g_strv_contains(keys, field->string))
+            continue;
+        OpRecord with_field = *line;
+        if (record_read_member(&OP_FORMAT, field, &with_field, t->kept, &cause))
+            *line = with_field;
+        else
+            emitter_refuse(t->scribe->emitter, "%s", cause->message);
+    }
+}
+
+// The line with the fields that any op may have.
+static OpRecord begin(const Translation *t, OpKind kind) {
+    OpRecord line = scribe_begin(t->scribe, t->lane, kind, t->gpu);
+    if (line_has(t->call, "stream")) {
+        const char *stream = scribe_stream(t->scribe, t->lane, line_number(t->call, "stream"), t->gpu);
+        if (strcmp(stream, "default") != 0 || t->kind == OP_ALLOC || t->kind == OP_FREE)
+            line.stream = stream;
+    }
+    keep_fields(t, &line, (const char *const[]){"name", NULL});
+    return line;
+}
+
+static void finish(const Translation *t, OpRecord line) {
+    g_autoptr(GPtrArray) places = g_ptr_array_new_with_free_func(g_free);
+    places_of(&t->scribe->recording->places, line_number(t->call, "from_stack"), places);
+    line.at = text_list(places);
+    keep_fields(t, &line, (const char *const[]){"at", NULL});
+    emit_op(t->scribe->emitter, &line);
+    t->scribe->summary->ops++;
+}
+
+static void count_kernel(MergeSummary *summary, const cJSON *call) {
+    bool guessed = false;
+    for (const cJSON *field = call->child; field; field = field->next)
+        for (const cJSON *region = field->child; region; region = region->next)
+            guessed |= line_has(region, "guessed") || line_has(region, "possible");
+    (*(line_has(call, "unanalysed") ? &summary->unknown : guessed ? &summary->guessed : &summary->exact))++;
+}
+
+static RegionList regions_of(const Translation *t, const char *key, GPtrArray *named) {
+    const cJSON *list = cJSON_GetObjectItemCaseSensitive(t->call, key), *region = NULL;
+    RegionRecord *regions = g_new(RegionRecord, (size_t)cJSON_GetArraySize(list));
+    g_ptr_array_add(t->kept, regions);
+    uint32_t count = 0;
+    cJSON_ArrayForEach(region, list) {
+        regions[count] = scribe_region(t->scribe, t->lane, region, t->gpu, named);
+        count += regions[count].buf != NULL;
+    }
+    return (RegionList){regions, count};
+}
+
+// Returns false if a copy or a memset lacks a region.
+static bool add_regions(const Translation *t, OpRecord *line) {
+    g_autoptr(GPtrArray) named = g_ptr_array_new_with_free_func(g_free);
+    if (t->kind == OP_KERNEL || t->kind == OP_HOST) {
+        line->reads = regions_of(t, "reads", named);
+        line->writes = regions_of(t, "writes", named);
+        line->atomics = regions_of(t, "atomics", named);
+        line->early_reads = regions_of(t, "early_reads", named);
+        return true;
+    }
+    line->src = scribe_region(t->scribe, t->lane, cJSON_GetObjectItemCaseSensitive(t->call, "src"), t->gpu, named);
+    line->dst = scribe_region(t->scribe, t->lane, cJSON_GetObjectItemCaseSensitive(t->call, "dst"), t->gpu, named);
+    return line->dst.buf && (line->src.buf || t->kind == OP_MEMSET);
+}
+
+static void write_work(Translation *t) {
+    OpRecord line = begin(t, t->kind);
+    keep_fields(t, &line, (const char *const[]){"us", "shape", "flops", "mem_bytes", "dtype", "sms", "sync", NULL});
+    if (!add_regions(t, &line)) {
+        emitter_refuse(t->scribe->emitter, "a log has a %s of a buffer that no log declares", OP_NAMES[t->kind]);
+        return;
+    }
+    if (t->kind == OP_KERNEL)
+        count_kernel(t->scribe->summary, t->call);
+    finish(t, line);
+}
+
+static void write_nccl(Translation *t) {
+    LoggedComm *comm = call_comm(t->scribe->recording, t->call);
+    if (!comm)
+        return;
+    OpRecord line = begin(t, t->kind);
+    line.comm = scribe_comm(t->scribe, comm);
+    const char *key = line_has(t->call, "root") ? "root" : "peer";
+    if (line_has(t->call, key))
+        line.peer = absolute_peer((uint32_t)call_partner(comm, t->call, key));
+    keep_fields(t, &line, (const char *const[]){"dtype", "bytes", "tag", NULL});
+    add_regions(t, &line);
+    finish(t, line);
+}
+
+// An op on a buffer is on the buffer's GPU, so a stream of another must be stood in for by one there.
+static void write_foreign_free(const Translation *t, const LoggedBuffer *buffer) {
+    const char *event = scribe_numbered(t->scribe, "event", line_number(t->call, "buf"), lane_rank(t->lane));
+    g_autofree char *stream = g_strdup_printf("free.%s", buffer->name);
+    OpRecord record = begin(t, OP_RECORD), wait = scribe_begin(t->scribe, t->lane, OP_WAIT, buffer->gpu),
+             release = scribe_begin(t->scribe, t->lane, OP_FREE, buffer->gpu);
+    record.event = wait.event = event;
+    wait.stream = release.stream = stream;
+    release.buf = buffer->name;
+    finish(t, record);
+    finish(t, wait);
+    finish(t, release);
+}
+
+static void write_lifetime(Translation *t) {
+    LoggedBuffer *buffer = scribe_buffer(t->scribe, line_number(t->call, "buf"));
+    bool frees = t->kind == OP_FREE;
+    if (!buffer || (!frees && buffer->name))
+        return;
+    if (frees)
+        scribe_declare_buffer(t->scribe, t->lane, buffer);
+    if (frees && line_has(t->call, "stream") && t->gpu != buffer->gpu) {
+        write_foreign_free(t, buffer);
+        return;
+    }
+    t->gpu = buffer->gpu;
+    OpRecord line = begin(t, t->kind);
+    if (frees)
+        line.buf = buffer->name;
+    else
+        scribe_name_buffer(t->scribe, buffer, &line);
+    finish(t, line);
+}
+
+static void write_event(Translation *t) {
+    uint64_t id = line_number(t->call, "event");
+    const Lane *recorder = idmap_get(&t->scribe->recording->recorders, id);
+    int owner = line_has(t->call, "from") ? line_gpu(t->call, "from") : lane_rank(recorder ? recorder : t->lane);
+    OpRecord line = begin(t, t->kind);
+    line.event = scribe_numbered(t->scribe, "event", id, owner);
+    if (t->kind != OP_RECORD && (line_has(t->call, "from") || owner != lane_rank(t->lane)))
+        line.peer = absolute_peer((uint32_t)owner);
+    finish(t, line);
+}
+
+// In a trace a stream waits only for its own GPU's words, so each GPU that waits for one has a copy.
+static void write_word(Translation *t) {
+    g_autofree char *key = word_key(t->call);
+    const LoggedWord *word = g_hash_table_lookup(t->scribe->recording->words, key);
+    LoggedBuffer *buffer = scribe_buffer(t->scribe, line_number(t->call, "buf"));
+    if (!buffer || !word->written)
+        return;
+    scribe_declare_buffer(t->scribe, t->lane, buffer);
+    g_autofree char *flag =
+        g_strdup_printf("gpu%d.%s+%" PRIu64, buffer->gpu, buffer->name, line_number(t->call, "offset"));
+    bool writes = t->kind == OP_WRITE_VALUE;
+    for (uint32_t i = 0; i < (writes ? MAX(word->waiters->len, 1) : 1); i++) {
+        OpRecord line = begin(t, t->kind);
+        line.flag = flag;
+        keep_fields(t, &line, (const char *const[]){"cmp", NULL});
+        line.value = (double)line_number(t->call, "value");
+        if (writes)
+            line.peer =
+                absolute_peer((uint32_t)(word->waiters->len ? g_array_index(word->waiters, int, i) : buffer->gpu));
+        finish(t, line);
+    }
+}
+
+// On a GPU that several processes use, each waits only for its own streams.
+static void write_device_sync(Translation *t) {
+    if (!t->scribe->recording->shared[t->gpu]) {
+        finish(t, begin(t, OP_DEVICE_SYNC));
+        return;
+    }
+    const GPtrArray *streams = scribe_own_streams(t->scribe, t->lane, t->gpu);
+    for (uint32_t i = 0; streams && i < streams->len; i++) {
+        OpRecord line = begin(t, OP_STREAM_SYNC);
+        line.stream = streams->pdata[i];
+        finish(t, line);
+    }
+}
+
+static void write_hand_over(Scribe *scribe, OpKind kind, Lane *from, Lane *to) {
+    bool notifies = kind == OP_NOTIFY;
+    g_autofree char *flag = g_strdup_printf("%s to %s", scribe_thread(scribe, from), scribe_thread(scribe, to));
+    OpRecord line = scribe_begin(scribe, notifies ? from : to, kind, -1);
+    line.flag = flag;
+    if (lane_rank(from) != lane_rank(to))
+        line.peer = absolute_peer((uint32_t)lane_rank(notifies ? to : from));
+    emit_op(scribe->emitter, &line);
+}
+
+static void write_other(Translation *t) {
+    OpRecord line = begin(t, t->kind);
+    if (t->kind == OP_BARRIER)
+        line.comm =
+            scribe_barrier(t->scribe, line_text(t->call, "flag"), cJSON_GetObjectItemCaseSensitive(t->call, "ranks"));
+    else
+        keep_fields(t, &line, (const char *const[]){"flag", "peer", NULL});
+    if (line_has(t->call, "graph"))
+        line.graph = scribe_numbered(t->scribe, "graph", line_number(t->call, "graph"), t->gpu);
+    finish(t, line);
+}
+
+static void (*const WRITERS[OP_KIND_COUNT])(Translation *t) = {
+    [OP_KERNEL] = write_work,         [OP_MEMCPY] = write_work,       [OP_MEMSET] = write_work,
+    [OP_HOST] = write_work,           [OP_RECORD] = write_event,      [OP_WAIT] = write_event,
+    [OP_EVENT_SYNC] = write_event,    [OP_ALLOC] = write_lifetime,    [OP_FREE] = write_lifetime,
+    [OP_WRITE_VALUE] = write_word,    [OP_WAIT_VALUE] = write_word,   [OP_DEVICE_SYNC] = write_device_sync,
+    [OP_BARRIER] = write_other,       [OP_STREAM_SYNC] = write_other, [OP_NOTIFY] = write_other,
+    [OP_AWAIT] = write_other,         [OP_GROUP_START] = write_other, [OP_GROUP_END] = write_other,
+    [OP_CAPTURE_BEGIN] = write_other, [OP_CAPTURE_END] = write_other, [OP_GRAPH_LAUNCH] = write_other};
+
+void call_translate(Scribe *scribe, Lane *lane, const cJSON *call) {
+    const char *op = line_text(call, "op");
+    g_autoptr(GPtrArray) kept = g_ptr_array_new_with_free_func(g_free);
+    Translation t = {scribe, lane, call, line_has(call, "gpu") ? line_gpu(call, "gpu") : lane_rank(lane), 0, kept};
+    while (t.kind < OP_KIND_COUNT && strcmp(OP_NAMES[t.kind], op) != 0)
+        t.kind++;
+    if (strcmp(op, "after") == 0)
+        write_hand_over(scribe, OP_AWAIT, process_lane(lane->process, line_number(call, "of")), lane);
+    else if (op_is_nccl(t.kind))
+        write_nccl(&t);
+    else if (t.kind < OP_KIND_COUNT && WRITERS[t.kind])
+        WRITERS[t.kind](&t);
+    else
+        emitter_refuse(scribe->emitter, "a log has the call `%.80s`; install skew and its virtual device together", op);
+    const GPtrArray *followers = idmap_get(&lane->followers, ++lane->calls);
+    for (uint32_t i = 0; followers && i < followers->len; i++)
+        write_hand_over(scribe, OP_NOTIFY, lane, followers->pdata[i]);
+}

@@ -1,0 +1,103 @@
+#include "sim/report/finding/draft.h"
+#include "sim/trace/cursor.h"
+
+#include <string.h>
+
+enum { MOST_COLUMNS = 8, WIDEST_ALIGNED_CELL = 48 };
+
+void site_append_queue(GString *out, const Program *program, const Site *site, bool whose) {
+    g_string_append_printf(out, "%s %s", site->on_host ? "thread" : "stream",
+                           program_show(program, site->on_host ? site->op->thread : site->op->stream));
+    if (!site->on_host && site->gpu != site->rank)
+        g_string_append_printf(out, " of GPU %u", site->gpu);
+    else if (whose)
+        g_string_append_printf(out, " of rank %u", (unsigned)site->rank);
+}
+
+void site_append_op(GString *out, const Program *program, const Site *site) {
+    g_string_append_printf(out, "%s (line %u, rank %u", program_label(program, site->op), site->op->line,
+                           (unsigned)site->rank);
+    if (!site->inner && program_loop(program, site->op->loop)->runs > 1)
+        g_string_append_printf(out, ", iteration %s", text_count(iteration_at(program, site->op, site->position)).text);
+    g_string_append_c(out, ')');
+}
+
+void text_line(TextDraft *text, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    g_string_append_vprintf(text->details, format, arguments);
+    va_end(arguments);
+    g_string_append_c(text->details, '\n');
+}
+
+void text_row(TextDraft *text, const char *role, const Site *site, bool whose) {
+    const Program *program = text->program;
+    g_string_append_printf(text->details, "%s\t%s:%u\t%s\t", role, program->shown_file, site->op->line,
+                           program_label(program, site->op));
+    site_append_queue(text->details, program, site, whose);
+    text_line(text, "%s%s%s", site->inner ? ", in a graph" : "", site->op->at ? "\t" : "",
+              program_show(program, site->op->at));
+}
+
+// Replaces the tabs with spaces that line the cells up.
+static GString *align(const char *rows) {
+    long widths[MOST_COLUMNS] = {0};
+    GString *aligned = g_string_new(NULL);
+    for (int pass = 0; pass < 2; pass++) {
+        size_t column = 0;
+        for (const char *cell = rows; *cell;) {
+            size_t length = strcspn(cell, "\t\n");
+            long width = g_utf8_strlen(cell, (gssize)length);
+            bool padded = cell[length] == '\t';
+            if (!pass && padded && width <= WIDEST_ALIGNED_CELL)
+                widths[column] = MAX(widths[column], width);
+            if (pass)
+                g_string_append_printf(aligned, "%.*s%*s", (int)(length + (cell[length] == '\n')), cell,
+                                       padded ? (int)MAX(widths[column] - width, 0) + 2 : 0, "");
+            column = padded ? MIN(column + 1, MOST_COLUMNS - 1) : 0;
+            cell += length + (cell[length] != '\0');
+        }
+    }
+    return aligned;
+}
+
+// The interleaving of flag ops that a fault needs, if it needs one.
+static void describe_schedule(TextDraft *text) {
+    const GArray *schedule = kind_is_fault(text->finding->kind) ? text->finding->schedule : NULL;
+    for (uint32_t i = 0; schedule && i < schedule->len; i++) {
+        const Ordering *ordering = &g_array_index(schedule, Ordering, i);
+        site_append_op(g_string_append(text->details, i ? "and " : "It happens when "), text->program,
+                       &ordering->first);
+        site_append_op(g_string_append(text->details, " goes before "), text->program, &ordering->then);
+        text_line(text, "%s", i + 1 < schedule->len ? "" : ".");
+    }
+}
+
+FindingText *finding_text_new(const Finding *finding, const Plan *plan, bool firm) {
+    g_autoptr(GString) details = g_string_new(NULL);
+    TextDraft draft = {finding, plan, plan->program, g_string_new(NULL), g_string_new(NULL), details};
+    (kind_is_about_data(finding->kind) ? describe_data_fault : describe_order_fault)(&draft);
+    describe_schedule(&draft);
+    if (!firm && kind_is_fault(finding->kind))
+        text_line(&draft, finding->guessed
+                              ? "Not certain: it rests on a guessed extent."
+                              : "Not certain: the trace is incomplete, and may lack what would prevent it.");
+    g_autoptr(GString) aligned = align(g_strchomp(details->str));
+    FindingText text = {g_string_free(draft.headline, false), g_strsplit(aligned->str, "\n", -1),
+                        g_string_free(draft.fix, !draft.fix->len), NULL};
+    GString *message = g_string_new(text.headline);
+    for (char **line = text.details; *line; line++)
+        g_string_append_printf(message, "\n  %s", *line);
+    if (text.fix)
+        g_string_append_printf(message, "\n  fix: %s", text.fix);
+    text.message = g_string_free(message, false);
+    return g_memdup2(&text, sizeof text);
+}
+
+void finding_text_free(FindingText *text) {
+    g_free(text->headline);
+    g_strfreev(text->details);
+    g_free(text->fix);
+    g_free(text->message);
+    g_free(text);
+}
