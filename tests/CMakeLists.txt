@@ -1,11 +1,12 @@
-# Each NAME_test.c is one GLib test program. The C files in the folders beside them are helpers that all share.
+# Each NAME_test.c is one GLib test program. The other C files of these folders are helpers that all share.
 file(GLOB helper_sources CONFIGURE_DEPENDS */*.c)
+list(FILTER helper_sources EXCLUDE REGEX "(_test|schema_probe)\\.c$")
 add_library(test_helpers STATIC ${helper_sources})
 target_include_directories(test_helpers PUBLIC ${PROJECT_SOURCE_DIR})
 target_compile_definitions(test_helpers PUBLIC _GNU_SOURCE SOURCE_DIR="${PROJECT_SOURCE_DIR}" SKEW_PROGRAM="$<TARGET_FILE:skew>")
 target_link_libraries(test_helpers PUBLIC libskew PkgConfig::CJSON PkgConfig::ZLIB m)
 
-file(GLOB test_sources CONFIGURE_DEPENDS *_test.c)
+file(GLOB test_sources CONFIGURE_DEPENDS */*_test.c)
 foreach(source ${test_sources})
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})
@@ -27,18 +28,18 @@ endif()
 
 # Each NAME_test.py tests the built product from outside, which the sanitizers would only slow.
 if(NOT SKEW_SANITIZE)
-  add_executable(schema_probe schema_probe.c)
+  add_executable(schema_probe trace/schema_probe.c)
   target_link_libraries(schema_probe PRIVATE test_helpers)
   add_library(example OBJECT EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/examples/overlap.c) # gives the lint its flags
   target_link_libraries(example PRIVATE libskew)
   # The system's own Python comes first, since it has the system's packages.
   find_program(SKEW_PYTHON python3 HINTS /usr/bin)
-  file(GLOB scripts CONFIGURE_DEPENDS *_test.py)
+  file(GLOB scripts CONFIGURE_DEPENDS */*_test.py)
   foreach(script ${scripts})
     get_filename_component(name ${script} NAME_WE)
     if(SKEW_PYTHON)
       add_test(NAME ${name} COMMAND ${SKEW_PYTHON} -B ${script} ${PROJECT_BINARY_DIR})
-      set_tests_properties(${name} PROPERTIES TIMEOUT 600)
+      set_tests_properties(${name} PROPERTIES TIMEOUT 600 ENVIRONMENT PYTHONPATH=${CMAKE_CURRENT_SOURCE_DIR})
     else()
       add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} -E echo "ok 1 ${name} # SKIP needs python3")
     endif()

@@ -7,7 +7,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 files() {
-    find sim models tools tests examples -type f "$@" -print0
+    find sim models tools tests examples -type f -not -path 'tests/data/*' "$@" -print0
 }
 
 files \( -name '*.[ch]' -o -name '*.cpp' \) | xargs -0 clang-format --dry-run --Werror

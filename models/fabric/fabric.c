@@ -10,7 +10,7 @@
 enum { CROWD_FLOWS = 128, CROWD_PARTS = 500 };
 
 typedef struct {
-    Receipt receipt;
+    TransferOwner receipt;
     Pattern *pattern;
     uint64_t ticket; // of its entry among the lone transfers; 0 once it is shared, or over
     Picos start, due;
@@ -187,7 +187,7 @@ static void share(Fabric *fabric, Picos now, Transfer *transfer) {
     }
 }
 
-void fabric_start(Fabric *fabric, Picos now, const Shipment *shipment, Receipt receipt) {
+void fabric_start(Fabric *fabric, Picos now, const TransferRequest *shipment, TransferOwner receipt) {
     Pattern *pattern = shipment->pattern;
     Transfer *transfer = pool_take(&fabric->transfers, sizeof *transfer);
     *transfer =
@@ -222,7 +222,7 @@ Picos fabric_next(Fabric *fabric) {
     return MIN(MIN(lone, shared), fabric->join_at);
 }
 
-bool fabric_finish(Fabric *fabric, Picos now, Receipt *receipt) {
+bool fabric_finish(Fabric *fabric, Picos now, TransferOwner *receipt) {
     if (fabric->join_at <= now) {
         while (fabric->joining.length)
             start_flows(fabric, now, g_queue_pop_head(&fabric->joining));

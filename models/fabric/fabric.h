@@ -29,20 +29,20 @@ typedef struct {
     double us;   // with the links to itself
     double duty; // the share of its busiest link that it can fill; the rest is left to others
     bool timed;  // it takes `us` whatever else is on its links, and slows nothing
-} Shipment;
+} TransferRequest;
 
 // What the fabric hands back when a transfer ends.
 typedef struct {
     void *owner;
     int purpose;
-} Receipt;
+} TransferOwner;
 
 // `now` never goes back, nor past fabric_next.
-void fabric_start(Fabric *fabric, Picos now, const Shipment *shipment, Receipt receipt);
+void fabric_start(Fabric *fabric, Picos now, const TransferRequest *shipment, TransferOwner receipt);
 // When the next transfer may end, or PICOS_NEVER.
 Picos fabric_next(Fabric *fabric);
 // Removes a transfer that has ended by now, and gives its receipt. Returns whether there is one.
-bool fabric_finish(Fabric *fabric, Picos now, Receipt *receipt);
+bool fabric_finish(Fabric *fabric, Picos now, TransferOwner *receipt);
 
 // It is told of each transfer as that ends.
 typedef void FabricWatcher(void *context, const Pattern *pattern, double bytes, Picos start);

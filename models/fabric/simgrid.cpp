@@ -25,10 +25,10 @@ struct SimGrid {
 namespace {
 
 // Enough hosts for a route between every two GPUs, and many more.
-constexpr size_t LINKS_A_HOST = 4, SPARE_HOSTS = 256;
+constexpr size_t LINKS_PER_HOST = 4, SPARE_HOSTS = 256;
 
 // SimGrid's sizes are whole, and a slice of a small collective may be less than a byte.
-constexpr double UNITS_A_BYTE = 256;
+constexpr double UNITS_PER_BYTE = 256;
 
 // SimGrid's defaults model TCP: a slow start, a window, and acknowledgements that load the way back.
 const char *const SETTINGS[] = {"network/model:CM02", "network/crosstraffic:0", "network/TCP-gamma:1e30"};
@@ -72,7 +72,7 @@ std::pair<s4u::Host *, s4u::Host *> ends_of(const SimGrid *simgrid, int64_t rout
 }
 
 void seal(SimGrid *simgrid) {
-    for (size_t i = 0; i < 2 * (simgrid->links.size() / LINKS_A_HOST + SPARE_HOSTS); i++)
+    for (size_t i = 0; i < 2 * (simgrid->links.size() / LINKS_PER_HOST + SPARE_HOSTS); i++)
         simgrid->hosts.push_back(new_host(simgrid->zone, "end" + std::to_string(i)));
     simgrid->zone->seal();
     simgrid->engine.seal_platform();
@@ -93,7 +93,7 @@ SimGrid *simgrid_new() {
 
 // A link has no latency here, since SimGrid would weigh each flow's share by it.
 void simgrid_add_link(SimGrid *simgrid, const char *name, double bytes_per_s) {
-    simgrid->links.push_back(new_link(simgrid->zone, name, bytes_per_s * UNITS_A_BYTE)->seal());
+    simgrid->links.push_back(new_link(simgrid->zone, name, bytes_per_s * UNITS_PER_BYTE)->seal());
 }
 
 int64_t simgrid_add_route(SimGrid *simgrid, const uint32_t *links, size_t count) {
@@ -114,11 +114,11 @@ int64_t simgrid_add_route(SimGrid *simgrid, const uint32_t *links, size_t count)
 void simgrid_start(SimGrid *simgrid, int64_t route, double bytes, double most_bytes_per_s, void *owner) {
     auto [from, to] = ends_of(simgrid, route);
     s4u::CommPtr flow = s4u::Comm::sendto_init();
-    double units = std::fmin(std::fmax(std::round(bytes * UNITS_A_BYTE), 1), 0x1p63);
+    double units = std::fmin(std::fmax(std::round(bytes * UNITS_PER_BYTE), 1), 0x1p63);
     flow->set_payload_size(static_cast<uint64_t>(units));
     simgrid->flows[static_cast<const s4u::Activity *>(flow.get())] = {flow, owner};
     s4u::Link *link = simgrid->first_links[route];
-    double bandwidth = link->get_bandwidth(), bound = most_bytes_per_s * UNITS_A_BYTE;
+    double bandwidth = link->get_bandwidth(), bound = most_bytes_per_s * UNITS_PER_BYTE;
     if (bound < bandwidth)
         link->set_bandwidth(bound);
     flow->set_source(from)->set_destination(to); // which starts it

@@ -6,18 +6,18 @@ bool topology_init(Topology *topology, const SkewSystem *system, uint32_t gpus, 
     if (nodes && (gpus % nodes || gpus / nodes > room))
         return fail(error, "%u GPUs do not spread evenly over %u nodes of up to %u; change --gpus or --nodes", gpus,
                     nodes, room);
-    if (gpus > topology->gpus_a_node && !system->board->counts[UNIT_NIC])
+    if (gpus > topology->gpus_per_node && !system->board->counts[UNIT_NIC])
         return fail(error, "%s has no NIC, so its %u GPUs must be in one node; lower --gpus, or add a NIC to `links`",
                     system->name, gpus);
     return true;
 }
 
-static uint32_t links_a_node(const Topology *topology) {
+static uint32_t links_per_node(const Topology *topology) {
     return topology->system->board->links->len;
 }
 
 static uint32_t first_spine_link(const Topology *topology) {
-    return topology_nodes(topology) * links_a_node(topology);
+    return topology_nodes(topology) * links_per_node(topology);
 }
 
 // Nodes come in groups. A group has a leaf for each rail, or one for all its NICs.
@@ -27,24 +27,24 @@ static uint32_t leaves_a_group(const SkewSystem *system) {
 
 static uint32_t leaf_of(const Topology *topology, uint32_t gpu) {
     const SkewSystem *system = topology->system;
-    return topology_node(topology, gpu) / (uint32_t)system->net.nodes_a_leaf * leaves_a_group(system) +
+    return topology_node(topology, gpu) / (uint32_t)system->net.nodes_per_leaf * leaves_a_group(system) +
            system->board->nic_of[topology_slot(topology, gpu)] % leaves_a_group(system);
 }
 
 uint32_t topology_link_count(const Topology *topology) {
     const SkewSystem *system = topology->system;
-    uint32_t groups = (topology_nodes(topology) - 1) / (uint32_t)system->net.nodes_a_leaf + 1;
+    uint32_t groups = (topology_nodes(topology) - 1) / (uint32_t)system->net.nodes_per_leaf + 1;
     return first_spine_link(topology) + (system->net.oversubscription > 1 ? 2 * groups * leaves_a_group(system) : 0);
 }
 
 // NULL for a link to the spine.
 static const BoardLink *on_board(const Topology *topology, uint32_t link) {
-    return link < first_spine_link(topology) ? board_link(topology->system->board, link % links_a_node(topology))
+    return link < first_spine_link(topology) ? board_link(topology->system->board, link % links_per_node(topology))
                                              : NULL;
 }
 
 uint32_t link_node(const Topology *topology, uint32_t link) {
-    return link / links_a_node(topology);
+    return link / links_per_node(topology);
 }
 
 LinkKind link_kind(const Topology *topology, uint32_t link) {
@@ -56,7 +56,7 @@ double link_share(const Topology *topology, uint32_t link) {
     const SkewSystem *system = topology->system;
     const BoardLink *found = on_board(topology, link);
     return found ? found->share
-                 : system->board->counts[UNIT_GPU] * system->net.nodes_a_leaf / leaves_a_group(system) /
+                 : system->board->counts[UNIT_GPU] * system->net.nodes_per_leaf / leaves_a_group(system) /
                        system->net.oversubscription;
 }
 
@@ -75,9 +75,9 @@ LinkName link_name(const Topology *topology, uint32_t link) {
     bool direct = found->kind == LINK_SOCKET || (found->kind == LINK_NVLINK && found->other.kind == found->owner.kind);
     bool turned = direct && found->inward;
     Unit owner = turned ? found->other : found->owner, other = turned ? found->owner : found->other;
-    uint32_t each = owner.kind == UNIT_GPU ? topology->gpus_a_node : topology->system->board->counts[owner.kind];
+    uint32_t each = owner.kind == UNIT_GPU ? topology->gpus_per_node : topology->system->board->counts[owner.kind];
     LinkName name = {UNIT_NAMES[owner.kind],
-                     link / links_a_node(topology) * each + owner.number,
+                     link / links_per_node(topology) * each + owner.number,
                      owner.kind == UNIT_GPU ? topology->gpus : topology_nodes(topology) * each,
                      {""}};
     const char *way = found->inward ? ".in" : ".out";
@@ -102,7 +102,7 @@ static Unit unit_at(const Topology *topology, Location location) {
 // Adds the path in the node of `gpu`. Traffic between two devices also loads the bridge of the first CPU that it meets.
 static void add_path(const Topology *topology, Route *route, uint32_t gpu, Unit from, Unit to, bool nvlink) {
     const Board *board = topology->system->board;
-    uint32_t first = topology_node(topology, gpu) * links_a_node(topology);
+    uint32_t first = topology_node(topology, gpu) * links_per_node(topology);
     Path path = board_path(board, from, to, nvlink);
     bool bridged = from.kind == UNIT_CPU || to.kind == UNIT_CPU;
     for (uint32_t i = 0; i < path.count; i++) {
@@ -121,7 +121,7 @@ static Route leaf_route(const Topology *topology, Location end, bool inward) {
     Route route = {.kind = LINK_NET};
     add_path(topology, &route, end.gpu, inward ? nic : unit, inward ? unit : nic, false);
     route.links[route.count++] =
-        topology_node(topology, end.gpu) * links_a_node(topology) + board->first_port + 2 * nic.number + inward;
+        topology_node(topology, end.gpu) * links_per_node(topology) + board->first_port + 2 * nic.number + inward;
     return route;
 }
 
@@ -174,7 +174,7 @@ Route topology_nccl_route(const Topology *topology, uint32_t from, uint32_t to) 
         return route;
     const Board *board = topology->system->board;
     Unit ends[] = {{UNIT_GPU, topology_slot(topology, from)}, {UNIT_GPU, topology_slot(topology, to)}};
-    uint32_t present = MIN(topology->gpus_a_node, topology->gpus - (from - ends[0].number));
+    uint32_t present = MIN(topology->gpus_per_node, topology->gpus - (from - ends[0].number));
     double widest = 0;
     for (Unit relay = {UNIT_GPU, 0}; relay.number < present; relay.number++) {
         double width = MIN(board_nvlink_share(board, ends[0].number, relay.number),

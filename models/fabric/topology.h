@@ -10,7 +10,7 @@
 
 typedef struct {
     const SkewSystem *system;
-    uint32_t gpus, gpus_a_node;
+    uint32_t gpus, gpus_per_node;
 } Topology;
 
 // Where data is: in a GPU, or in the memory of that GPU's host.
@@ -30,12 +30,12 @@ typedef struct {
 bool topology_init(Topology *topology, const SkewSystem *system, uint32_t gpus, uint32_t nodes, GError **error);
 
 static inline uint32_t topology_node(const Topology *topology, uint32_t gpu) {
-    return gpu / topology->gpus_a_node;
+    return gpu / topology->gpus_per_node;
 }
 
 // The GPU's number on its board.
 static inline uint32_t topology_slot(const Topology *topology, uint32_t gpu) {
-    return gpu % topology->gpus_a_node;
+    return gpu % topology->gpus_per_node;
 }
 
 static inline uint32_t topology_nodes(const Topology *topology) {
@@ -56,7 +56,7 @@ double link_bytes_per_s(const Topology *topology, uint32_t link);
 typedef struct {
     const char *owner;
     uint32_t number, owners; // across the machine
-    Words role;
+    ShortText role;
 } LinkName;
 
 LinkName link_name(const Topology *topology, uint32_t link);

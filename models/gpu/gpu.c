@@ -29,10 +29,10 @@ static double compute_cycles(const SkewSystem *system, double flops, Dtype dtype
 }
 
 Demand gpu_roofline_demand(const SkewSystem *system, double flops, double bytes, Dtype dtype, uint32_t sms) {
-    double used = sms ? MIN(sms, system->gpu.sms) : system->gpu.sms, cycles_a_us = system->gpu.clock_ghz * 1e3;
+    double used = sms ? MIN(sms, system->gpu.sms) : system->gpu.sms, cycles_per_us = system->gpu.clock_ghz * 1e3;
     double reach = MIN(1, used / system->gpu.sms / SM_SHARE_THAT_SATURATES_HBM);
-    double cycles = fmax(compute_cycles(system, flops, dtype, sms), hbm_us(system, bytes) / reach * cycles_a_us);
-    double us = ceil(cycles) / cycles_a_us + system->kernel.least_us;
+    double cycles = fmax(compute_cycles(system, flops, dtype, sms), hbm_us(system, bytes) / reach * cycles_per_us);
+    double us = ceil(cycles) / cycles_per_us + system->kernel.least_us;
     return (Demand){us * system->kernel.scale, used, us > 0 ? hbm_us(system, bytes) / us : 0};
 }
 

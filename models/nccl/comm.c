@@ -67,7 +67,7 @@ NcclComm *nccl_comm_new(const Topology *topology, const uint32_t *gpus, uint32_t
 }
 
 static void outline_free(void *outline) {
-    pattern_free(((Outline *)outline)->pattern);
+    pattern_free(((ScheduleSummary *)outline)->pattern);
     g_free(outline);
 }
 
@@ -93,7 +93,7 @@ static void add_message(const NcclComm *comm, Pattern *pattern, uint32_t from, u
 }
 
 static uint32_t group_of(const NcclComm *comm, uint32_t gpu) {
-    return topology_node(comm->topology, gpu) / (uint32_t)comm->topology->system->net.nodes_a_leaf;
+    return topology_node(comm->topology, gpu) / (uint32_t)comm->topology->system->net.nodes_per_leaf;
 }
 
 // Everyone sends 1/n of the size to everyone else at once. What leaves a node is summed for each GPU, and crosses the
@@ -119,7 +119,7 @@ static void add_exchange(const NcclComm *comm, Pattern *pattern) {
     }
 }
 
-static void add_schedule(const NcclComm *comm, const Schedule *schedule, Outline *outline) {
+static void add_schedule(const NcclComm *comm, const Schedule *schedule, ScheduleSummary *outline) {
     for (uint32_t i = 0; i < schedule->hops->len; i++) {
         Route route = schedule_route(schedule, comm->topology, schedule_hop(schedule, i));
         pattern_add(outline->pattern, &route, schedule_hop(schedule, i)->share);
@@ -128,11 +128,11 @@ static void add_schedule(const NcclComm *comm, const Schedule *schedule, Outline
     outline->far_hops = schedule->far_hops;
 }
 
-const Outline *comm_outline(NcclComm *comm, Algorithm algorithm, Collective collective, uint32_t root) {
+const ScheduleSummary *comm_outline(NcclComm *comm, Algorithm algorithm, Collective collective, uint32_t root) {
     bool rooted = collective == NCCL_BROADCAST || collective == NCCL_REDUCE;
     root = rooted && comm->count <= MOST_ROOTS ? root : comm->gpus[0];
     collective = collective <= NCCL_REDUCE_SCATTER ? NCCL_ALL_REDUCE : collective;
-    Outline *outline =
+    ScheduleSummary *outline =
         idmap_ensure(&comm->outlines, id_pair(algorithm * NCCL_COLLECTIVES + collective, root), sizeof *outline);
     if (outline->pattern)
         return outline;

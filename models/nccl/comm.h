@@ -19,7 +19,7 @@ struct NcclComm {
     uint32_t heads;        // the fewest NICs in one
     bool switched;         // every member is on an NVSwitch
     LinkKind near;         // what its rings use in a node
-    IdMap outlines;        // to Outline
+    IdMap outlines;        // to ScheduleSummary
     IdMap messages;        // to Pattern
 };
 
@@ -31,10 +31,10 @@ static inline const Host *comm_host(const NcclComm *comm, uint32_t index) {
 typedef struct {
     Pattern *pattern;
     uint32_t near_hops, far_hops; // on the longest way through it; for a ring, once round
-} Outline;
+} ScheduleSummary;
 
 // For a ring, each edge carries the whole size; the caller scales that by its steps.
-const Outline *comm_outline(NcclComm *comm, Algorithm algorithm, Collective collective, uint32_t root);
+const ScheduleSummary *comm_outline(NcclComm *comm, Algorithm algorithm, Collective collective, uint32_t root);
 Pattern *comm_message_pattern(NcclComm *comm, uint32_t from, uint32_t to, bool grouped);
 
 // rings.c

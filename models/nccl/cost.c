@@ -25,18 +25,18 @@ static double fill_us(double most_us, double full_bytes, double volume) {
 
 // The transfer of `bytes` times the pattern. `pace` is the share of the time for which it keeps the links in a node
 // busy. Across nodes, PCIe is fed by the NIC, and does not wait for the SMs.
-static Shipment ship(const NcclComm *comm, Pattern *pattern, double bytes, double payload, double pace) {
-    double us_a_second = bytes / payload * 1e6, wire_us = 0, us = 0;
+static TransferRequest ship(const NcclComm *comm, Pattern *pattern, double bytes, double payload, double pace) {
+    double us_per_second = bytes / payload * 1e6, wire_us = 0, us = 0;
     for (LinkKind kind = 0; kind < LINK_KINDS; kind++) {
-        double on_kind = pattern_seconds_on(pattern, comm->topology, kind) * us_a_second;
+        double on_kind = pattern_seconds_on(pattern, comm->topology, kind) * us_per_second;
         bool paced = kind == LINK_NVLINK || (kind == LINK_PCIE && pattern->peak[LINK_NET] == 0);
         wire_us = fmax(wire_us, on_kind);
         us = fmax(us, paced ? on_kind / pace : on_kind);
     }
-    return (Shipment){pattern, bytes, us, us > 0 ? wire_us / us : 1, false};
+    return (TransferRequest){pattern, bytes, us, us > 0 ? wire_us / us : 1, false};
 }
 
-static void slow_to(Shipment *shipment, double us) {
+static void slow_to(TransferRequest *shipment, double us) {
     if (us > shipment->us) {
         shipment->duty *= shipment->us / us;
         shipment->us = us;
@@ -135,7 +135,7 @@ static void add_transfer(const NcclComm *comm, NcclCost *cost, Pattern *pattern,
 }
 
 // Each step moves 1/n of the size along every edge. After the last, the links wait while the SMs store what came.
-static void cost_ring(const NcclComm *comm, const Outline *outline, double laps, double bytes, NcclCost *cost) {
+static void cost_ring(const NcclComm *comm, const ScheduleSummary *outline, double laps, double bytes, NcclCost *cost) {
     double n = comm->count, steps = laps * (n - 1), volume = bytes * steps / n;
     double far_steps = ceil(steps * outline->far_hops / n);
     add_latencies(comm, cost, volume);
@@ -146,22 +146,22 @@ static void cost_ring(const NcclComm *comm, const Outline *outline, double laps,
 }
 
 // How long the first slice takes to pass every hop but one, while the links ahead of it are empty.
-static double pipeline_fill_us(const NcclComm *comm, const Outline *outline, Choice choice, double bytes) {
+static double pipeline_fill_us(const NcclComm *comm, const ScheduleSummary *outline, Choice choice, double bytes) {
     const SkewSystem *system = comm->topology->system;
     double each = bytes / choice.channels, depth = outline->near_hops + outline->far_hops;
     double slot = choice.algorithm == ALGO_NVLS ? NVLS_SLOT_BYTES : SLOT_BYTES[choice.protocol];
     double slice = fmin(fmax(each / system->nccl.slices, system->nccl.least_slice_bytes), fmin(slot, each));
-    double us_a_byte[2];
+    double us_per_byte[2];
     for (int far = 0; far < 2; far++) {
         LinkKind kind = far ? LINK_NET : comm->near;
         double link_rate = system->links[kind].gb_per_s * 1e3 * (far ? comm->crowd : 1) / choice.channels;
-        us_a_byte[far] = 1 / fmin(channel_rate(system, choice.protocol, far), link_rate);
+        us_per_byte[far] = 1 / fmin(channel_rate(system, choice.protocol, far), link_rate);
     }
-    return slice * (outline->near_hops * us_a_byte[0] + outline->far_hops * us_a_byte[1]) * (depth - 1) / depth;
+    return slice * (outline->near_hops * us_per_byte[0] + outline->far_hops * us_per_byte[1]) * (depth - 1) / depth;
 }
 
 // A chain, a tree or NVLS is a pipeline. Its slices are as many as give it that time to fill.
-static void cost_pipeline(const NcclComm *comm, const Outline *outline, double bytes, NcclCost *cost) {
+static void cost_pipeline(const NcclComm *comm, const ScheduleSummary *outline, double bytes, NcclCost *cost) {
     const SkewSystem *system = comm->topology->system;
     Choice choice = cost->choice;
     bool tree = choice.algorithm == ALGO_TREE, nvls = choice.algorithm == ALGO_NVLS;
@@ -187,7 +187,7 @@ NcclCost nccl_collective(NcclComm *comm, Collective collective, uint32_t root, d
         return p2p_cost(comm, comm_outline(comm, ALGO_P2P, collective, root)->pattern, bytes, bytes / n, n - 1,
                         n - comm->crowd);
     NcclCost cost = {.choice = tuner_choose(comm, collective, bytes)};
-    const Outline *outline = comm_outline(comm, cost.choice.algorithm, collective, root);
+    const ScheduleSummary *outline = comm_outline(comm, cost.choice.algorithm, collective, root);
     if (cost.choice.algorithm == ALGO_RING && collective <= NCCL_REDUCE_SCATTER)
         cost_ring(comm, outline, collective == NCCL_ALL_REDUCE ? 2 : 1, bytes, &cost);
     else

@@ -27,7 +27,7 @@ typedef struct {
 typedef struct {
     Choice choice;
     double latency_us; // all that is not the transfer
-    Shipment shipment;
+    TransferRequest shipment;
     // The parts of the latency: what each member does first, and a hop in a node and between two.
     double setup_us, near_us, far_us;
     double slices; // how many pieces follow each other along each edge

@@ -71,9 +71,9 @@ uint32_t tree_parent(uint32_t count, uint32_t node, bool second) {
 // A node's two stations in a tree: where its sum is complete, and where the total comes back.
 typedef struct {
     uint32_t up, down;
-} Joint;
+} TreeStations;
 
-static void join_nodes(Schedule *schedule, const Joint *joints, uint32_t nodes, bool second, double share) {
+static void join_nodes(Schedule *schedule, const TreeStations *joints, uint32_t nodes, bool second, double share) {
     for (uint32_t node = 0; node < nodes; node++) {
         uint32_t parent = tree_parent(nodes, node, second), depth = 0;
         if (parent == node)
@@ -90,13 +90,13 @@ static void join_nodes(Schedule *schedule, const Joint *joints, uint32_t nodes, 
 // passed back down.
 static void lay_trees(Schedule *schedule, const NcclComm *comm) {
     uint32_t nodes = comm->hosts->len, trees = nodes > 1 ? 2 : 1, strands = strand_count(comm) * trees;
-    g_autofree Joint *joints = g_new0(Joint, nodes);
+    g_autofree TreeStations *joints = g_new0(TreeStations, nodes);
     for (uint32_t strand = 0; strand < strands; strand++) {
         for (uint32_t node = 0; node < nodes; node++) {
             const Host *host = comm_host(comm, node);
             uint32_t head = head_of(host, strand / trees), up = add_chain(schedule, comm, host, strand / trees, head),
                      down = add_chain(schedule, comm, host, strand / trees, head);
-            joints[node] = (Joint){up, tree_parent(nodes, node, strand % trees) == node ? up : down};
+            joints[node] = (TreeStations){up, tree_parent(nodes, node, strand % trees) == node ? up : down};
             for (uint32_t i = 1; i < host->size; i++) {
                 add_hop(schedule, up + i, up + i - 1, 1.0 / strands);
                 add_hop(schedule, i > 1 ? down + i - 1 : joints[node].down, down + i, 1.0 / strands);
@@ -112,7 +112,7 @@ static void lay_trees(Schedule *schedule, const NcclComm *comm) {
 static void lay_nvls(Schedule *schedule, const NcclComm *comm) {
     uint32_t nodes = comm->hosts->len, trees = nodes > 1 ? 2 : 1;
     uint32_t strands = nodes > 1 ? comm->heads * trees : comm->count;
-    g_autofree Joint *switches = g_new0(Joint, nodes), *joints = g_new0(Joint, nodes);
+    g_autofree TreeStations *switches = g_new0(TreeStations, nodes), *joints = g_new0(TreeStations, nodes);
     for (uint32_t node = 0; node < nodes; node++) {
         const Host *host = comm_host(comm, node);
         switches[node].up = add_station(schedule, comm->gpus[host->first], true);
@@ -127,8 +127,8 @@ static void lay_nvls(Schedule *schedule, const NcclComm *comm) {
             const Host *host = comm_host(comm, node);
             uint32_t gpu = comm->gpus[host->first + (nodes > 1 ? head_of(host, strand / trees) : strand)];
             uint32_t up = add_station(schedule, gpu, false);
-            joints[node] =
-                (Joint){up, tree_parent(nodes, node, strand % trees) == node ? up : add_station(schedule, gpu, false)};
+            joints[node] = (TreeStations){
+                up, tree_parent(nodes, node, strand % trees) == node ? up : add_station(schedule, gpu, false)};
             add_hop(schedule, switches[node].up, up, 1.0 / strands);
             add_hop(schedule, joints[node].down, switches[node].down, 1.0 / strands);
         }

@@ -44,7 +44,7 @@ static const struct {
     [PROTO_LL] = {0.56, 18.2, 4.6}, [PROTO_LL128] = {0.43, 18.2, 5}, [PROTO_SIMPLE] = {0.5, 19, 6.5}};
 
 // An op gets a channel for this many bytes: the threads of a block, times what each should have.
-static const double BYTES_A_CHANNEL[PROTO_COUNT] = {512 * 8, 640 * 8, 512 * 64};
+static const double BYTES_PER_CHANNEL[PROTO_COUNT] = {512 * 8, 640 * 8, 512 * 64};
 
 enum { PCIE_CHANNELS = 4, MOST_NET_CHANNELS = 16 };
 
@@ -57,7 +57,7 @@ typedef struct {
     double nic_us; // the latency that the NIC reports
     uint32_t channels;
     int span; // 0 for one node, 1 for two, 2 for more
-} Question;
+} TunerQuery;
 
 static double counted_rate(const SkewSystem *system, const Pattern *ring) {
     double rate = ring->peak[LINK_SOCKET] > 0 ? COUNTED_SOCKET_RATE / ring->peak[LINK_SOCKET] : INFINITY;
@@ -77,20 +77,20 @@ static uint32_t channel_count(const NcclComm *comm, const Pattern *ring) {
     return (uint32_t)fmin(channels, system->nccl.sms);
 }
 
-static double ll_cap(const Question *ask) {
+static double ll_cap(const TunerQuery *ask) {
     const double caps[] = {CAPS[(int)ask->system->nccl.generation].ll, LL_CAP_ON_TWO_NODES, LL_CAP_ON_MORE};
     return caps[ask->span];
 }
 
-static double inner_us(const Question *ask, const Latencies *latencies) {
+static double inner_us(const TunerQuery *ask, const Latencies *latencies) {
     return ask->comm->near == LINK_NVLINK ? latencies->nvlink : latencies->pcie;
 }
 
-static double outer_us(const Question *ask, const Latencies *latencies, Protocol protocol) {
+static double outer_us(const TunerQuery *ask, const Latencies *latencies, Protocol protocol) {
     return latencies->net + ask->nic_us * (protocol == PROTO_SIMPLE ? 2 : 1);
 }
 
-static double ring_estimate(const Question *ask, Protocol protocol) {
+static double ring_estimate(const TunerQuery *ask, Protocol protocol) {
     const Latencies *latencies = &RING_LATENCIES[protocol];
     double rate = ask->rate, inner = inner_us(ask, latencies);
     if (protocol == PROTO_LL)
@@ -113,7 +113,7 @@ static double ring_estimate(const Question *ask, Protocol protocol) {
     return latency + ask->bytes * steps / ask->ranks / rate / 1e3;
 }
 
-static double tree_estimate(const Question *ask, Protocol protocol) {
+static double tree_estimate(const TunerQuery *ask, Protocol protocol) {
     const Latencies *latencies = &TREE_LATENCIES[protocol];
     int generation = (int)ask->system->nccl.generation;
     // Two nodes are judged by the rate within them, which the search lets a tree have at twice the network's.
@@ -133,7 +133,7 @@ static double tree_estimate(const Question *ask, Protocol protocol) {
 }
 
 // The search gives each head an equal part of the NVLinks, and at most a sixth.
-static double nvls_estimate(const Question *ask) {
+static double nvls_estimate(const TunerQuery *ask) {
     const LinkModel *links = ask->system->links;
     double heads = ask->span ? ask->comm->heads : ask->ranks;
     double rate = links[LINK_NVLINK].gb_per_s * COUNTED_SHARE[LINK_NVLINK] * heads / fmax(heads + 1, 6);
@@ -144,7 +144,7 @@ static double nvls_estimate(const Question *ask) {
 }
 
 // INFINITY where NCCL has no such way to run it.
-static double estimate(const Question *ask, Algorithm algorithm, Protocol protocol) {
+static double estimate(const TunerQuery *ask, Algorithm algorithm, Protocol protocol) {
     const NcclComm *comm = ask->comm;
     if (protocol == PROTO_LL128 && comm->near != LINK_NVLINK && ask->system->nccl.proto == 0)
         return INFINITY;
@@ -159,7 +159,7 @@ static double estimate(const Question *ask, Algorithm algorithm, Protocol protoc
 }
 
 // `algo` is as `nccl.algo` has it. Returns whether there is a way.
-static bool choose_among(const Question *ask, double algo, Choice *choice) {
+static bool choose_among(const TunerQuery *ask, double algo, Choice *choice) {
     double least = INFINITY, proto = ask->system->nccl.proto;
     for (Algorithm algorithm = 0; algorithm < ALGO_P2P; algorithm++) {
         for (Protocol protocol = 0; protocol < PROTO_COUNT; protocol++) {
@@ -177,21 +177,21 @@ Choice tuner_choose(NcclComm *comm, Collective collective, double bytes) {
     const SkewSystem *system = comm->topology->system;
     const Pattern *ring = comm_outline(comm, ALGO_RING, NCCL_ALL_REDUCE, 0)->pattern;
     // The tuner's own figures cover InfiniBand, whose NICs report no latency.
-    Question ask = {.comm = comm,
-                    .system = system,
-                    .collective = collective,
-                    .bytes = bytes,
-                    .ranks = comm->count,
-                    .nodes = comm->hosts->len,
-                    .rate = counted_rate(system, ring),
-                    .nic_us = fmax(system->links[LINK_NET].latency_us - TREE_LATENCIES[PROTO_LL].net, 0),
-                    .channels = channel_count(comm, ring),
-                    .span = (int)MIN(comm->hosts->len - 1, 2)};
+    TunerQuery ask = {.comm = comm,
+                      .system = system,
+                      .collective = collective,
+                      .bytes = bytes,
+                      .ranks = comm->count,
+                      .nodes = comm->hosts->len,
+                      .rate = counted_rate(system, ring),
+                      .nic_us = fmax(system->links[LINK_NET].latency_us - TREE_LATENCIES[PROTO_LL].net, 0),
+                      .channels = channel_count(comm, ring),
+                      .span = (int)MIN(comm->hosts->len - 1, 2)};
     Choice choice = {0};
     if (!choose_among(&ask, system->nccl.algo, &choice))
         choose_among(&ask, 0, &choice);
     bool ring_ll = choice.algorithm == ALGO_RING && choice.protocol == PROTO_LL;
-    double worthwhile = floor(bytes / BYTES_A_CHANNEL[choice.protocol] / (ring_ll ? ask.ranks : 1));
+    double worthwhile = floor(bytes / BYTES_PER_CHANNEL[choice.protocol] / (ring_ll ? ask.ranks : 1));
     choice.channels =
         (uint32_t)(choice.algorithm == ALGO_NVLS ? system->nccl.nvls_sms : CLAMP(worthwhile, 1, ask.channels));
     return choice;

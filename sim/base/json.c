@@ -5,11 +5,11 @@
 #include <string.h>
 
 // A value takes about 100 bytes once it is parsed, and may take only two as text. A long text may have more of them.
-enum { MOST_VALUES = 2000000, LEAST_BYTES_A_VALUE = 10 };
+enum { MOST_VALUES = 2000000, LEAST_BYTES_PER_VALUE = 10 };
 
 // Where the values of `text` become too many, or NULL.
 static const char *find_excess(const char *text) {
-    size_t length = strlen(text), values = 0, most = MAX(MOST_VALUES, length / LEAST_BYTES_A_VALUE);
+    size_t length = strlen(text), values = 0, most = MAX(MOST_VALUES, length / LEAST_BYTES_PER_VALUE);
     if (length < most)
         return NULL;
     bool quoted = false;

@@ -9,36 +9,36 @@
 enum { LONGEST_WORD = 64, MOST_RUNS_SHOWN = 8 };
 
 // Three significant digits in the largest unit that keeps the number at 1 or more.
-static Words scaled(double value, double step, const char *const *units, size_t count) {
+static ShortText scaled(double value, double step, const char *const *units, size_t count) {
     size_t unit = 0;
     for (; fabs(value) >= step - 0.5 && unit + 1 < count; unit++)
         value /= step;
     char digits[G_ASCII_DTOSTR_BUF_SIZE];
     g_ascii_formatd(digits, sizeof digits, fabs(value) >= 999.5 ? "%.0f" : "%.3g", value);
-    Words words;
+    ShortText words;
     g_snprintf(words.text, sizeof words.text, "%s %s", digits, units[unit]);
     return words;
 }
 
-Words text_bytes(double bytes) {
+ShortText text_bytes(double bytes) {
     static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB"};
     return scaled(bytes, 1024, units, G_N_ELEMENTS(units));
 }
 
-Words text_time(double us) {
+ShortText text_time(double us) {
     static const char *const units[] = {"ns", "us", "ms", "s"};
-    return us == 0 ? (Words){"0"} : scaled(us * 1000, 1000, units, G_N_ELEMENTS(units));
+    return us == 0 ? (ShortText){"0"} : scaled(us * 1000, 1000, units, G_N_ELEMENTS(units));
 }
 
-Words text_flops(double flops) {
+ShortText text_flops(double flops) {
     static const char *const units[] = {"FLOP", "kFLOP", "MFLOP", "GFLOP", "TFLOP", "PFLOP", "EFLOP"};
     return scaled(flops, 1000, units, G_N_ELEMENTS(units));
 }
 
-Words text_count(uint64_t count) {
+ShortText text_count(uint64_t count) {
     char digits[24];
     int length = g_snprintf(digits, sizeof digits, "%" PRIu64, count);
-    Words words = {{0}};
+    ShortText words = {{0}};
     for (int from = 0, to = 0; from < length; from++) {
         if (from && (length - from) % 3 == 0)
             words.text[to++] = ',';
@@ -154,8 +154,8 @@ void text_append_set(GString *out, const char *noun, const uint32_t *numbers, si
         g_string_append_printf(out, " and %s more", text_count(count - next).text);
 }
 
-Words text_decimal(const char *format, double value) {
-    Words words;
+ShortText text_decimal(const char *format, double value) {
+    ShortText words;
     g_ascii_formatd(words.text, sizeof words.text, format, value);
     return words;
 }
@@ -172,8 +172,8 @@ int compare_texts(const void *a, const void *b) {
     return strcmp(*(char *const *)a, *(char *const *)b);
 }
 
-Words text_words(const char *format, ...) {
-    Words words;
+ShortText text_format(const char *format, ...) {
+    ShortText words;
     va_list arguments;
     va_start(arguments, format);
     g_vsnprintf(words.text, sizeof words.text, format, arguments);

@@ -8,15 +8,15 @@
 // A short string returned by value: `printf("%s", text_bytes(n).text)`.
 typedef struct {
     char text[48];
-} Words;
+} ShortText;
 
 // What does not fit is cut off.
-Words text_words(const char *format, ...) G_GNUC_PRINTF(1, 2);
+ShortText text_format(const char *format, ...) G_GNUC_PRINTF(1, 2);
 
-Words text_bytes(double bytes);   // 64 MiB
-Words text_time(double us);       // 1.93 ms
-Words text_count(uint64_t count); // 65,536
-Words text_flops(double flops);   // 3.3 TFLOP
+ShortText text_bytes(double bytes);   // 64 MiB
+ShortText text_time(double us);       // 1.93 ms
+ShortText text_count(uint64_t count); // 65,536
+ShortText text_flops(double flops);   // 3.3 TFLOP
 
 // The bytes in "4096", "64M" or "1.5GiB", or NAN. As in nccl-tests, the prefixes are powers of two.
 double text_read_size(const char *text);
@@ -31,7 +31,7 @@ int compare_texts(const void *a, const void *b);
 bool text_is_control(gunichar letter);
 
 // A number by a printf format, with a point in every locale.
-Words text_decimal(const char *format, double value) G_GNUC_PRINTF(1, 0);
+ShortText text_decimal(const char *format, double value) G_GNUC_PRINTF(1, 0);
 
 // A copy of `text` that is valid UTF-8, with such characters written as \xNN or \uNNNN.
 char *text_printable(const char *text);

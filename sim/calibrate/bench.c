@@ -34,7 +34,7 @@ double bench_host_us(const Bench *bench, const Setup *setup) {
     if (!setup->one_thread)
         return (system->host.launch_us + (ops - 1) * system->host.call_us) * system->host.scale;
     return nccl_shared_launch_us(system, setup->collective == NCCL_ALL_TO_ALL ? 2.0 * setup->gpus : ops) *
-           MIN(setup->gpus, bench->topology.gpus_a_node) * system->host.scale;
+           MIN(setup->gpus, bench->topology.gpus_per_node) * system->host.scale;
 }
 
 // The host and the GPUs work at once, so the slower sets the pace. So do the hops of a chain whose data is buffered.

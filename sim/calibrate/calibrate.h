@@ -21,7 +21,7 @@ typedef enum {
     GAUGE_DEVICE_COPY,
     GAUGE_PINNED_COPY,
     GAUGE_PEER_COPY
-} Gauge;
+} CurveKind;
 
 // One test: a collective on one set of GPUs, or another gauge, at several sizes.
 typedef struct {
@@ -32,7 +32,7 @@ typedef struct {
     GArray *samples;
     Bench *bench; // while fitting
     double error_before, error_after;
-    Gauge gauge;
+    CurveKind gauge;
 } Curve;
 
 struct SkewCalibration {
@@ -60,7 +60,7 @@ typedef struct {
     double algo, proto;
 } Facts;
 
-// clues.c
+// identify.c
 
 // What the file's own name says, as in "h100-16gpu-2node-all_reduce.log".
 Facts facts_of_name(const char *path);

@@ -7,7 +7,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { STEPS_A_STAGE = 20, TRIES_A_STEP = 8 };
+enum { STEPS_PER_STAGE = 20, TRIES_PER_STEP = 8 };
 
 // Moving a key by a factor of e must take this much off the sum of the relative errors, for each 10% of mean error
 // that the fit still has. So clean data moves the keys freely, and noisy data does not.
@@ -125,7 +125,7 @@ static bool take_step(Fitter *fitter, double *damping) {
     double before = loss(fitter, fitter->at, fitter->errors), trial[MOST_KEYS] = {0};
     find_slopes(fitter);
     build_equations(fitter, equations);
-    for (int try = 0; try < TRIES_A_STEP; try++, *damping *= 5) {
+    for (int try = 0; try < TRIES_PER_STEP; try++, *damping *= 5) {
         solve(equations, count, *damping, trial);
         for (size_t key = 0; key < count; key++)
             trial[key] = bounded(fitter->keys->pdata[key],
@@ -169,7 +169,7 @@ void fit_keys(SkewCalibration *calibration, const GPtrArray *keys) {
             mean += fabs(errors[point]) / (double)fitter.points;
         fitter.corner = CORNERS[stage];
         fitter.price = fmax(PRICE_OF_A_MOVE * fmin(mean / 0.1, 1), LEAST_PRICE);
-        for (int step = 0; step < STEPS_A_STAGE && take_step(&fitter, &damping);)
+        for (int step = 0; step < STEPS_PER_STAGE && take_step(&fitter, &damping);)
             step++;
     }
     for (size_t key = 0; key < fitter.count; key++)

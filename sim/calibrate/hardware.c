@@ -9,7 +9,7 @@
 #include "sim/measure/measurement.h"
 
 // Of a long trace's ops, evenly spaced ones are enough.
-enum { MOST_SAMPLES_A_CURVE = 2000 };
+enum { MOST_SAMPLES_PER_CURVE = 2000 };
 
 static const struct {
     const char *name;
@@ -52,7 +52,7 @@ double hardware_predict(const Curve *curve, const SkewSystem *system, double byt
 }
 
 // Work beside an op slows it, and so does a call that had to wait for the stream.
-static double usable_us(const Measurement *measurement, const MeasuredOp *op, Gauge gauge) {
+static double usable_us(const Measurement *measurement, const MeasuredOp *op, CurveKind gauge) {
     bool needs_quiet = !GAUGES[gauge].of_call || gauge == GAUGE_STAGING;
     if (op->work != GAUGES[gauge].work || (needs_quiet && (!op->alone || !op->bytes)) ||
         (gauge == GAUGE_PEER_COPY && measurement_is_shared(measurement)))
@@ -60,7 +60,7 @@ static double usable_us(const Measurement *measurement, const MeasuredOp *op, Ga
     return GAUGES[gauge].of_call ? op->call_us : op->us;
 }
 
-static void add_curve(const Source *source, const Measurement *measurement, Gauge gauge) {
+static void add_curve(const Source *source, const Measurement *measurement, CurveKind gauge) {
     g_autoptr(GArray) samples = g_array_new(false, false, sizeof(Sample));
     for (uint32_t i = 0; i < measurement->ops->len; i++) {
         const MeasuredOp *op = &g_array_index(measurement->ops, MeasuredOp, i);
@@ -70,7 +70,7 @@ static void add_curve(const Source *source, const Measurement *measurement, Gaug
     }
     if (!samples->len)
         return;
-    uint32_t kept = MIN(samples->len, MOST_SAMPLES_A_CURVE);
+    uint32_t kept = MIN(samples->len, MOST_SAMPLES_PER_CURVE);
     for (uint32_t i = 0; i < kept; i++)
         g_array_index(samples, Sample, i) = g_array_index(samples, Sample, (uint64_t)i * samples->len / kept);
     Curve curve = {.file = text_printable(source->file),
@@ -87,7 +87,7 @@ bool hardware_read(const Source *source, const char *text, GError **error) {
     if (!measurement)
         return false;
     uint32_t before = calibration->curves->len;
-    for (Gauge gauge = GAUGE_LAUNCH; gauge < G_N_ELEMENTS(GAUGES); gauge++)
+    for (CurveKind gauge = GAUGE_LAUNCH; gauge < G_N_ELEMENTS(GAUGES); gauge++)
         add_curve(source, measurement, gauge);
     g_autofree char *shown = text_printable(source->file);
     const char *builtin = measurement_builtin_system(measurement);

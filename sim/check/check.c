@@ -3,9 +3,9 @@
 
 #include "sim/base/text.h"
 #include "sim/check/detector.h"
+#include "sim/check/fast_pass.h"
 #include "sim/check/interleavings.h"
 #include "sim/check/reference.h"
-#include "sim/check/screen.h"
 #include "sim/trace/trace.h"
 
 #include <string.h>
@@ -222,14 +222,14 @@ static void report_all(SkewCheck *check) {
     g_array_sort(check->warnings, compare_reported);
 }
 
-SkewCheck *check_briefly(const SkewTrace *trace, uint32_t gpus, uint64_t budget, bool screen, GError **error) {
+SkewCheck *check_briefly(const SkewTrace *trace, uint32_t gpus, uint64_t budget, bool fast_pass, GError **error) {
     g_autoptr(SkewCheck) check = g_new0(SkewCheck, 1);
     check->budget = budget;
     check->texts = g_ptr_array_new_with_free_func((GDestroyNotify)finding_text_free);
     check->findings = g_array_new(false, false, sizeof(Reported));
     check->warnings = g_array_new(false, false, sizeof(Reported));
     check->plan = plan_new(trace->program, gpus, error);
-    if (check->plan && screen && screen_is_silent(check->plan))
+    if (check->plan && fast_pass && fast_pass_is_silent(check->plan))
         check->all = findings_new(trace->program, check->plan->ranks);
     else if (!check->plan || !find_faults(check, error))
         return NULL;

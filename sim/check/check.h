@@ -27,9 +27,9 @@ struct SkewCheck {
     const uint8_t *thorough;     // see Detector
 };
 
-// skew_check with another budget, for a caller that needs only `verdict` and `all`, and no messages. `screen` saves
+// skew_check with another budget, for a caller that needs only `verdict` and `all`, and no messages. `fast_pass` saves
 // time where there is likely nothing to report, and changes no result.
-SkewCheck *check_briefly(const SkewTrace *trace, uint32_t gpus, uint64_t budget, bool screen, GError **error);
+SkewCheck *check_briefly(const SkewTrace *trace, uint32_t gpus, uint64_t budget, bool fast_pass, GError **error);
 
 // A check reports enough pairs of ops that repairing those repairs all, and so one race can stand in for others. This
 // does the check again, and on `buffers` (by Name) lets none do so.

@@ -6,7 +6,7 @@
 typedef struct {
     uint64_t end, begin, data;
     Site writer;
-} Piece;
+} ByteRun;
 
 static int compare_ends(const void *a, const void *b, G_GNUC_UNUSED void *context) {
     uint64_t left = *(const uint64_t *)a, right = *(const uint64_t *)b;
@@ -18,22 +18,22 @@ uint64_t data_of(const Site *writer) {
 }
 
 // The first piece that has a byte of the run from `begin` to `end`, or NULL.
-static Piece *first_piece(const Contents *contents, uint64_t begin, uint64_t end) {
+static ByteRun *first_piece(const Contents *contents, uint64_t begin, uint64_t end) {
     GTreeNode *node = contents->pieces && begin < end ? g_tree_upper_bound(contents->pieces, &begin) : NULL;
-    Piece *piece = node ? g_tree_node_key(node) : NULL;
+    ByteRun *piece = node ? g_tree_node_key(node) : NULL;
     return piece && piece->begin < end ? piece : NULL;
 }
 
-static void insert(Contents *contents, Piece piece) {
+static void insert(Contents *contents, ByteRun piece) {
     if (!contents->pieces)
         contents->pieces = g_tree_new_full(compare_ends, NULL, g_free, NULL);
     g_tree_insert(contents->pieces, g_memdup2(&piece, sizeof piece), NULL);
 }
 
 static void cut_at(Contents *contents, uint64_t byte) {
-    Piece *piece = first_piece(contents, byte, byte + 1);
+    ByteRun *piece = first_piece(contents, byte, byte + 1);
     if (piece && piece->begin < byte) {
-        insert(contents, (Piece){byte, piece->begin, piece->data, piece->writer});
+        insert(contents, (ByteRun){byte, piece->begin, piece->data, piece->writer});
         piece->begin = byte;
     }
 }
@@ -41,7 +41,7 @@ static void cut_at(Contents *contents, uint64_t byte) {
 void contents_write(Contents *contents, const Span *span, uint64_t data, const Site *writer) {
     for (uint64_t row = 0, rows = span_rows(span); row < rows; row++) {
         Span run = span_row(span, row);
-        Piece fresh = {run.end, run.begin, data, *writer}, *piece = first_piece(contents, run.begin, run.end);
+        ByteRun fresh = {run.end, run.begin, data, *writer}, *piece = first_piece(contents, run.begin, run.end);
         if (piece && piece->begin == run.begin && piece->end == run.end && data) {
             *piece = fresh;
             continue;
@@ -61,12 +61,12 @@ void contents_add(Contents *contents, const Span *span, uint64_t data, const Sit
         cut_at(contents, run.begin);
         cut_at(contents, run.end);
         for (uint64_t at = run.begin; at < run.end;) {
-            Piece *piece = first_piece(contents, at, run.end);
+            ByteRun *piece = first_piece(contents, at, run.end);
             uint64_t gap_end = piece ? piece->begin : run.end;
             if (at < gap_end)
-                insert(contents, (Piece){gap_end, at, data, *writer});
+                insert(contents, (ByteRun){gap_end, at, data, *writer});
             if (piece)
-                *piece = (Piece){piece->end, piece->begin, piece->data + data, *writer};
+                *piece = (ByteRun){piece->end, piece->begin, piece->data + data, *writer};
             at = piece ? piece->end : run.end;
         }
     }
@@ -102,7 +102,7 @@ Reading contents_read(const Contents *contents, const Span *span) {
     for (uint64_t row = 0, rows = span_rows(span); row < rows; row++) {
         Span run = span_row(span, row);
         for (uint64_t at = run.begin; at < run.end;) {
-            const Piece *piece = first_piece(contents, at, run.end);
+            const ByteRun *piece = first_piece(contents, at, run.end);
             if (!piece || at < piece->begin)
                 note_writer(&reading, &(Site){0});
             if (!piece)

@@ -8,7 +8,7 @@ typedef struct {
     const Node *node;
     const Buffer *buffer;
     bool guessed;
-} Subject;
+} TestedAccess;
 
 Shadow *shadow_of(Buffer *buffer) {
     if (!buffer->shadow)
@@ -24,14 +24,14 @@ void shadow_retire(G_GNUC_UNUSED void *context, Buffer *buffer) {
 }
 
 // Counts one instance. The finding shows its first sure instance of the first hazard that any has.
-static Finding *add_instance(const Subject *subject, Finding instance, Order order, const Lane *lane) {
-    Detector *detector = subject->detector;
-    instance.buffer = buffer_name(subject->buffer);
-    instance.bytes = subject->buffer->alloc.op->bytes;
+static Finding *add_instance(const TestedAccess *tested, Finding instance, Order order, const Chain *chain) {
+    Detector *detector = tested->detector;
+    instance.buffer = buffer_name(tested->buffer);
+    instance.bytes = tested->buffer->alloc.op->bytes;
     Finding *finding = findings_add(detector->findings, &instance);
     if (order == ORDER_IN_DOUBT) {
         if (finding->doubts++ < detector->most_doubts)
-            detector->doubted_homes[lane_home(lane)] = true;
+            detector->doubted_homes[chain_home(chain)] = true;
         return finding;
     }
     if (!finding->sure || instance.hazard < finding->hazard || instance.needs_absence < finding->needs_absence) {
@@ -71,23 +71,23 @@ static const Footprint *all_started(const Footprint *part) {
 }
 
 static void report_race(void *context, Footprint *earlier, bool guessed, Order order) {
-    const Subject *subject = context;
-    Footprint *later = subject->node->footprint;
+    const TestedAccess *tested = context;
+    Footprint *later = tested->node->footprint;
     bool swapped = site_before(&later->site, &earlier->site);
     const Footprint *first = swapped ? later : earlier, *second = swapped ? earlier : later;
     Finding race = {.kind = FINDING_RACE,
                     .first = first->site,
                     .second = second->site,
                     .hazard = HAZARD_NONE,
-                    .guessed = guessed || subject->guessed,
+                    .guessed = guessed || tested->guessed,
                     .needs_absence = true};
-    race.one_group = first->end.lane == second->end.lane && first->end.tick == second->end.tick;
+    race.one_group = first->end.chain == second->end.chain && first->end.tick == second->end.tick;
     for (const Footprint *a = all_started(first); a; a = a->early)
         for (const Footprint *b = all_started(second); b; b = b->early)
-            classify(&race, subject->buffer, a, b);
-    Finding *finding = add_instance(subject, race, order, earlier->end.lane);
-    if (subject->detector->raced && order == ORDER_NONE)
-        subject->detector->raced(subject->detector->context, finding, earlier);
+            classify(&race, tested->buffer, a, b);
+    Finding *finding = add_instance(tested, race, order, earlier->end.chain);
+    if (tested->detector->raced && order == ORDER_NONE)
+        tested->detector->raced(tested->detector->context, finding, earlier);
 }
 
 static Finding lifetime_fault(FindingKind kind, const Site *first, const Site *second, bool guessed) {
@@ -100,31 +100,31 @@ static Finding lifetime_fault(FindingKind kind, const Site *first, const Site *s
 }
 
 static void report_freed_early(void *context, Footprint *earlier, bool guessed, Order order) {
-    const Subject *subject = context;
-    add_instance(subject, lifetime_fault(FINDING_USE_AFTER_FREE, &earlier->site, &subject->node->site, guessed), order,
-                 earlier->end.lane);
+    const TestedAccess *tested = context;
+    add_instance(tested, lifetime_fault(FINDING_USE_AFTER_FREE, &earlier->site, &tested->node->site, guessed), order,
+                 earlier->end.chain);
 }
 
-G_GNUC_NO_INLINE static void check_life(const Subject *subject, const Shadow *shadow) {
-    const Node *node = subject->node;
-    const Site *alloc = &subject->buffer->alloc;
+G_GNUC_NO_INLINE static void check_life(const TestedAccess *tested, const Shadow *shadow) {
+    const Node *node = tested->node;
+    const Site *alloc = &tested->buffer->alloc;
     if (alloc->op->has_stream) {
-        Order order = shadow->allocated.lane ? clock_order(node->start.clock, shadow->allocated) : ORDER_NONE;
+        Order order = shadow->allocated.chain ? clock_order(node->start.clock, shadow->allocated) : ORDER_NONE;
         if (order != ORDER_CERTAIN)
-            add_instance(subject, lifetime_fault(FINDING_USE_BEFORE_ALLOC, alloc, &node->site, subject->guessed), order,
-                         shadow->allocated.lane);
+            add_instance(tested, lifetime_fault(FINDING_USE_BEFORE_ALLOC, alloc, &node->site, tested->guessed), order,
+                         shadow->allocated.chain);
     }
     if (shadow->free.op) {
-        Finding fault = lifetime_fault(FINDING_USE_AFTER_FREE, &node->site, &shadow->free, subject->guessed);
+        Finding fault = lifetime_fault(FINDING_USE_AFTER_FREE, &node->site, &shadow->free, tested->guessed);
         // No wait that a trace lacks could put an access before a free that it comes after.
-        fault.needs_absence = !shadow->freed.lane || clock_order(node->start.clock, shadow->freed) != ORDER_CERTAIN;
-        add_instance(subject, fault, ORDER_NONE, NULL);
+        fault.needs_absence = !shadow->freed.chain || clock_order(node->start.clock, shadow->freed) != ORDER_CERTAIN;
+        add_instance(tested, fault, ORDER_NONE, NULL);
     }
 }
 
 static void raise_alarm(void *context, G_GNUC_UNUSED Footprint *earlier, G_GNUC_UNUSED bool guessed,
                         G_GNUC_UNUSED Order order) {
-    ((Subject *)context)->detector->alarmed = true;
+    ((TestedAccess *)context)->detector->alarmed = true;
 }
 
 static uint32_t first_line(IdMap *lines, uint64_t key, uint32_t line) {
@@ -149,20 +149,20 @@ G_GNUC_NO_INLINE static uint32_t place_of(Detector *detector, const Op *op) {
 void detector_observe(Detector *detector, const Node *node) {
     if (!detector->scratch)
         detector->scratch = g_ptr_array_new();
-    Subject subject = {detector, node, NULL, false};
+    TestedAccess tested = {detector, node, NULL, false};
     Visit visit = {node->start.clock,
                    node->role == ROLE_FREE ? report_freed_early : report_race,
-                   &subject,
+                   &tested,
                    detector->scratch,
                    0,
                    0};
-    if (detector->screening) {
+    if (detector->in_fast_pass) {
         visit.report = raise_alarm;
         visit.serial = detector->serial = detector->serial % UINT32_MAX + 1;
     }
     if (node->role == ROLE_FREE) {
         Shadow *shadow = shadow_of(node->buffer);
-        subject.buffer = node->buffer;
+        tested.buffer = node->buffer;
 
         history_sweep(&shadow->history, &visit);
         shadow->free = node->site;
@@ -175,10 +175,10 @@ void detector_observe(Detector *detector, const Node *node) {
     for (uint32_t i = 0; node->footprint && i < node->footprint->count; i++) {
         const Access *access = &node->footprint->accesses[i];
         Shadow *shadow = shadow_of(access->buffer);
-        subject.buffer = access->buffer;
-        subject.guessed = access->guessed;
+        tested.buffer = access->buffer;
+        tested.guessed = access->guessed;
         if (shadow->free.op || access->buffer->alloc.op->has_stream)
-            check_life(&subject, shadow);
+            check_life(&tested, shadow);
         if (detector->thorough)
             visit.place = detector->thorough[buffer_name(access->buffer)] ? place_of(detector, node->site.op) : 0;
         history_access(&shadow->history, node->footprint, access, &visit);

@@ -8,9 +8,9 @@
 
 typedef struct {
     History history;
-    Epoch allocated; // by a stream-ordered alloc; `lane` is NULL before it
+    Epoch allocated; // by a stream-ordered alloc; `chain` is NULL before it
     Site free;       // `op` is NULL before it
-    Epoch freed;     // `lane` is NULL for a stream-ordered free, which nothing comes after
+    Epoch freed;     // `chain` is NULL for a stream-ordered free, which nothing comes after
     void *data;      // for whoever drives the detector
 } Shadow;
 
@@ -26,7 +26,7 @@ typedef struct {
     IdMap places;               // (name, stack) to the first line that has them
     IdMap turns, lines_of_name; // for ops with no stack: by line what stands in for one, and by name how many have
 
-    bool screening; // then an unordered pair of ops makes no finding, and only sets `alarmed`
+    bool in_fast_pass; // then an unordered pair of ops makes no finding, and only sets `alarmed`
     bool alarmed;
     uint32_t serial;
 } Detector;

@@ -6,15 +6,15 @@
 
 #include <string.h>
 
-enum { LINES_KEPT_A_LANE = 16, PLACES_KEPT_A_LANE = 256, LEAST_COMPACTED = 4, MARKS_WITHIN = 2 };
+enum { LINES_KEPT_PER_CHAIN = 16, PLACES_KEPT_PER_CHAIN = 256, LEAST_COMPACTED = 4, MARKS_WITHIN = 2 };
 
 typedef struct {
-    Footprint *footprint; // NULL when screening
+    Footprint *footprint; // NULL when in_fast_pass
     Epoch end;
-    uint32_t line; // when screening, the op's serial number, or 0 for several ops
+    uint32_t line; // when in_fast_pass, the op's serial number, or 0 for several ops
     bool guessed;
     bool placed; // `line` is a Visit's `place`
-} Mark;
+} PastAccess;
 
 struct Cell {
     Span span;
@@ -22,11 +22,11 @@ struct Cell {
     Clock *latest; // of the marks in and below it, and maybe of some that have gone; may be NULL for a lone root
     Cell *below[2];
     uint32_t priority, count, capacity;
-    Mark *marks;
-    Mark within[MARKS_WITHIN]; // where `marks` begins
+    PastAccess *marks;
+    PastAccess within[MARKS_WITHIN]; // where `marks` begins
 };
 
-static void forget(const Mark *mark) {
+static void forget(const PastAccess *mark) {
     if (mark->footprint)
         footprint_unref(mark->footprint);
 }
@@ -126,11 +126,11 @@ static void collect(Cell *cell, const Span *span, const Clock *past, GPtrArray *
     }
 }
 
-// By lane, and latest first.
+// By chain, and latest first.
 static int compare_marks(const void *a, const void *b) {
-    const Mark *left = a, *right = b;
-    if (left->end.lane != right->end.lane)
-        return left->end.lane->key < right->end.lane->key ? -1 : 1;
+    const PastAccess *left = a, *right = b;
+    if (left->end.chain != right->end.chain)
+        return left->end.chain->key < right->end.chain->key ? -1 : 1;
     if (left->guessed != right->guessed)
         return left->guessed - right->guessed;
     if (left->end.tick != right->end.tick)
@@ -139,14 +139,14 @@ static int compare_marks(const void *a, const void *b) {
 }
 
 static void compact(Cell *cell) {
-    qsort(cell->marks, cell->count, sizeof(Mark), compare_marks);
-    uint32_t kept = 0, lane_first = 0;
+    qsort(cell->marks, cell->count, sizeof(PastAccess), compare_marks);
+    uint32_t kept = 0, chain_first = 0;
     for (uint32_t i = 0; i < cell->count; i++) {
-        Mark mark = cell->marks[i];
-        if (mark.end.lane != cell->marks[lane_first].end.lane || mark.guessed != cell->marks[lane_first].guessed)
-            lane_first = kept;
-        bool needless = kept - lane_first == (mark.placed ? PLACES_KEPT_A_LANE : LINES_KEPT_A_LANE);
-        for (uint32_t later = lane_first; later < kept && !needless; later++)
+        PastAccess mark = cell->marks[i];
+        if (mark.end.chain != cell->marks[chain_first].end.chain || mark.guessed != cell->marks[chain_first].guessed)
+            chain_first = kept;
+        bool needless = kept - chain_first == (mark.placed ? PLACES_KEPT_PER_CHAIN : LINES_KEPT_PER_CHAIN);
+        for (uint32_t later = chain_first; later < kept && !needless; later++)
             needless = cell->marks[later].line == mark.line;
         if (needless)
             forget(&mark);
@@ -163,17 +163,17 @@ G_GNUC_NO_INLINE static void make_room(Cell *cell) {
         return;
     cell->capacity = MAX(2 * cell->capacity, MARKS_WITHIN);
     if (cell->marks == cell->within)
-        cell->marks = memcpy(g_new(Mark, cell->capacity), cell->within, sizeof cell->within);
+        cell->marks = memcpy(g_new(PastAccess, cell->capacity), cell->within, sizeof cell->within);
     else
-        cell->marks = g_renew(Mark, cell->marks, cell->capacity);
+        cell->marks = g_renew(PastAccess, cell->marks, cell->capacity);
 }
 
-static inline void remember(Cell *cell, Mark mark) {
+static inline void remember(Cell *cell, PastAccess mark) {
     if (mark.footprint)
         footprint_ref(mark.footprint);
     for (uint32_t i = cell->count; i-- && cell->count - i <= LEAST_COMPACTED;) {
-        Mark *old = &cell->marks[i];
-        if ((old->line == mark.line || !mark.footprint) && old->end.lane == mark.end.lane &&
+        PastAccess *old = &cell->marks[i];
+        if ((old->line == mark.line || !mark.footprint) && old->end.chain == mark.end.chain &&
             old->guessed == mark.guessed && old->end.tick <= mark.end.tick) {
             mark.line = old->end.tick == mark.end.tick && old->line != mark.line ? 0 : mark.line;
             forget(old);
@@ -196,7 +196,7 @@ static void cell_free(Cell *cell) {
 }
 
 // Keeps a mark on the bytes of a run that `hole`, another run, leaves.
-static void keep_outside(Cell **root, const Span *run, const Span *hole, Mark mark) {
+static void keep_outside(Cell **root, const Span *run, const Span *hole, PastAccess mark) {
     const Span rest[] = {span_of_run(run->begin, hole->begin), span_of_run(hole->end, run->end)};
     for (size_t i = 0; i < G_N_ELEMENTS(rest); i++)
         if (rest[i].begin < rest[i].end)
@@ -207,10 +207,10 @@ static bool overwrites(const Access *access, const Visit *visit) {
     return access->mode == MODE_WRITE && !access->guessed && !visit->place;
 }
 
-static bool is_own(const Mark *mark, const Footprint *footprint, const Visit *visit) {
+static bool is_own(const PastAccess *mark, const Footprint *footprint, const Visit *visit) {
     if (mark->footprint)
         return site_same(&mark->footprint->site, &footprint->site);
-    return mark->line == visit->serial && mark->end.lane == footprint->end.lane &&
+    return mark->line == visit->serial && mark->end.chain == footprint->end.chain &&
            mark->end.tick == footprint->end.tick;
 }
 
@@ -219,7 +219,7 @@ static void visit_cell(Cell **root, Cell *cell, const Footprint *footprint, cons
     bool replaces = overwrites(access, visit) && (same || runs || span_covers(&access->span, &cell->span));
     uint32_t kept = 0;
     for (uint32_t i = 0; i < cell->count; i++) {
-        Mark mark = cell->marks[i];
+        PastAccess mark = cell->marks[i];
         Order order = clock_order(visit->clock, mark.end);
         if (order != ORDER_CERTAIN && !is_own(&mark, footprint, visit))
             visit->report(visit->context, mark.footprint, mark.guessed, order);
@@ -272,14 +272,14 @@ void history_access(History *history, Footprint *footprint, const Access *access
     if (!is_alone(own, &access->span) || own->latest)
         own = cell_for(&trees[access->mode], &access->span, footprint->end);
     uint32_t number = visit->serial ? visit->serial : visit->place;
-    remember(own, (Mark){visit->serial ? NULL : footprint, footprint->end, number ? number : footprint->site.op->line,
-                         access->guessed, visit->place != 0});
+    remember(own, (PastAccess){visit->serial ? NULL : footprint, footprint->end,
+                               number ? number : footprint->site.op->line, access->guessed, visit->place != 0});
 }
 
 static void sweep(const Cell *cell, const Visit *visit) {
     for (; cell; cell = cell->below[1]) {
         sweep(cell->below[0], visit);
-        for (const Mark *mark = cell->marks; mark < cell->marks + cell->count; mark++) {
+        for (const PastAccess *mark = cell->marks; mark < cell->marks + cell->count; mark++) {
             Order order = clock_order(visit->clock, mark->end);
             if (order != ORDER_CERTAIN)
                 visit->report(visit->context, mark->footprint, mark->guessed, order);

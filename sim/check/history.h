@@ -1,8 +1,8 @@
 // The accesses to one buffer that a later access could still race with.
 //
 // An access is forgotten where a write that comes after it covers it: whatever races with it there races with that
-// write. Of one lane's reads of the same bytes, the latest few lines are kept: whatever races with an earlier one
-// races with them. So a history's size follows the buffer's pieces and the lanes, and not the length of the trace.
+// write. Of one chain's reads of the same bytes, the latest few lines are kept: whatever races with an earlier one
+// races with them. So a history's size follows the buffer's pieces and the chains, and not the length of the trace.
 #pragma once
 
 #include "sim/order/buffer.h"
@@ -22,11 +22,11 @@ typedef struct {
     Unordered report;
     void *context;
     GPtrArray *scratch;
-    // If not 0, this is a screening, and the number tells the op from those that end with it. No footprint is then
+    // If not 0, this is a in_fast_pass, and the number tells the op from those that end with it. No footprint is then
     // kept, and `report` gets none.
     uint32_t serial;
     // If not 0, the access must not stand in for others, and the number tells where in the source its op is. It then
-    // makes the history forget only the lane's earlier accesses from the same place.
+    // makes the history forget only the chain's earlier accesses from the same place.
     uint32_t place;
 } Visit;
 

@@ -1,4 +1,4 @@
-// NCCL ops in the engine. A meeting's hub does the work, once those that it waits for have started: a latency, and
+// NCCL ops in the engine. A match's join node does the work, once those that it waits for have started: a latency, and
 // then a transfer. With buffered data, or step by step, each member has work of its own too.
 //
 // An op with `us` takes that long, times the model's time on this machine over its time on the anchor.
@@ -59,45 +59,45 @@ static NcclComm *comm_on(Engine *engine, const Topology *topology, uint32_t inde
     return *comm = nccl_comm_new(topology, gpus, count);
 }
 
-uint32_t collectives_peer(const Engine *engine, const Node *hub) {
-    return plan_resolve(engine->plan, hub->site.op->peer, hub->site.gpu);
+uint32_t collectives_peer(const Engine *engine, const Node *join_node) {
+    return plan_resolve(engine->plan, join_node->site.op->peer, join_node->site.gpu);
 }
 
-static NcclCost cost_on(const Engine *engine, NcclComm *comm, const Node *hub, uint32_t gpus) {
-    const Op *op = hub->site.op;
-    uint32_t own = hub->site.gpu % gpus, peer = collectives_peer(engine, hub) % gpus;
-    double bytes = (double)hub->bytes;
+static NcclCost cost_on(const Engine *engine, NcclComm *comm, const Node *join_node, uint32_t gpus) {
+    const Op *op = join_node->site.op;
+    uint32_t own = join_node->site.gpu % gpus, peer = collectives_peer(engine, join_node) % gpus;
+    double bytes = (double)join_node->bytes;
     if (op_is_collective(op->kind))
         return nccl_collective(comm, collective_of(op), peer, bytes);
-    return nccl_message(comm, op->kind == OP_SEND ? own : peer, op->kind == OP_SEND ? peer : own, hub->site.grouped,
-                        bytes);
+    return nccl_message(comm, op->kind == OP_SEND ? own : peer, op->kind == OP_SEND ? peer : own,
+                        join_node->site.grouped, bytes);
 }
 
-const NcclCost *collectives_cost(Engine *engine, const Node *hub) {
-    const Op *op = hub->site.op;
-    uint32_t own = hub->site.gpu, peer = collectives_peer(engine, hub);
+const NcclCost *collectives_cost(Engine *engine, const Node *join_node) {
+    const Op *op = join_node->site.op;
+    uint32_t own = join_node->site.gpu, peer = collectives_peer(engine, join_node);
     uint32_t from = op->kind == OP_SEND ? own : peer, to = op->kind == OP_RECV ? own : peer;
     if (op->kind < OP_BROADCAST)
         from = to = 0;
     KnownCost *known = &engine->costs[id_hash(id_pair(op->line, from * 31 + to)) % KNOWN_COSTS];
-    if (known->op != op || known->bytes != hub->bytes || known->from != from || known->to != to ||
-        known->grouped != hub->site.grouped) {
+    if (known->op != op || known->bytes != join_node->bytes || known->from != from || known->to != to ||
+        known->grouped != join_node->site.grouped) {
         NcclComm *comm = comm_on(engine, engine->simulation->topology, op->comm);
-        *known =
-            (KnownCost){op, hub->bytes, from, to, hub->site.grouped, cost_on(engine, comm, hub, engine->plan->ranks)};
+        *known = (KnownCost){op, join_node->bytes,        from,
+                             to, join_node->site.grouped, cost_on(engine, comm, join_node, engine->plan->ranks)};
         if (engine->simulation->one_thread)
             nccl_share_thread(comm, &known->cost);
     }
     return &known->cost;
 }
 
-static double anchor_ratio(Engine *engine, const Node *hub) {
+static double anchor_ratio(Engine *engine, const Node *join_node) {
     const Topology *anchor = engine->simulation->anchor;
-    NcclComm *comm = anchor ? comm_on(engine, anchor, hub->site.op->comm) : NULL;
+    NcclComm *comm = anchor ? comm_on(engine, anchor, join_node->site.op->comm) : NULL;
     if (!comm)
         return 1;
-    NcclCost then = cost_on(engine, comm, hub, anchor->gpus);
-    const NcclCost *now = collectives_cost(engine, hub);
+    NcclCost then = cost_on(engine, comm, join_node, anchor->gpus);
+    const NcclCost *now = collectives_cost(engine, join_node);
     return (now->latency_us + now->shipment.us) / (then.latency_us + then.shipment.us);
 }
 
@@ -111,93 +111,96 @@ static double share_of_bytes(const Engine *engine, uint32_t comm) {
     return present ? (double)plan_comm_size(plan, comm) / present : 1;
 }
 
-Shipment collectives_shipment(Engine *engine, const Node *hub) {
-    Shipment shipment = collectives_cost(engine, hub)->shipment;
-    if (hub->site.op->has_us) {
-        shipment.us = hub->site.op->us * anchor_ratio(engine, hub);
-        shipment.bytes *= share_of_bytes(engine, hub->site.op->comm);
+TransferRequest collectives_shipment(Engine *engine, const Node *join_node) {
+    TransferRequest shipment = collectives_cost(engine, join_node)->shipment;
+    if (join_node->site.op->has_us) {
+        shipment.us = join_node->site.op->us * anchor_ratio(engine, join_node);
+        shipment.bytes *= share_of_bytes(engine, join_node->site.op->comm);
         shipment.timed = true;
     }
     return shipment;
 }
 
-bool collectives_is_buffered(void *engine, const Node *hub) {
-    return !hub->site.op->has_us && hub->site.op->kind >= OP_BROADCAST && collectives_cost(engine, hub)->buffered;
+bool collectives_is_buffered(void *engine, const Node *join_node) {
+    return !join_node->site.op->has_us && join_node->site.op->kind >= OP_BROADCAST &&
+           collectives_cost(engine, join_node)->buffered;
 }
 
-static bool goes_by_step(const Engine *engine, const Node *hub, const NcclCost *cost) {
-    return engine->simulation->by_step && hub->rendezvous && cost->choice.algorithm != ALGO_P2P &&
-           !hub->site.op->has_us && !program_comm(engine->plan->program, hub->site.op->comm)->spans;
+static bool goes_by_step(const Engine *engine, const Node *join_node, const NcclCost *cost) {
+    return engine->simulation->by_step && join_node->rendezvous && cost->choice.algorithm != ALGO_P2P &&
+           !join_node->site.op->has_us && !program_comm(engine->plan->program, join_node->site.op->comm)->spans;
 }
 
 // Whether a member of a broadcast or a reduce is one that the data comes from.
 static bool gives(const Engine *engine, const Node *node) {
-    return (node->site.gpu == collectives_peer(engine, node->hub)) == (node->hub->site.op->kind == OP_BROADCAST);
+    return (node->site.gpu == collectives_peer(engine, node->join_node)) ==
+           (node->join_node->site.op->kind == OP_BROADCAST);
 }
 
 void collectives_start_member(Engine *engine, Node *node) {
-    const Node *hub = node->hub;
-    if (hub->rendezvous && !engine->simulation->by_step)
+    const Node *join_node = node->join_node;
+    if (join_node->rendezvous && !engine->simulation->by_step)
         return;
-    const NcclCost *cost = collectives_cost(engine, hub);
-    if (goes_by_step(engine, hub, cost))
+    const NcclCost *cost = collectives_cost(engine, join_node);
+    if (goes_by_step(engine, join_node, cost))
         steps_join(engine, node);
-    if (hub->rendezvous)
+    if (join_node->rendezvous)
         return;
-    work_for(engine, node, picos_from_us(cost->own_us * work_comm_stretch(engine, hub)));
-    if (!op_is_collective(hub->site.op->kind) || !gives(engine, node))
+    work_for(engine, node, picos_from_us(cost->own_us * work_comm_stretch(engine, join_node)));
+    if (!op_is_collective(join_node->site.op->kind) || !gives(engine, node))
         return;
-    uint32_t takers = hub->site.op->kind == OP_REDUCE ? 1 : plan_comm_size(engine->plan, hub->site.op->comm) - 1;
-    Picos way = picos_from_us((cost->latency_us + cost->shipment.us) * work_comm_stretch(engine, hub));
-    g_hash_table_insert(engine->deliveries, (void *)hub,
+    uint32_t takers =
+        join_node->site.op->kind == OP_REDUCE ? 1 : plan_comm_size(engine->plan, join_node->site.op->comm) - 1;
+    Picos way = picos_from_us((cost->latency_us + cost->shipment.us) * work_comm_stretch(engine, join_node));
+    g_hash_table_insert(engine->deliveries, (void *)join_node,
                         g_memdup2(&(Delivery){engine->now + way, takers}, sizeof(Delivery)));
 }
 
 Picos collectives_delivery_time(Engine *engine, const Node *node) {
     const Op *op = node->site.op;
-    if (node->role == ROLE_STREAM && op_is_nccl(op->kind) && op->has_us && node->hub->rendezvous)
-        return picos_from_us(program_pace(engine->plan->program, op).tail_us * anchor_ratio(engine, node->hub) *
-                             work_comm_stretch(engine, node->hub));
-    if (node->role != ROLE_STREAM || !op_is_collective(node->site.op->kind) || node->hub->rendezvous ||
+    if (node->role == ROLE_STREAM && op_is_nccl(op->kind) && op->has_us && node->join_node->rendezvous)
+        return picos_from_us(program_measured_times(engine->plan->program, op).tail_us *
+                             anchor_ratio(engine, node->join_node) * work_comm_stretch(engine, node->join_node));
+    if (node->role != ROLE_STREAM || !op_is_collective(node->site.op->kind) || node->join_node->rendezvous ||
         gives(engine, node))
         return 0;
-    Delivery *delivery = g_hash_table_lookup(engine->deliveries, node->hub);
+    Delivery *delivery = g_hash_table_lookup(engine->deliveries, node->join_node);
     Picos time = MAX(delivery->due - engine->now, 0);
     if (!--delivery->takers)
-        g_hash_table_remove(engine->deliveries, node->hub);
+        g_hash_table_remove(engine->deliveries, node->join_node);
     return time;
 }
 
-static void note_use(Engine *engine, const Node *hub, Choice choice) {
-    const Op *op = hub->site.op;
+static void note_use(Engine *engine, const Node *join_node, Choice choice) {
+    const Op *op = join_node->site.op;
     Summary *summary = engine->summary;
     NcclUse *use = &summary->nccl[collective_of(op)][choice.algorithm][choice.protocol];
-    use->least_bytes = use->count++ ? MIN(use->least_bytes, hub->bytes) : hub->bytes;
-    use->most_bytes = MAX(use->most_bytes, hub->bytes);
+    use->least_bytes = use->count++ ? MIN(use->least_bytes, join_node->bytes) : join_node->bytes;
+    use->most_bytes = MAX(use->most_bytes, join_node->bytes);
     use->most_channels = MAX(use->most_channels, choice.channels);
-    if (hub->bytes <= summary->extrapolated_bytes)
+    if (join_node->bytes <= summary->extrapolated_bytes)
         return;
     const char *why = system_why_extrapolated(engine->system, span_size(engine, engine->simulation->topology, op->comm),
-                                              nccl_comm_nodes(engine->comms[op->comm]), (double)hub->bytes);
+                                              nccl_comm_nodes(engine->comms[op->comm]), (double)join_node->bytes);
     if (why) {
         summary->extrapolated = why;
-        summary->extrapolated_bytes = hub->bytes;
+        summary->extrapolated_bytes = join_node->bytes;
     }
 }
 
-void collectives_start_hub(Engine *engine, Node *hub) {
-    const NcclCost *cost = collectives_cost(engine, hub);
-    note_use(engine, hub, cost->choice);
-    if (goes_by_step(engine, hub, cost))
+void collectives_start_join_node(Engine *engine, Node *join_node) {
+    const NcclCost *cost = collectives_cost(engine, join_node);
+    note_use(engine, join_node, cost->choice);
+    if (goes_by_step(engine, join_node, cost))
         return;
-    if (hub->site.op->has_us) {
-        graph_hold(&hub->end);
-        engine_spend(engine, picos_from_us(program_pace(engine->plan->program, hub->site.op).wait_us), EVENT_TRANSFER,
-                     hub, SPENT_PEERS);
+    if (join_node->site.op->has_us) {
+        graph_hold(&join_node->end);
+        engine_spend(engine, picos_from_us(program_measured_times(engine->plan->program, join_node->site.op).wait_us),
+                     EVENT_TRANSFER, join_node, SPENT_PEERS);
         return;
     }
     // A buffered chain's hops hold up only those who take its data.
-    bool chain = !hub->rendezvous && op_is_collective(hub->site.op->kind);
+    bool chain = !join_node->rendezvous && op_is_collective(join_node->site.op->kind);
     double latency_us = chain ? cost->own_us - cost->shipment.us : cost->latency_us;
-    work_transfer_after(engine, hub, picos_from_us(latency_us * work_comm_stretch(engine, hub)));
+    work_transfer_after(engine, join_node, picos_from_us(latency_us * work_comm_stretch(engine, join_node)));
 }

@@ -163,7 +163,7 @@ void delays_free(Delays *delays) {
 static bool stands_for_op(const Node *node, Phase phase) {
     OpKind kind = node->site.op->kind;
     switch ((Role)node->role) {
-    case ROLE_HUB:
+    case ROLE_JOIN_NODE:
         return false;
     case ROLE_GLUE: // a launch's entry, which is called, or its exit
         return kind == OP_GRAPH_LAUNCH && (phase == PHASE_END) == !node->thread;

@@ -15,7 +15,7 @@ void engine_schedule(Engine *engine, Picos after, EventKind kind, void *item) {
     agenda_add(&engine->events, engine->now + after, (AgendaEntry){item, (int)kind});
 }
 
-void engine_spend(Engine *engine, Picos time, EventKind kind, Node *node, Spent spent) {
+void engine_spend(Engine *engine, Picos time, EventKind kind, Node *node, TimeCategory spent) {
     watch_open(engine, &node->cause, node, spent, LINK_KINDS);
     engine_schedule(engine, time, kind, node);
 }
@@ -23,7 +23,7 @@ void engine_spend(Engine *engine, Picos time, EventKind kind, Node *node, Spent 
 // Reads on until the thread has a call to make, or has none left.
 static void feed(Engine *engine, const Thread *thread) {
     const Cursors *cursors = stepper_cursors(engine->stepper);
-    uint32_t cursor = cursors_index(cursors, lane_home(thread->lane));
+    uint32_t cursor = cursors_index(cursors, chain_home(thread->chain));
     while (!thread->first && cursors->all[cursor].position <= engine->last_call[thread->index] && !engine->error)
         stepper_read(engine->stepper, cursor, &engine->error);
 }
@@ -217,15 +217,16 @@ static bool turn(Engine *engine) {
         AgendaEntry due = agenda_take(&engine->events);
         handle(engine, (EventKind)due.kind, due.item);
     } else if ((transfer = fabric_next(engine->fabric)) <= engine->now) {
-        for (Receipt receipt; fabric_finish(engine->fabric, engine->now, &receipt);)
+        for (TransferOwner receipt; fabric_finish(engine->fabric, engine->now, &receipt);)
             handle(engine, (EventKind)receipt.purpose, receipt.owner);
     } else if (engine->starting.length) {
         Node *node = g_queue_pop_head(&engine->starting);
         engine->graph->cause = node->cause;
         start(engine, node);
     } else if (MIN(event, transfer) != PICOS_NEVER) {
-        if (engine->trail && (engine->trail->count >= engine->trail->tidy_at || engine->simulation->tidy_always))
-            trail_tidy(engine->trail, &engine->last_cause);
+        if (engine->critical_path &&
+            (engine->critical_path->count >= engine->critical_path->tidy_at || engine->simulation->tidy_always))
+            critical_path_tidy(engine->critical_path, &engine->last_cause);
         engine->now = MIN(event, transfer);
         if (engine->now >= PICOS_LIMIT)
             fail_at(&engine->error, engine->plan->program->file, 0,

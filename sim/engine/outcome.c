@@ -16,7 +16,7 @@ void outcome_init(Outcome *outcome) {
                   .damage = g_array_new(false, false, sizeof(Damage)),
                   .margins = g_array_new(false, true, sizeof(Margin)),
                   .probed = g_array_new(false, false, sizeof(Interval)),
-                  .path = g_array_new(false, false, sizeof(Stretch)),
+                  .path = g_array_new(false, false, sizeof(PathSegment)),
                   .timeline = {g_array_new(false, false, sizeof(TimeSpan)), g_array_new(false, false, sizeof(uint32_t)),
                                g_array_new(false, false, sizeof(LinkLoad)), g_array_new(false, false, sizeof(uint32_t)),
                                PICOS_NEVER, PICOS_NEVER}};

@@ -15,8 +15,8 @@ typedef enum {
     EVENT_TRANSFER, // its latency is over, and its data begins to move
     EVENT_END,      // it ends
     EVENT_GPU,      // a job of the Device may have ended
-    EVENT_SET_UP,   // a Player is ready for its first step
-    EVENT_SENT,     // a Leg's slice has left
+    EVENT_SET_UP,   // a SteppedMember is ready for its first step
+    EVENT_SENT,     // a HopTransfer's slice has left
     EVENT_ARRIVED,  // and has come
 } EventKind;
 
@@ -60,8 +60,8 @@ typedef struct {
     NcclComm **comms;        // by index, once used
     NcclComm **anchor_comms; // the same, on the simulation's anchor
     KnownCost *costs;        // by a hash
-    GHashTable *deliveries;  // the hub of a buffered broadcast or reduce, to its Delivery
-    GHashTable *plays;       // a hub, to the Play of its steps
+    GHashTable *deliveries;  // the join node of a buffered broadcast or reduce, to its Delivery
+    GHashTable *plays;       // a join node, to the SteppedCollective of its steps
     Picos *host_free;        // by node: when its one thread has made the calls that it owes
     Device *devices;
     Picos now, first_gpu_start, last_gpu_end;
@@ -71,16 +71,16 @@ typedef struct {
     uint64_t *last_call; // by thread: the position of its last
     GError *error;
 
-    Trail *trail;           // or NULL
-    Cause last_cause;       // of the latest start or end
-    Timeline *timeline;     // or NULL
-    GHashTable *open_spans; // a node, to the number of its span plus 1
+    CriticalPath *critical_path; // or NULL
+    Cause last_cause;            // of the latest start or end
+    Timeline *timeline;          // or NULL
+    GHashTable *open_spans;      // a node, to the number of its span plus 1
     bool *kept_ranks, *kept_nodes;
 } Engine;
 
 void engine_schedule(Engine *engine, Picos after, EventKind kind, void *item);
 // Schedules an event for a node, which spends the time until then in this way.
-void engine_spend(Engine *engine, Picos time, EventKind kind, Node *node, Spent spent);
+void engine_spend(Engine *engine, Picos time, EventKind kind, Node *node, TimeCategory spent);
 
 // watch.c
 
@@ -97,17 +97,17 @@ void timeline_release(Engine *engine, const Node *node);
 void timeline_end(Engine *engine, const Node *node);
 
 // Begins a stretch of the node's time, after the present cause. Its number is kept in `*holder`.
-static inline void watch_open(Engine *engine, Cause *holder, const Node *node, Spent spent, LinkKind link) {
-    if (engine->trail)
-        trail_open(engine->trail, holder, engine->graph->cause,
-                   (Stretch){engine->now, (uint32_t)(node->site.op - program_op(engine->plan->program, 0)),
-                             engine->timeline ? watch_span(engine, node) : NO_SPAN, spent, link});
+static inline void watch_open(Engine *engine, Cause *holder, const Node *node, TimeCategory spent, LinkKind link) {
+    if (engine->critical_path)
+        critical_path_open(engine->critical_path, holder, engine->graph->cause,
+                           (PathSegment){engine->now, (uint32_t)(node->site.op - program_op(engine->plan->program, 0)),
+                                         engine->timeline ? watch_span(engine, node) : NO_SPAN, spent, link});
 }
 
 // Ends a stretch, which becomes the cause of what follows.
 static inline void watch_close(Engine *engine, Cause open) {
-    if (engine->trail)
-        engine->graph->cause = trail_close(engine->trail, open, engine->now);
+    if (engine->critical_path)
+        engine->graph->cause = critical_path_close(engine->critical_path, open, engine->now);
 }
 
 // work.c
@@ -144,17 +144,17 @@ static inline Collective collective_of(const Op *op) {
 void collectives_init(Engine *engine);
 void collectives_clear(Engine *engine);
 // For StepperOptions.
-bool collectives_is_buffered(void *engine, const Node *hub);
+bool collectives_is_buffered(void *engine, const Node *join_node);
 // It is valid until the next call.
-const NcclCost *collectives_cost(Engine *engine, const Node *hub);
-// What moves once the hub's latency is over.
-Shipment collectives_shipment(Engine *engine, const Node *hub);
-// The GPU that a hub's op names as its root or peer.
-uint32_t collectives_peer(const Engine *engine, const Node *hub);
+const NcclCost *collectives_cost(Engine *engine, const Node *join_node);
+// What moves once the join node's latency is over.
+TransferRequest collectives_shipment(Engine *engine, const Node *join_node);
+// The GPU that a join node's op names as its root or peer.
+uint32_t collectives_peer(const Engine *engine, const Node *join_node);
 void collectives_start_member(Engine *engine, Node *node);
 // How much longer a node that could end now must wait for buffered data. Call it once for each node.
 Picos collectives_delivery_time(Engine *engine, const Node *node);
-void collectives_start_hub(Engine *engine, Node *hub);
+void collectives_start_join_node(Engine *engine, Node *join_node);
 
 // steps.c
 

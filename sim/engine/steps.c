@@ -7,142 +7,143 @@
 
 #include <math.h>
 
-typedef struct Play Play;
+typedef struct SteppedCollective SteppedCollective;
 
 // A member of the communicator.
 typedef struct {
-    Play *play;
+    SteppedCollective *stepped;
     Node *node;
     bool ready;
     uint32_t ends_left; // of its legs: those that have slices to send from it, or to bring to it
     GSList *legs;
-} Player;
+} SteppedMember;
 
 typedef struct {
-    Play *play;
+    SteppedCollective *stepped;
     const Hop *hop;
-    Player *sender, *receiver; // NULL for the switch
-    Shipment slice;
+    SteppedMember *sender, *receiver; // NULL for the switch
+    TransferRequest slice;
     Picos latency;
     uint64_t begun, arrived;
     bool busy;
-} Leg;
+} HopTransfer;
 
 // A station's legs.
 typedef struct {
     GSList *in, *out;
-} Stop;
+} StationHops;
 
-struct Play {
-    const Node *hub;
+struct SteppedCollective {
+    const Node *join_node;
     Schedule *schedule;
-    Leg *legs;
-    Stop *stops;
-    IdMap players; // by GPU
+    HopTransfer *legs;
+    StationHops *stops;
+    IdMap members; // by GPU
     size_t players_left;
     uint64_t slices;
     Picos setup;
-    Cause cause; // open since the latest player came
+    Cause cause; // open since the latest member came
 };
 
-static void player_free(void *player) {
-    g_slist_free(((Player *)player)->legs);
-    g_free(player);
+static void player_free(void *member) {
+    g_slist_free(((SteppedMember *)member)->legs);
+    g_free(member);
 }
 
 void steps_free_play(void *data) {
-    Play *play = data;
-    for (uint32_t i = 0; i < play->schedule->stations->len; i++) {
-        g_slist_free(play->stops[i].in);
-        g_slist_free(play->stops[i].out);
+    SteppedCollective *stepped = data;
+    for (uint32_t i = 0; i < stepped->schedule->stations->len; i++) {
+        g_slist_free(stepped->stops[i].in);
+        g_slist_free(stepped->stops[i].out);
     }
-    idmap_clear(&play->players, player_free);
-    schedule_free(play->schedule);
-    g_free(play->stops);
-    g_free(play->legs);
-    g_free(play);
+    idmap_clear(&stepped->members, player_free);
+    schedule_free(stepped->schedule);
+    g_free(stepped->stops);
+    g_free(stepped->legs);
+    g_free(stepped);
 }
 
-static Player *enlist(Play *play, Leg *leg, uint32_t station) {
-    const Station *at = schedule_station(play->schedule, station);
+static SteppedMember *enlist(SteppedCollective *stepped, HopTransfer *leg, uint32_t station) {
+    const Station *at = schedule_station(stepped->schedule, station);
     if (at->in_switch)
         return NULL;
-    Player *player = idmap_ensure(&play->players, at->gpu, sizeof *player);
-    player->play = play;
-    player->ends_left++;
-    player->legs = g_slist_prepend(player->legs, leg);
-    return player;
+    SteppedMember *member = idmap_ensure(&stepped->members, at->gpu, sizeof *member);
+    member->stepped = stepped;
+    member->ends_left++;
+    member->legs = g_slist_prepend(member->legs, leg);
+    return member;
 }
 
-static void lay_leg(Engine *engine, Play *play, const NcclCost *cost, uint32_t index) {
+static void lay_leg(Engine *engine, SteppedCollective *stepped, const NcclCost *cost, uint32_t index) {
     const Topology *topology = engine->simulation->topology;
-    const Schedule *schedule = play->schedule;
+    const Schedule *schedule = stepped->schedule;
     const Hop *hop = schedule_hop(schedule, index);
-    const Shipment *whole = &cost->shipment;
-    Pattern *pattern = schedule_pattern(schedule, engine->comms[play->hub->site.op->comm], hop);
-    double slices = (double)play->slices, stretch = work_comm_stretch(engine, play->hub);
+    const TransferRequest *whole = &cost->shipment;
+    Pattern *pattern = schedule_pattern(schedule, engine->comms[stepped->join_node->site.op->comm], hop);
+    double slices = (double)stepped->slices, stretch = work_comm_stretch(engine, stepped->join_node);
     double duty = whole->duty * hop->share * pattern_seconds_per_byte(pattern, topology) /
                   pattern_seconds_per_byte(whole->pattern, topology);
     // The flow may count a part of a slice. The hops make up for slices that are shorter than its own.
     double depth = schedule->near_hops + schedule->far_hops;
     double rounding_us = (whole->us / cost->slices - whole->us / slices) * (depth - 1) / depth;
-    Leg *leg = &play->legs[index];
-    *leg = (Leg){
-        .play = play,
+    HopTransfer *leg = &stepped->legs[index];
+    *leg = (HopTransfer){
+        .stepped = stepped,
         .hop = hop,
-        .sender = enlist(play, leg, hop->from),
-        .receiver = enlist(play, leg, hop->to),
+        .sender = enlist(stepped, leg, hop->from),
+        .receiver = enlist(stepped, leg, hop->to),
         .slice = {pattern, whole->bytes * hop->share / slices, whole->us / slices * stretch, fmin(duty, 1), false},
         .latency =
             picos_from_us(((pattern->peak[LINK_NET] > 0 ? cost->far_us : cost->near_us) + rounding_us) * stretch)};
-    play->stops[hop->from].out = g_slist_prepend(play->stops[hop->from].out, leg);
-    play->stops[hop->to].in = g_slist_prepend(play->stops[hop->to].in, leg);
+    stepped->stops[hop->from].out = g_slist_prepend(stepped->stops[hop->from].out, leg);
+    stepped->stops[hop->to].in = g_slist_prepend(stepped->stops[hop->to].in, leg);
 }
 
-static Play *play_new(Engine *engine, const Node *hub) {
-    const Op *op = hub->site.op;
-    NcclCost cost = *collectives_cost(engine, hub);
-    Schedule *schedule =
-        schedule_new(engine->comms[op->comm], cost.choice.algorithm, collective_of(op), collectives_peer(engine, hub));
-    Play *play = g_new(Play, 1);
-    *play = (Play){.hub = hub,
-                   .schedule = schedule,
-                   .legs = g_new0(Leg, schedule->hops->len),
-                   .stops = g_new0(Stop, schedule->stations->len),
-                   .slices = (uint64_t)ceil(cost.slices),
-                   .setup = picos_from_us(cost.setup_us * work_comm_stretch(engine, hub))};
+static SteppedCollective *play_new(Engine *engine, const Node *join_node) {
+    const Op *op = join_node->site.op;
+    NcclCost cost = *collectives_cost(engine, join_node);
+    Schedule *schedule = schedule_new(engine->comms[op->comm], cost.choice.algorithm, collective_of(op),
+                                      collectives_peer(engine, join_node));
+    SteppedCollective *stepped = g_new(SteppedCollective, 1);
+    *stepped = (SteppedCollective){.join_node = join_node,
+                                   .schedule = schedule,
+                                   .legs = g_new0(HopTransfer, schedule->hops->len),
+                                   .stops = g_new0(StationHops, schedule->stations->len),
+                                   .slices = (uint64_t)ceil(cost.slices),
+                                   .setup = picos_from_us(cost.setup_us * work_comm_stretch(engine, join_node))};
     for (uint32_t i = 0; i < schedule->hops->len; i++)
-        lay_leg(engine, play, &cost, i);
-    play->players_left = play->players.count;
-    g_hash_table_insert(engine->plays, (void *)hub, play);
-    return play;
+        lay_leg(engine, stepped, &cost, i);
+    stepped->players_left = stepped->members.count;
+    g_hash_table_insert(engine->plays, (void *)join_node, stepped);
+    return stepped;
 }
 
 void steps_join(Engine *engine, Node *node) {
-    Play *play = g_hash_table_lookup(engine->plays, node->hub);
-    if (!play)
-        play = play_new(engine, node->hub);
-    else if (engine->trail)
-        trail_close(engine->trail, play->cause, engine->now);
-    watch_open(engine, &play->cause, node, SPENT_TRANSFER,
-               pattern_slowest(collectives_cost(engine, node->hub)->shipment.pattern, engine->simulation->topology));
-    Player *player = idmap_get(&play->players, node->site.gpu);
-    player->node = node;
+    SteppedCollective *stepped = g_hash_table_lookup(engine->plays, node->join_node);
+    if (!stepped)
+        stepped = play_new(engine, node->join_node);
+    else if (engine->critical_path)
+        critical_path_close(engine->critical_path, stepped->cause, engine->now);
+    watch_open(
+        engine, &stepped->cause, node, SPENT_TRANSFER,
+        pattern_slowest(collectives_cost(engine, node->join_node)->shipment.pattern, engine->simulation->topology));
+    SteppedMember *member = idmap_get(&stepped->members, node->site.gpu);
+    member->node = node;
     graph_hold(&node->end);
-    engine_schedule(engine, play->setup, EVENT_SET_UP, player);
+    engine_schedule(engine, stepped->setup, EVENT_SET_UP, member);
 }
 
-static void try_to_send(Engine *engine, Leg *leg) {
-    const Play *play = leg->play;
-    if (leg->busy || leg->begun == play->slices || (leg->sender && !leg->sender->ready) ||
+static void try_to_send(Engine *engine, HopTransfer *leg) {
+    const SteppedCollective *stepped = leg->stepped;
+    if (leg->busy || leg->begun == stepped->slices || (leg->sender && !leg->sender->ready) ||
         (leg->receiver && !leg->receiver->ready))
         return;
-    for (const GSList *in = play->stops[leg->hop->from].in; in; in = in->next)
-        if (((const Leg *)in->data)->arrived + play->schedule->cyclic <= leg->begun)
+    for (const GSList *in = stepped->stops[leg->hop->from].in; in; in = in->next)
+        if (((const HopTransfer *)in->data)->arrived + stepped->schedule->cyclic <= leg->begun)
             return;
     leg->busy = true;
     leg->begun++;
-    fabric_start(engine->fabric, engine->now, &leg->slice, (Receipt){leg, EVENT_SENT});
+    fabric_start(engine->fabric, engine->now, &leg->slice, (TransferOwner){leg, EVENT_SENT});
 }
 
 static void try_each(Engine *engine, const GSList *legs) {
@@ -150,39 +151,39 @@ static void try_each(Engine *engine, const GSList *legs) {
         try_to_send(engine, legs->data);
 }
 
-// This frees the play after its last player.
-static void count_off(Engine *engine, Player *player) {
-    if (!player || --player->ends_left)
+// This frees the stepped after its last member.
+static void count_off(Engine *engine, SteppedMember *member) {
+    if (!member || --member->ends_left)
         return;
-    Play *play = player->play;
-    if (!--play->players_left)
-        watch_close(engine, play->cause);
-    else if (engine->trail)
-        engine->graph->cause = trail_branch(engine->trail, play->cause, engine->now);
-    graph_satisfy(engine->graph, &player->node->end);
-    if (!play->players_left)
-        g_hash_table_remove(engine->plays, play->hub);
+    SteppedCollective *stepped = member->stepped;
+    if (!--stepped->players_left)
+        watch_close(engine, stepped->cause);
+    else if (engine->critical_path)
+        engine->graph->cause = critical_path_branch(engine->critical_path, stepped->cause, engine->now);
+    graph_satisfy(engine->graph, &member->node->end);
+    if (!stepped->players_left)
+        g_hash_table_remove(engine->plays, stepped->join_node);
 }
 
 void steps_handle(Engine *engine, EventKind kind, void *item) {
     if (kind == EVENT_SET_UP) {
-        Player *player = item;
-        player->ready = true;
-        try_each(engine, player->legs);
+        SteppedMember *member = item;
+        member->ready = true;
+        try_each(engine, member->legs);
         return;
     }
-    Leg *leg = item;
+    HopTransfer *leg = item;
     if (kind == EVENT_SENT) {
         engine_schedule(engine, leg->latency, EVENT_ARRIVED, leg);
         leg->busy = false;
-        if (leg->begun == leg->play->slices)
+        if (leg->begun == leg->stepped->slices)
             count_off(engine, leg->sender);
         else
             try_to_send(engine, leg);
     } else {
         leg->arrived++;
-        try_each(engine, leg->play->stops[leg->hop->to].out);
-        if (leg->arrived == leg->play->slices)
+        try_each(engine, leg->stepped->stops[leg->hop->to].out);
+        if (leg->arrived == leg->stepped->slices)
             count_off(engine, leg->receiver);
     }
 }

@@ -3,7 +3,7 @@
 // It is bounded. A run with too many ops keeps evenly spaced ranks and those of its findings, and then its beginning.
 #pragma once
 
-#include "sim/engine/trail.h"
+#include "sim/engine/critical_path.h"
 #include "sim/order/site.h"
 
 enum { MOST_SPANS = 4000000, MOST_LINK_LOADS = 2000000 };

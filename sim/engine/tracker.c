@@ -11,7 +11,7 @@ enum { MOST_DAMAGED_ROWS = 1 << 12 };
 typedef struct {
     Node *node;
     const Access *access;
-} Flight;
+} AccessInFlight;
 
 typedef struct {
     Contents data;
@@ -25,7 +25,7 @@ typedef struct {
 typedef struct {
     Site alloc;
     Reading reading;
-} Ending;
+} FinalData;
 
 struct Tracker {
     bool *watched;
@@ -99,9 +99,9 @@ static Site odd_writer(const Reading *reading, const Reading *other) {
 }
 
 static void note_ending(Tracker *tracker, const Site *alloc, const Reading *reading, bool simulated) {
-    const Ending *other = g_hash_table_lookup(tracker->endings, alloc);
+    const FinalData *other = g_hash_table_lookup(tracker->endings, alloc);
     if (!other) {
-        g_hash_table_add(tracker->endings, g_memdup2(&(Ending){*alloc, *reading}, sizeof(Ending)));
+        g_hash_table_add(tracker->endings, g_memdup2(&(FinalData){*alloc, *reading}, sizeof(FinalData)));
         return;
     }
     const Reading *seen = simulated ? reading : &other->reading, *meant = simulated ? &other->reading : reading;
@@ -169,7 +169,7 @@ bool tracker_finish(Tracker *tracker, GError **error) {
 static void taint(Node *node) {
     node->tainted = true;
     if (op_is_nccl(node->site.op->kind))
-        node->hub->tainted = true;
+        node->join_node->tainted = true;
     if (node->role == ROLE_EARLY)
         node->kernel->tainted = true;
 }
@@ -198,7 +198,7 @@ static void spoil(Contents *contents, const Span *a, const Span *b, Site writer)
 static bool meet_flights(Tracker *tracker, State *state, Node *node, const Access *access) {
     bool overlapped = false;
     for (uint32_t i = 0; i < state->flights->len; i++) {
-        Flight other = g_array_index(state->flights, Flight, i);
+        AccessInFlight other = g_array_index(state->flights, AccessInFlight, i);
         if (!modes_conflict(other.access->mode, access->mode) || site_same(&other.node->site, &node->site) ||
             !span_intersects(&other.access->span, &access->span))
             continue;
@@ -216,7 +216,7 @@ static bool meet_flights(Tracker *tracker, State *state, Node *node, const Acces
 static void start_watched(Tracker *tracker, Node *node, const Access *access, const Reading *meant) {
     State *state = state_of(access->buffer);
     if (!state->flights)
-        state->flights = g_array_new(false, false, sizeof(Flight));
+        state->flights = g_array_new(false, false, sizeof(AccessInFlight));
     if (access->buffer->alloc.op->has_stream && !state->allocated)
         went_wrong(tracker, node, access, (Incident){INCIDENT_BEFORE_ALLOC, .seen = access->buffer->alloc});
     if (state->free.op)
@@ -229,7 +229,7 @@ static void start_watched(Tracker *tracker, Node *node, const Access *access, co
                 tracker, node, access,
                 (Incident){INCIDENT_WRONG_DATA, .seen = odd_writer(&seen, meant), .meant = odd_writer(meant, &seen)});
     }
-    g_array_append_vals(state->flights, &(Flight){node, access}, 1);
+    g_array_append_vals(state->flights, &(AccessInFlight){node, access}, 1);
 }
 
 static Span damage_span(const Access *access) {
@@ -245,7 +245,7 @@ bool tracker_start(Tracker *tracker, Node *node, Picos now, GError **error) {
         State *state = state_of(node->buffer);
         state->free = node->site;
         for (uint32_t i = 0; state->flights && i < state->flights->len; i++) {
-            Flight flight = g_array_index(state->flights, Flight, i);
+            AccessInFlight flight = g_array_index(state->flights, AccessInFlight, i);
             went_wrong(tracker, flight.node, flight.access, (Incident){INCIDENT_AFTER_FREE, .seen = node->site});
         }
     }
@@ -271,7 +271,7 @@ bool tracker_start(Tracker *tracker, Node *node, Picos now, GError **error) {
 static void land(State *state, const Access *access) {
     g_assert(state->flights);
     uint32_t at = 0;
-    while (g_array_index(state->flights, Flight, at).access != access)
+    while (g_array_index(state->flights, AccessInFlight, at).access != access)
         at++;
     g_array_remove_index(state->flights, at);
 }
@@ -284,7 +284,7 @@ void tracker_end(Tracker *tracker, Node *node, Picos now) {
         return;
     if (touches_watched(tracker->watched, node->footprint))
         oracle_end(tracker->oracle, node, now);
-    bool tainted = node->tainted || (op_is_nccl(node->site.op->kind) && node->hub->tainted);
+    bool tainted = node->tainted || (op_is_nccl(node->site.op->kind) && node->join_node->tainted);
     if (tainted && node->role == ROLE_HOST && node->site.op->kind == OP_MEMCPY)
         node->next_call->tainted = true; // the stream's part of a staged copy
     for (const Access *access = node->footprint->accesses; access < node->footprint->accesses + node->footprint->count;

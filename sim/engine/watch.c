@@ -42,7 +42,7 @@ static void note_transfer(void *context, const Pattern *pattern, double bytes, P
 void watch_init(Engine *engine, Outcome *outcome) {
     const Simulation *simulation = engine->simulation;
     if (simulation->critical_path || simulation->timeline)
-        engine->trail = trail_new(engine->plan->program);
+        engine->critical_path = critical_path_new(engine->plan->program);
     if (!simulation->timeline)
         return;
     engine->timeline = &outcome->timeline;
@@ -52,12 +52,12 @@ void watch_init(Engine *engine, Outcome *outcome) {
 }
 
 void watch_finish(Engine *engine, Outcome *outcome) {
-    if (engine->trail)
-        trail_sum(engine->trail, engine->last_cause, outcome->path, outcome->timeline.critical);
+    if (engine->critical_path)
+        critical_path_sum(engine->critical_path, engine->last_cause, outcome->path, outcome->timeline.critical);
 }
 
 void watch_clear(Engine *engine) {
-    g_clear_pointer(&engine->trail, trail_free);
+    g_clear_pointer(&engine->critical_path, critical_path_free);
     g_clear_pointer(&engine->open_spans, g_hash_table_unref);
     g_free(engine->kept_ranks);
     g_free(engine->kept_nodes);
@@ -68,7 +68,7 @@ uint32_t watch_span(const Engine *engine, const Node *node) {
 }
 
 static uint32_t present_span(const Engine *engine) {
-    return engine->graph->cause ? engine->trail->links[engine->graph->cause].stretch.span : NO_SPAN;
+    return engine->graph->cause ? engine->critical_path->links[engine->graph->cause].stretch.span : NO_SPAN;
 }
 
 static void begin_span(Engine *engine, const Node *node, SpanKind kind) {
@@ -91,14 +91,14 @@ void timeline_start(Engine *engine, const Node *node) {
     if (node->role != ROLE_STREAM)
         return;
     begin_span(engine, node, SPAN_STREAM);
-    if (op_is_nccl(node->site.op->kind) && !node->hub->start.done) // its transfer goes to the last to come
-        g_hash_table_insert(engine->open_spans, node->hub, GUINT_TO_POINTER(watch_span(engine, node) + 1));
+    if (op_is_nccl(node->site.op->kind) && !node->join_node->start.done) // its transfer goes to the last to come
+        g_hash_table_insert(engine->open_spans, node->join_node, GUINT_TO_POINTER(watch_span(engine, node) + 1));
 }
 
 void timeline_end(Engine *engine, const Node *node) {
     uint32_t number = watch_span(engine, node);
     g_hash_table_remove(engine->open_spans, node);
-    if (number == NO_SPAN || node->role == ROLE_HUB)
+    if (number == NO_SPAN || node->role == ROLE_JOIN_NODE)
         return;
     TimeSpan *span = &g_array_index(engine->timeline->spans, TimeSpan, number);
     span->end = engine->now;
@@ -108,6 +108,6 @@ void timeline_end(Engine *engine, const Node *node) {
 
 void timeline_release(Engine *engine, const Node *node) {
     uint32_t number = watch_span(engine, node);
-    if (number != NO_SPAN && node->role != ROLE_HUB)
+    if (number != NO_SPAN && node->role != ROLE_JOIN_NODE)
         g_array_index(engine->timeline->spans, TimeSpan, number).ended_by = present_span(engine);
 }

@@ -35,7 +35,7 @@ Picos work_call_time(const Engine *engine, const Node *node) {
     OpKind kind = node->site.op->kind;
     double us = system->host.call_us;
     if (node->site.op->has_call_us)
-        us = pays_for_call(node) ? program_pace(engine->plan->program, node->site.op).call_us : 0;
+        us = pays_for_call(node) ? program_measured_times(engine->plan->program, node->site.op).call_us : 0;
     else if (node->role == ROLE_HOST)
         us = 0;
     else if (kind == OP_GRAPH_LAUNCH)
@@ -57,11 +57,11 @@ Picos work_wake_time(const Engine *engine, const Node *node) {
 Picos work_gap_time(const Engine *engine, const Node *node) {
     const Program *program = engine->plan->program;
     const Op *op = node->site.op;
-    if (!program->paces->len || node->role != ROLE_STREAM)
+    if (!program->measured_times->len || node->role != ROLE_STREAM)
         return 0;
     double gap_us = program->recorded && op->has_us ? program->recorded->gap_us : 0;
     return picos_from_us(
-        fmax(gap_us + (engine->simulation->no_residuals ? 0 : program_pace(program, op).residual_us), 0));
+        fmax(gap_us + (engine->simulation->no_residuals ? 0 : program_measured_times(program, op).residual_us), 0));
 }
 
 static Location source_of(const Node *copy) {
@@ -136,7 +136,7 @@ static void occupy(Engine *engine, const Node *node, int change) {
     engine->last_gpu_end = engine->now;
     if (!op_is_nccl(node->site.op->kind))
         return;
-    double channels = change * (double)collectives_cost(engine, node->hub)->choice.channels;
+    double channels = change * (double)collectives_cost(engine, node->join_node)->choice.channels;
     if (node->site.grouped) { // a group is one kernel, whose ops share the channels
         double most = engine->system->nccl.sms, before = fmin(device->grouped_channels, most);
         device->grouped_channels += channels;
@@ -150,10 +150,10 @@ static void use_part(Engine *engine, Part part) {
     engine->summary->parts_used |= 1U << part;
 }
 
-static Spent spent_by(const Node *node) {
+static TimeCategory spent_by(const Node *node) {
     if (node->site.on_host)
         return SPENT_HOST;
-    return node->role == ROLE_HUB || op_is_nccl(node->site.op->kind) ? SPENT_LATENCY : SPENT_GPU;
+    return node->role == ROLE_JOIN_NODE || op_is_nccl(node->site.op->kind) ? SPENT_LATENCY : SPENT_GPU;
 }
 
 void work_for(Engine *engine, Node *node, Picos time) {
@@ -204,22 +204,23 @@ static double recorded_copy_us(const Engine *engine, const Node *copy) {
     return copy->site.op->us * (then > 0 ? copy_model_us(simulation->topology, copy) / then : 1);
 }
 
-static Shipment copy_shipment(Engine *engine, const Node *copy) {
+static TransferRequest copy_shipment(Engine *engine, const Node *copy) {
     Pattern *pattern = fabric_copy_pattern(engine->fabric, source_of(copy), target_of(copy));
     double bytes = (double)copy->bytes;
     bool timed = copy->site.op->has_us;
-    return (Shipment){pattern, bytes,
-                      timed ? recorded_copy_us(engine, copy)
-                            : bytes * pattern_seconds_per_byte(pattern, engine->simulation->topology) * 1e6,
-                      1, timed};
+    return (TransferRequest){pattern, bytes,
+                             timed ? recorded_copy_us(engine, copy)
+                                   : bytes * pattern_seconds_per_byte(pattern, engine->simulation->topology) * 1e6,
+                             1, timed};
 }
 
 void work_transfer(Engine *engine, Node *node) {
-    Shipment shipment = node->role == ROLE_HUB ? collectives_shipment(engine, node) : copy_shipment(engine, node);
+    TransferRequest shipment =
+        node->role == ROLE_JOIN_NODE ? collectives_shipment(engine, node) : copy_shipment(engine, node);
     shipment.us *= work_comm_stretch(engine, node);
     watch_open(engine, &node->cause, node, SPENT_TRANSFER,
                pattern_slowest(shipment.pattern, engine->simulation->topology));
-    fabric_start(engine->fabric, engine->now, &shipment, (Receipt){node, EVENT_WORKED});
+    fabric_start(engine->fabric, engine->now, &shipment, (TransferOwner){node, EVENT_WORKED});
 }
 
 static double host_copy_us(const Engine *engine, const Node *node) {
@@ -241,22 +242,23 @@ static void start_copy(Engine *engine, Node *node) {
         work_on_gpu(engine, node, gpu_memory_demand(engine->system, 2 * (double)node->bytes));
 }
 
-static void start_hub(Engine *engine, Node *hub) {
-    const Op *op = hub->site.op;
+static void start_join_node(Engine *engine, Node *join_node) {
+    const Op *op = join_node->site.op;
     if (op_is_nccl(op->kind)) {
         use_part(engine, PART_NCCL);
         use_part(engine, PART_COMM);
-        collectives_start_hub(engine, hub);
+        collectives_start_join_node(engine, join_node);
     } else if (op->kind == OP_BARRIER) {
-        work_for(engine, hub, host_time(engine, hub, NOISE_WORK, engine->system->host.barrier_us));
-    } else if (!hub->site.on_host) {
+        work_for(engine, join_node, host_time(engine, join_node, NOISE_WORK, engine->system->host.barrier_us));
+    } else if (!join_node->site.on_host) {
         const Topology *topology = engine->simulation->topology;
-        Route route = topology_route(topology, (Location){hub->site.gpu, false},
-                                     (Location){collectives_peer(engine, hub), false});
+        Route route = topology_route(topology, (Location){join_node->site.gpu, false},
+                                     (Location){collectives_peer(engine, join_node), false});
         if (route.count)
             use_part(engine, (Part)route.kind);
         use_part(engine, PART_COMM);
-        work_for(engine, hub, picos_from_us(route_latency_us(topology, &route) * work_comm_stretch(engine, hub)));
+        work_for(engine, join_node,
+                 picos_from_us(route_latency_us(topology, &route) * work_comm_stretch(engine, join_node)));
     }
 }
 
@@ -264,8 +266,8 @@ void work_start(Engine *engine, Node *node) {
     const Op *op = node->site.op;
     const SkewSystem *system = engine->system;
     occupy(engine, node, 1);
-    if (node->role == ROLE_HUB) {
-        start_hub(engine, node);
+    if (node->role == ROLE_JOIN_NODE) {
+        start_join_node(engine, node);
     } else if (node->role == ROLE_HOST) {
         work_for(engine, node,
                  host_time(engine, node, NOISE_WORK, op->kind == OP_HOST ? op->us : host_copy_us(engine, node)));

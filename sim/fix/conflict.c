@@ -8,7 +8,7 @@ guint conflict_hash(const void *conflict) {
     return (guint)id_hash(id_hash(calls + id_pair(key->from.op->line, key->to.op->line)) + (uint32_t)key->shift);
 }
 
-static bool end_equal(const End *a, const End *b) {
+static bool end_equal(const ConflictSide *a, const ConflictSide *b) {
     return a->op == b->op && a->launch == b->launch && a->gpu_shift == b->gpu_shift && a->on_host == b->on_host &&
            a->early == b->early;
 }

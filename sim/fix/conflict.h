@@ -10,13 +10,13 @@ typedef struct {
     const Op *launch;  // of its graph, or NULL
     int32_t gpu_shift; // its GPU, counted from its rank
     bool on_host, early, grouped;
-} End;
+} ConflictSide;
 
 typedef struct {
     FindingKind kind;
-    End from, to;  // `from` must end before `to` starts
-    int32_t shift; // the rank of `to`, counted from that of `from`
-    bool by_line;  // `from` is also the earlier by line, with repeats unrolled
+    ConflictSide from, to; // `from` must end before `to` starts
+    int32_t shift;         // the rank of `to`, counted from that of `from`
+    bool by_line;          // `from` is also the earlier by line, with repeats unrolled
 
     // The rest does not tell conflicts apart.
     bool firm; // it rests on nothing guessed or missing
@@ -29,7 +29,7 @@ guint conflict_hash(const void *conflict);
 gboolean conflict_equal(const void *a, const void *b);
 
 // The op that stands for it among the calls that the program makes: for an op of a graph, the launch.
-static inline const Op *end_call(const End *end) {
+static inline const Op *end_call(const ConflictSide *end) {
     return end->launch ? end->launch : end->op;
 }
 

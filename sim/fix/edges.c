@@ -14,9 +14,9 @@ typedef enum {
     BY_SYNC,
     BY_SYNC_AND_NOTIFY,
     MEANS_COUNT
-} Means;
+} EdgeMethod;
 
-static const Means PREFERENCE[STYLE_COUNT][MEANS_COUNT] = {
+static const EdgeMethod PREFERENCE[STYLE_COUNT][MEANS_COUNT] = {
     [STYLE_PLAIN] = {BY_RECORD_STREAM, BY_FENCE, BY_NOTIFY, BY_EVENT, BY_SIGNAL, BY_SYNC, BY_SYNC_AND_NOTIFY},
     [STYLE_OFF_HOST] = {BY_FENCE, BY_EVENT, BY_SIGNAL, BY_RECORD_STREAM, BY_NOTIFY, BY_SYNC, BY_SYNC_AND_NOTIFY},
     [STYLE_PAIRED] = {BY_RECORD_STREAM, BY_FENCE, BY_NOTIFY, BY_EVENT, BY_SIGNAL, BY_SYNC, BY_SYNC_AND_NOTIFY},
@@ -63,7 +63,7 @@ static Peer peer_at(const Proposer *proposer, int32_t target, int32_t own) {
 }
 
 static Insert side(const Proposer *proposer, const Op *op, bool waits, uint32_t gap) {
-    const End *end = waits ? &proposer->conflict->to : &proposer->conflict->from;
+    const ConflictSide *end = waits ? &proposer->conflict->to : &proposer->conflict->from;
     int32_t rank = waits ? 0 : -proposer->conflict->shift;
     Peer gpu = end->gpu_shift ? peer_at(proposer, rank + end->gpu_shift, rank) : (Peer){0};
     return (Insert){.gap = gap,
@@ -100,9 +100,9 @@ static void add_flag(const Proposer *proposer, Patch *patch, const Route *route,
     }
 }
 
-static void propose_means(const Proposer *proposer, const Route *route, Means means) {
+static void propose_means(const Proposer *proposer, const Route *route, EdgeMethod means) {
     const Conflict *conflict = proposer->conflict;
-    const End *from = &conflict->from, *to = &conflict->to;
+    const ConflictSide *from = &conflict->from, *to = &conflict->to;
     bool one_rank = !conflict->shift, one_gpu = one_rank && from->gpu_shift == to->gpu_shift;
     Patch patch = {.cause = *conflict};
     patch.cause.ranks = NULL;
@@ -225,7 +225,7 @@ void edges_propose(const Original *original, const Conflict *conflict, const uin
     Proposer proposer = {original, conflict, gpus, UINT32_MAX, .style = style, .patches = patches};
     proposer.giving_ranks = shifted_ranks(&proposer, ranks, conflict->shift);
     proposer.waiting_ranks = shifted_ranks(&proposer, ranks, 0);
-    const End *from = &conflict->from, *to = &conflict->to;
+    const ConflictSide *from = &conflict->from, *to = &conflict->to;
     bool one_launch = from->launch && from->launch == to->launch;
     if (one_launch)
         propose_between(&proposer, from->op, to->op);

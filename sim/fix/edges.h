@@ -1,4 +1,4 @@
-// The edges that might order a conflict. They are proposals: only a survey tells whether one works.
+// The edges that might order a conflict. They are proposals: only an analysis tells whether one works.
 #pragma once
 
 #include "sim/fix/draft.h"

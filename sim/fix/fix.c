@@ -24,10 +24,10 @@ static uint32_t add_goal(Goals *goals, const Draft *bare, uint32_t gpus, GError 
     for (uint32_t i = 0; i < goals->count; i++)
         if (goals->all[i].gpus == gpus)
             return i;
-    g_autoptr(Survey) survey = survey_take(bare, gpus, error);
-    if (!survey || !survey->runs)
+    g_autoptr(DraftAnalysis) analysis = analyse_draft(bare, gpus, error);
+    if (!analysis || !analysis->runs)
         return 0;
-    goals->all[goals->count] = (Goal){.gpus = gpus, .digest = survey->digest};
+    goals->all[goals->count] = (Goal){.gpus = gpus, .digest = analysis->digest};
     return goals->count++;
 }
 

@@ -89,7 +89,7 @@ static GArray *list_waits(const Pruner *pruner, bool closing_too) {
 
 static void drop_waits(Pruner *pruner) {
     g_autoptr(GArray) lines = list_waits(pruner, false);
-    sieve_run(&(Sieve){set_removed, still_holds, pruner, false}, (const uint32_t *)lines->data, lines->len);
+    minimize(&(Minimizer){set_removed, still_holds, pruner, false}, (const uint32_t *)lines->data, lines->len);
     for (uint32_t i = 0; i < lines->len; i++)
         if (pruner->fix->draft->removed[g_array_index(lines, uint32_t, i)])
             g_array_append_vals(pruner->fix->removals,
@@ -207,16 +207,16 @@ static void drop_orphans(Pruner *pruner) {
             }
         }
     }
-    sieve_run(&(Sieve){set_removed, still_holds, pruner, true}, (const uint32_t *)lines->data, lines->len);
+    minimize(&(Minimizer){set_removed, still_holds, pruner, true}, (const uint32_t *)lines->data, lines->len);
 }
 
 bool fix_prune(SkewFix *fix, const Timing *timing, GError **error) {
     const Plan *plan = fix->before->plan;
-    g_autoptr(Survey) survey = survey_take(fix->draft, plan->ranks, error);
-    if (!survey)
+    g_autoptr(DraftAnalysis) analysis = analyse_draft(fix->draft, plan->ranks, error);
+    if (!analysis)
         return false;
     g_autofree bool *closing = g_new0(bool, fix->original->lines->len);
-    Pruner pruner = {fix, fix->original, timing, survey->drained, closing};
+    Pruner pruner = {fix, fix->original, timing, analysis->drained, closing};
     uint32_t trials =
         CLAMP(TRIAL_BUDGET / (plan->op_count + 8ULL * fix->original->lines->len), LEAST_TRIALS, MOST_TRIALS);
     find_closing(&pruner, plan);

@@ -1,7 +1,7 @@
 // Every draft that the search accepts gives the original's data in its own reference order. So that order always says
 // which way a remaining conflict must go.
 //
-// Edges are tried many at a time, and a batch that fails is halved, so a long trace takes few surveys.
+// Edges are tried many at a time, and a batch that fails is halved, so a long trace takes few analyses.
 #include "sim/fix/repair.h"
 
 enum { MOST_ROUNDS = 256, SHED_STRIDE = 24 };
@@ -17,8 +17,8 @@ typedef struct {
     Draft *draft;
     const Goal *goal;
     Style style;
-    Survey *survey;    // of the draft as it stands
-    GHashTable *stuck; // Conflicts that no edge has ordered
+    DraftAnalysis *analysis; // of the draft as it stands
+    GHashTable *stuck;       // Conflicts that no edge has ordered
     uint32_t firmly_stuck, failures;
 } Search;
 
@@ -26,8 +26,8 @@ static bool gives_up(const Search *search) {
     return search->firmly_stuck >= MOST_STUCK || (search->style != STYLE_PLAIN && search->failures >= MOST_FAILURES);
 }
 
-static bool keeps_data(const Survey *survey, const Goal *goal) {
-    return survey && survey->runs && survey->digest == goal->digest;
+static bool keeps_data(const DraftAnalysis *analysis, const Goal *goal) {
+    return analysis && analysis->runs && analysis->digest == goal->digest;
 }
 
 static bool scope_applies(const Search *search, Scope scope) {
@@ -48,18 +48,18 @@ static GArray *propose(const Search *search, const Conflict *conflict, Scope sco
 
 // Keeps the patches from `first` on if they order the conflicts, on their first rank or on all, and harm nothing.
 static bool accept(Search *search, uint32_t first, Conflict *const *conflicts, uint32_t count, bool one_rank) {
-    g_autoptr(Survey) survey = survey_take(search->draft, search->goal->gpus, NULL);
-    bool works = keeps_data(survey, search->goal);
+    g_autoptr(DraftAnalysis) analysis = analyse_draft(search->draft, search->goal->gpus, NULL);
+    bool works = keeps_data(analysis, search->goal);
     for (uint32_t i = 0; works && i < count; i++) {
-        const Conflict *left = g_hash_table_lookup(survey->index, conflicts[i]);
+        const Conflict *left = g_hash_table_lookup(analysis->index, conflicts[i]);
         works = !left || (one_rank && !left->ranks[conflicts[i]->rank]);
     }
     if (works) {
-        survey_free(search->survey);
-        search->survey = g_steal_pointer(&survey);
+        analysis_free(search->analysis);
+        search->analysis = g_steal_pointer(&analysis);
     } else {
         g_array_set_size(search->draft->patches, first);
-        search->failures += 1 + search->survey->conflicts->len / CONFLICTS_PER_TRIAL;
+        search->failures += 1 + search->analysis->conflicts->len / CONFLICTS_PER_TRIAL;
     }
     return works;
 }
@@ -86,7 +86,7 @@ static void order_one(Search *search, Conflict *conflict) {
 static void order_batch(Search *search, Conflict **conflicts, uint32_t count) {
     uint32_t left = 0, first = search->draft->patches->len;
     for (uint32_t i = 0; i < count && !gives_up(search); i++)
-        if (g_hash_table_contains(search->survey->index, conflicts[i]))
+        if (g_hash_table_contains(search->analysis->index, conflicts[i]))
             conflicts[left++] = conflicts[i];
     if (left == 1)
         order_one(search, conflicts[0]);
@@ -111,7 +111,7 @@ static int compare_conflicts(const void *a, const void *b) {
     return order ? order : compare_numbers(&end_call(&right->from)->line, &end_call(&left->from)->line);
 }
 
-static bool same_lane(const End *a, const End *b) {
+static bool same_queue(const ConflictSide *a, const ConflictSide *b) {
     const Op *left = end_call(a), *right = end_call(b);
     return a->on_host == b->on_host && a->gpu_shift == b->gpu_shift &&
            (a->on_host ? left->thread == right->thread : left->stream == right->stream);
@@ -121,14 +121,14 @@ static bool same_lane(const End *a, const End *b) {
 static bool covers(const Conflict *chosen, const Conflict *other) {
     const Op *source = end_call(&chosen->from), *other_source = end_call(&other->from);
     return chosen->shift == other->shift && chosen->ranks[other->rank] && source->line >= other_source->line &&
-           same_lane(&chosen->from, &other->from) && same_lane(&chosen->to, &other->to) &&
+           same_queue(&chosen->from, &other->from) && same_queue(&chosen->to, &other->to) &&
            chosen->to.op->kind != OP_FREE &&
            (source->line < end_call(&chosen->to)->line || other_source->line >= end_call(&other->to)->line);
 }
 
 // Returns false if there is nothing left to try.
 static bool take_round(Search *search) {
-    g_autoptr(GPtrArray) all = g_ptr_array_ref(search->survey->conflicts);
+    g_autoptr(GPtrArray) all = g_ptr_array_ref(search->analysis->conflicts);
     g_autoptr(GPtrArray) batch = g_ptr_array_new();
     g_ptr_array_sort(all, compare_conflicts);
     for (uint32_t i = 0; i < all->len; i++) {
@@ -142,9 +142,9 @@ static bool take_round(Search *search) {
     return batch->len && !gives_up(search);
 }
 
-static void list_stuck(const Survey *survey, GHashTable *unordered, GArray *stuck) {
-    for (uint32_t i = 0; i < survey->conflicts->len; i++) {
-        Conflict conflict = *(const Conflict *)survey->conflicts->pdata[i];
+static void list_stuck(const DraftAnalysis *analysis, GHashTable *unordered, GArray *stuck) {
+    for (uint32_t i = 0; i < analysis->conflicts->len; i++) {
+        Conflict conflict = *(const Conflict *)analysis->conflicts->pdata[i];
         conflict.ranks = NULL;
         if (conflict.firm && g_hash_table_contains(unordered, &conflict))
             g_array_append_val(stuck, conflict);
@@ -154,43 +154,43 @@ static void list_stuck(const Survey *survey, GHashTable *unordered, GArray *stuc
 // Where it fails, it leaves the draft as it was.
 static bool meet(Draft *draft, Goal *goal, Style style, GArray *stuck) {
     g_autoptr(GHashTable) unordered = g_hash_table_new_full(conflict_hash, conflict_equal, g_free, NULL);
-    Search search = {draft, goal, style, survey_take(draft, goal->gpus, NULL), .stuck = unordered};
+    Search search = {draft, goal, style, analyse_draft(draft, goal->gpus, NULL), .stuck = unordered};
     uint32_t first = draft->patches->len, rounds = 0;
-    bool sound = keeps_data(search.survey, goal);
+    bool sound = keeps_data(search.analysis, goal);
     while (sound && rounds++ < MOST_ROUNDS && take_round(&search))
         continue;
-    g_autoptr(Survey) survey = search.survey;
-    goal->met = sound && survey->verdict != SKEW_FAULTY;
+    g_autoptr(DraftAnalysis) analysis = search.analysis;
+    goal->met = sound && analysis->verdict != SKEW_FAULTY;
     if (goal->met) {
-        goal->clean = survey->verdict == SKEW_CLEAN;
-        goal->conflicts = survey->conflicts->len;
+        goal->clean = analysis->verdict == SKEW_CLEAN;
+        goal->conflicts = analysis->conflicts->len;
     } else {
         g_array_set_size(draft->patches, first);
     }
     if (sound && stuck)
-        list_stuck(survey, unordered, stuck);
+        list_stuck(analysis, unordered, stuck);
     return goal->met;
 }
 
 bool repair_holds(const Draft *draft, const Goals *goals, uint32_t drained) {
     for (const Goal *goal = goals->all; goal < goals->all + goals->count; goal++) {
-        g_autoptr(Survey) survey = goal->met ? survey_take(draft, goal->gpus, NULL) : NULL;
-        if (goal->met && (!keeps_data(survey, goal) || survey->conflicts->len > goal->conflicts ||
-                          (goal->clean ? survey->verdict != SKEW_CLEAN : survey->verdict == SKEW_FAULTY) ||
-                          (goal == goals->all && survey->drained < drained)))
+        g_autoptr(DraftAnalysis) analysis = goal->met ? analyse_draft(draft, goal->gpus, NULL) : NULL;
+        if (goal->met && (!keeps_data(analysis, goal) || analysis->conflicts->len > goal->conflicts ||
+                          (goal->clean ? analysis->verdict != SKEW_CLEAN : analysis->verdict == SKEW_FAULTY) ||
+                          (goal == goals->all && analysis->drained < drained)))
             return false;
     }
     return true;
 }
 
-void sieve_run(const Sieve *sieve, const uint32_t *items, uint32_t count) {
-    for (uint32_t done = 0, size = sieve->hopeful ? count : 1, streak = 0; done < count;) {
+void minimize(const Minimizer *minimizer, const uint32_t *items, uint32_t count) {
+    for (uint32_t done = 0, size = minimizer->hopeful ? count : 1, streak = 0; done < count;) {
         size = MIN(size, count - done);
         for (uint32_t i = done; i < done + size; i++)
-            sieve->set(sieve->context, items[i], true);
-        bool holds = sieve->holds(sieve->context);
+            minimizer->set(minimizer->context, items[i], true);
+        bool holds = minimizer->holds(minimizer->context);
         for (uint32_t i = done; !holds && i < done + size; i++)
-            sieve->set(sieve->context, items[i], false);
+            minimizer->set(minimizer->context, items[i], false);
         done += holds || size == 1 ? size : 0;
         streak = holds ? streak + 1 : 0;
         size = !holds ? MAX(size / 2, 1) : streak > 2 ? 2 * size : size;
@@ -219,16 +219,16 @@ static void strike_needed(Shedding *shedding, GArray *patches) {
     const Goals *goals = shedding->goals;
     for (uint32_t i = 0; i < patches->len; i++)
         set_off(shedding, g_array_index(patches, uint32_t, i), true);
-    g_autoptr(Survey) survey = survey_take(shedding->draft, widest_met(goals)->gpus, NULL);
+    g_autoptr(DraftAnalysis) analysis = analyse_draft(shedding->draft, widest_met(goals)->gpus, NULL);
     for (uint32_t i = patches->len; i--;) {
         Patch *patch = draft_patch(shedding->draft, g_array_index(patches, uint32_t, i));
         patch->off = false;
-        if (survey && g_hash_table_contains(survey->index, &patch->cause))
+        if (analysis && g_hash_table_contains(analysis->index, &patch->cause))
             g_array_remove_index(patches, i);
     }
 }
 
-// Patches far apart seldom stand in for each other, so one survey judges many.
+// Patches far apart seldom stand in for each other, so one analysis judges many.
 static void turn_off_needless(Draft *draft, const Goals *goals, uint32_t first) {
     Shedding shedding = {draft, goals};
     uint32_t end = draft->patches->len;
@@ -240,7 +240,7 @@ static void turn_off_needless(Draft *draft, const Goals *goals, uint32_t first) 
             g_array_append_val(patches, i);
         if (patches->len > 1)
             strike_needed(&shedding, patches);
-        sieve_run(&(Sieve){set_off, still_holds, &shedding, true}, (const uint32_t *)patches->data, patches->len);
+        minimize(&(Minimizer){set_off, still_holds, &shedding, true}, (const uint32_t *)patches->data, patches->len);
     }
 }
 

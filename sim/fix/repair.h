@@ -1,8 +1,8 @@
 // The search for edges that remove a draft's conflicts and keep the original's data.
 #pragma once
 
+#include "sim/fix/analysis.h"
 #include "sim/fix/edges.h"
-#include "sim/fix/survey.h"
 
 enum { MOST_GOALS = 8 };
 
@@ -38,7 +38,7 @@ typedef struct {
     bool (*holds)(void *context);
     void *context;
     bool hopeful; // most items can go, so it begins with all
-} Sieve;
+} Minimizer;
 
 // Takes out as many of the items as it can, the earlier ones first. It asks about many at once while that succeeds.
-void sieve_run(const Sieve *sieve, const uint32_t *items, uint32_t count);
+void minimize(const Minimizer *minimizer, const uint32_t *items, uint32_t count);

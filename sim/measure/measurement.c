@@ -14,13 +14,13 @@ const char *const WORK_NAMES[] = {"kernel",      "memset",        "device_copy",
                                   "event",       "graph_launch",  NULL};
 const char *const INCIDENT_NAMES[] = {"wrong_data", "overlap", "final_data", "before_alloc", "after_free", NULL};
 
-static void sighted_clear(void *sighted) {
-    g_free(((Sighted *)sighted)->buffer);
-    g_free(((Sighted *)sighted)->message);
+static void sighted_clear(void *observed) {
+    g_free(((ObservedFault *)observed)->buffer);
+    g_free(((ObservedFault *)observed)->message);
 }
 
 static void stuck_clear(void *stuck) {
-    g_free(((Stuck *)stuck)->message);
+    g_free(((StuckOp *)stuck)->message);
 }
 
 Measurement *measurement_new(void) {
@@ -30,8 +30,8 @@ Measurement *measurement_new(void) {
                                  .stretch = 1,
                                  .times_us = g_array_new(false, false, sizeof(double)),
                                  .ops = g_array_new(false, false, sizeof(MeasuredOp)),
-                                 .incidents = g_array_new(false, false, sizeof(Sighted)),
-                                 .stuck = g_array_new(false, false, sizeof(Stuck)),
+                                 .incidents = g_array_new(false, false, sizeof(ObservedFault)),
+                                 .stuck = g_array_new(false, false, sizeof(StuckOp)),
                                  .notes = g_ptr_array_new_with_free_func(g_free)};
     g_array_set_clear_func(measurement->incidents, sighted_clear);
     g_array_set_clear_func(measurement->stuck, stuck_clear);

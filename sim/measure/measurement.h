@@ -10,8 +10,8 @@ enum { MEASUREMENT_VERSION = 1 };
 // stand-in for a GPU.
 typedef enum { ORIGIN_GPU, ORIGIN_VIRTUAL, ORIGIN_SYNTHETIC } Origin;
 // Data is unobserved on a virtual device, and where a mismatch or a capture fault leaves no right result.
-typedef enum { ENDED_RIGHT, ENDED_WRONG, ENDED_HUNG, ENDED_IN_ERROR, ENDED_UNOBSERVED } Conclusion;
-typedef enum { CARRIER_NONE, CARRIER_NCCL, CARRIER_RING } Carrier;
+typedef enum { ENDED_RIGHT, ENDED_WRONG, ENDED_HUNG, ENDED_IN_ERROR, ENDED_UNOBSERVED } RunEnding;
+typedef enum { CARRIER_NONE, CARRIER_NCCL, CARRIER_RING } CollectiveBackend;
 
 // What an op had the machine do.
 typedef enum {
@@ -57,13 +57,13 @@ typedef struct {
     uint32_t seen_line, meant_line; // of the writers, or 0 where no single op made the data
     uint64_t count;
     char *buffer, *message;
-} Sighted;
+} ObservedFault;
 
 // An op that had begun and not ended when a run hung or failed.
 typedef struct {
     uint32_t line, rank;
     char *message;
-} Stuck;
+} StuckOp;
 
 struct SkewMeasurement {
     char *file; // NULL if it was made in memory
@@ -73,12 +73,12 @@ struct SkewMeasurement {
     GPtrArray *devices; // char *: the name of each that was used
     char *software;     // the versions of the driver, the runtime and NCCL
     char *system;       // whose model gave their durations to kernels that have no `us`
-    Carrier collectives;
+    CollectiveBackend collectives;
     uint64_t scale;     // large buffers were this many times smaller
     SkewDelays *delays; // or NULL
     uint32_t stretch;   // they were this many times longer
 
-    Conclusion conclusion;
+    RunEnding conclusion;
     uint32_t runs, wrong_runs; // that ended, without those to warm up and to find the stretch
     double time_us;            // their median
     GArray *times_us;          // double, for each

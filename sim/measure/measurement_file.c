@@ -25,19 +25,19 @@ static cJSON *add_site(cJSON *list, uint32_t line, uint32_t rank) {
 static void add_faults(const Measurement *measurement, cJSON *out) {
     cJSON *list = cJSON_AddArrayToObject(out, "incidents");
     for (uint32_t i = 0; i < measurement->incidents->len; i++) {
-        const Sighted *sighted = &g_array_index(measurement->incidents, Sighted, i);
-        cJSON *json = add_site(list, sighted->line, sighted->rank);
-        cJSON_AddStringToObject(json, "kind", INCIDENT_NAMES[sighted->kind]);
-        cJSON_AddStringToObject(json, "buffer", sighted->buffer);
-        json_add_integer(json, "gpu", sighted->gpu);
-        json_add_integer(json, "seen_line", sighted->seen_line);
-        json_add_integer(json, "meant_line", sighted->meant_line);
-        json_add_integer(json, "count", sighted->count);
-        cJSON_AddStringToObject(json, "message", sighted->message);
+        const ObservedFault *observed = &g_array_index(measurement->incidents, ObservedFault, i);
+        cJSON *json = add_site(list, observed->line, observed->rank);
+        cJSON_AddStringToObject(json, "kind", INCIDENT_NAMES[observed->kind]);
+        cJSON_AddStringToObject(json, "buffer", observed->buffer);
+        json_add_integer(json, "gpu", observed->gpu);
+        json_add_integer(json, "seen_line", observed->seen_line);
+        json_add_integer(json, "meant_line", observed->meant_line);
+        json_add_integer(json, "count", observed->count);
+        cJSON_AddStringToObject(json, "message", observed->message);
     }
     list = cJSON_AddArrayToObject(out, "stuck");
     for (uint32_t i = 0; i < measurement->stuck->len; i++) {
-        const Stuck *stuck = &g_array_index(measurement->stuck, Stuck, i);
+        const StuckOp *stuck = &g_array_index(measurement->stuck, StuckOp, i);
         cJSON_AddStringToObject(add_site(list, stuck->line, stuck->rank), "message", stuck->message);
     }
     if (measurement->error)
@@ -199,20 +199,20 @@ static void read_op(Reader *reader, Measurement *measurement) {
 }
 
 static void read_incident(Reader *reader, Measurement *measurement) {
-    Sighted sighted = {.kind = read_choice(reader, "kind", INCIDENT_NAMES)};
-    sighted.line = read_line(reader, "line", 1);
-    sighted.rank = read_rank(reader, "rank", measurement);
-    sighted.gpu = read_rank(reader, "gpu", measurement);
-    sighted.seen_line = read_line(reader, "seen_line", 0);
-    sighted.meant_line = read_line(reader, "meant_line", 0);
-    sighted.count = read_whole(reader, "count", 1, MAX_BYTES, 1);
-    sighted.buffer = g_strdup(read_exact(reader, "buffer", true));
-    sighted.message = read_text(reader, "message", true);
-    g_array_append_val(measurement->incidents, sighted);
+    ObservedFault observed = {.kind = read_choice(reader, "kind", INCIDENT_NAMES)};
+    observed.line = read_line(reader, "line", 1);
+    observed.rank = read_rank(reader, "rank", measurement);
+    observed.gpu = read_rank(reader, "gpu", measurement);
+    observed.seen_line = read_line(reader, "seen_line", 0);
+    observed.meant_line = read_line(reader, "meant_line", 0);
+    observed.count = read_whole(reader, "count", 1, MAX_BYTES, 1);
+    observed.buffer = g_strdup(read_exact(reader, "buffer", true));
+    observed.message = read_text(reader, "message", true);
+    g_array_append_val(measurement->incidents, observed);
 }
 
 static void read_stuck(Reader *reader, Measurement *measurement) {
-    Stuck stuck = {.line = read_line(reader, "line", 1)};
+    StuckOp stuck = {.line = read_line(reader, "line", 1)};
     stuck.rank = read_rank(reader, "rank", measurement);
     stuck.message = read_text(reader, "message", true);
     g_array_append_val(measurement->stuck, stuck);

@@ -17,14 +17,14 @@ static const unsigned MAY_HANG =
 typedef struct {
     IdMap edges; // to a GArray of uint64_t
     IdMap reached;
-} Spread;
+} DataFlow;
 
-static void add_edge(Spread *spread, uint64_t from, uint64_t to) {
+static void add_edge(DataFlow *spread, uint64_t from, uint64_t to) {
     GArray *edges = idmap_get(&spread->edges, from);
     idmap_put(&spread->edges, from, g_array_append_val(edges ? edges : g_array_new(false, false, sizeof to), to));
 }
 
-static void add_edges(Spread *spread, const Program *program, const Op *op) {
+static void add_edges(DataFlow *spread, const Program *program, const Op *op) {
     if (op->kind == OP_VIEW) {
         add_edge(spread, op->object, op->detail);
         add_edge(spread, op->detail, op->object);
@@ -39,7 +39,7 @@ static void add_edges(Spread *spread, const Program *program, const Op *op) {
     }
 }
 
-static void reach(Spread *spread, uint64_t name) {
+static void reach(DataFlow *spread, uint64_t name) {
     g_autoptr(GArray) left = g_array_append_val(g_array_new(false, false, sizeof name), name);
     while (left->len) {
         name = g_array_index(left, uint64_t, left->len - 1);
@@ -54,7 +54,7 @@ static void reach(Spread *spread, uint64_t name) {
 static void compare_data(SkewComparison *comparison, unsigned kinds) {
     const SkewCheck *check = comparison->run->check;
     const Program *program = check->plan->program;
-    Spread spread = {0};
+    DataFlow spread = {0};
     for (uint32_t i = 0; i < program->ops->len; i++)
         add_edges(&spread, program, program_op(program, i));
     for (uint32_t i = 0; i < check->all->all->len; i++) {
@@ -63,13 +63,13 @@ static void compare_data(SkewComparison *comparison, unsigned kinds) {
             reach(&spread, finding->buffer);
     }
     for (uint32_t i = 0; i < comparison->measurement->incidents->len; i++) {
-        const Sighted *sighted = &g_array_index(comparison->measurement->incidents, Sighted, i);
-        Name buffer = program_find_name(program, sighted->buffer);
+        const ObservedFault *observed = &g_array_index(comparison->measurement->incidents, ObservedFault, i);
+        Name buffer = program_find_name(program, observed->buffer);
         // Flags that can go in several orders make data vary with no race.
-        bool of_data = sighted->kind <= INCIDENT_FINAL_DATA;
+        bool of_data = observed->kind <= INCIDENT_FINAL_DATA;
         if (!(kinds & (UNDEFINED | OF_LIFE)) &&
             !(of_data && (check->interleaves || idmap_get(&spread.reached, buffer))))
-            g_ptr_array_add(comparison->disagreements, g_strdup(sighted->message));
+            g_ptr_array_add(comparison->disagreements, g_strdup(observed->message));
     }
     idmap_clear(&spread.edges, (GDestroyNotify)g_array_unref);
     idmap_clear(&spread.reached, NULL);

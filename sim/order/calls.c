@@ -70,7 +70,7 @@ Node *call_queue(Stepper *stepper, Call *call, Node *after) {
     node->priority = call->stream->priority;
     node->advances = call->footprint || call->early || op->kind == OP_ALLOC || op_is_value(op->kind);
     if (node->advances)
-        node->epoch = lane_next(call->stream->lane);
+        node->epoch = chain_next(call->stream->chain);
     node_set_footprint(node, g_steal_pointer(&call->footprint), node->epoch);
     Node *early = stepper->plan->has_early_reads && op_has_early_reads(stepper->program, op)
                       ? queue_early_reads(stepper, call, node)
@@ -83,7 +83,7 @@ Node *call_queue(Stepper *stepper, Call *call, Node *after) {
     else if (op->kind == OP_MEMCPY)
         node->copy = call->copy;
     else if (op->kind == OP_SIGNAL || op->kind == OP_WAIT_SIGNAL || op_is_nccl(op->kind))
-        meeting_join(stepper, node);
+        match_join(stepper, node);
     node_submit(graph, node, early ? NULL : call->thread);
     return node;
 }
@@ -94,7 +94,7 @@ Node *call_on_host(Stepper *stepper, const Call *call, Role role, Footprint *foo
     node->bytes = call->bytes;
     node->advances = footprint || role == ROLE_FREE;
     if (node->advances)
-        node->epoch = lane_next(call->thread->lane);
+        node->epoch = chain_next(call->thread->chain);
     node_set_footprint(node, footprint, node->epoch);
     node_submit(&stepper->graph, node, call->thread);
     return node;

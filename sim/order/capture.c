@@ -200,15 +200,15 @@ void capture_forbid_sync(Stepper *stepper, const Call *call, const Stream *strea
     }
 }
 
-// A private stream for a captured one. Launches on one stream follow each other, so they can share lanes.
+// A private stream for a captured one. Launches on one stream follow each other, so they can share chains.
 static Stream stand_in(Stepper *stepper, const Stream *launcher, const Stream *captured, uint32_t slot, Node *entry) {
-    uint32_t home = lane_home(captured->lane);
-    Stream stream = {.lane = launcher->lane, .priority = launcher->priority};
+    uint32_t home = chain_home(captured->chain);
+    Stream stream = {.chain = launcher->chain, .priority = launcher->priority};
     if (slot) {
-        uint64_t key = id_pair((uint32_t)launcher->lane->key, (uint32_t)captured->lane->key);
-        if (!idmap_get(&stepper->graph_lanes, key))
-            idmap_put(&stepper->graph_lanes, key, lane_new(&stepper->graph.lanes, home));
-        stream.lane = idmap_get(&stepper->graph_lanes, key);
+        uint64_t key = id_pair((uint32_t)launcher->chain->key, (uint32_t)captured->chain->key);
+        if (!idmap_get(&stepper->graph_chains, key))
+            idmap_put(&stepper->graph_chains, key, chain_new(&stepper->graph.chains, home));
+        stream.chain = idmap_get(&stepper->graph_chains, key);
     }
     node_hold(&stepper->graph, &stream.tail, entry);
     return stream;
@@ -297,5 +297,5 @@ void captures_clear(Stepper *stepper) {
         capture_free(stepper, stepper->captures->pdata[i]);
     g_ptr_array_unref(stepper->captures);
     idmap_clear(&stepper->graphs, NULL);
-    idmap_clear(&stepper->graph_lanes, NULL);
+    idmap_clear(&stepper->graph_chains, NULL);
 }

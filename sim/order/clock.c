@@ -2,23 +2,24 @@
 
 #include <string.h>
 
-void lanes_init(Lanes *lanes, const Plan *plan, const uint8_t *exact) {
-    *lanes = (Lanes){plan, exact, g_array_new(false, false, sizeof(uint32_t)), g_ptr_array_new_with_free_func(g_free)};
+void chains_init(Chains *chains, const Plan *plan, const uint8_t *exact) {
+    *chains =
+        (Chains){plan, exact, g_array_new(false, false, sizeof(uint32_t)), g_ptr_array_new_with_free_func(g_free)};
     for (uint32_t home = 0; exact && home < plan->ranks; home++)
         if (exact[home])
-            g_array_append_val(lanes->exact_homes, home);
+            g_array_append_val(chains->exact_homes, home);
 }
 
-void lanes_clear(Lanes *lanes) {
-    g_ptr_array_unref(lanes->lanes);
-    g_array_unref(lanes->exact_homes);
+void chains_clear(Chains *chains) {
+    g_ptr_array_unref(chains->chains);
+    g_array_unref(chains->exact_homes);
 }
 
-Lane *lane_new(Lanes *lanes, uint32_t home) {
-    Lane *lane = g_new0(Lane, 1);
-    lane->key = id_pair(home, lanes->lanes->len);
-    g_ptr_array_add(lanes->lanes, lane);
-    return lane;
+Chain *chain_new(Chains *chains, uint32_t home) {
+    Chain *chain = g_new0(Chain, 1);
+    chain->key = id_pair(home, chains->chains->len);
+    g_ptr_array_add(chains->chains, chain);
+    return chain;
 }
 
 static size_t clock_bytes(size_t capacity) {
@@ -33,8 +34,8 @@ static Clock *clock_new(size_t capacity) {
 
 void clock_advance(Clock **clock, Epoch epoch) {
     Clock *old = *clock;
-    uint32_t count = old ? old->count : 0, at = clock_seek(old, epoch.lane->key);
-    bool known = at < count && old->entries[at].key == epoch.lane->key;
+    uint32_t count = old ? old->count : 0, at = clock_seek(old, epoch.chain->key);
+    bool known = at < count && old->entries[at].key == epoch.chain->key;
     if (known && old->entries[at].tick >= epoch.tick)
         return;
     if (!known || old->references > 1) {
@@ -45,7 +46,7 @@ void clock_advance(Clock **clock, Epoch epoch) {
         clock_unref(old);
         *clock = copy;
     }
-    (*clock)->entries[at] = (ClockEntry){epoch.lane->key, epoch.tick};
+    (*clock)->entries[at] = (ClockEntry){epoch.chain->key, epoch.tick};
 }
 
 bool clock_includes(const Clock *outer, const Clock *inner) {
@@ -86,13 +87,13 @@ static uint32_t home_of(const ClockEntry *entry) {
     return (uint32_t)(entry->key >> 32);
 }
 
-static bool is_exact(const Lanes *lanes, const ClockEntry *entry) {
-    return lanes->exact && lanes->exact[home_of(entry)];
+static bool is_exact(const Chains *chains, const ClockEntry *entry) {
+    return chains->exact && chains->exact[home_of(entry)];
 }
 
-static void leak(const Lanes *lanes, const ClockEntry *entry) {
-    Lane *lane = lanes->lanes->pdata[(uint32_t)entry->key];
-    lane->leaked = MAX(lane->leaked, entry->tick);
+static void leak(const Chains *chains, const ClockEntry *entry) {
+    Chain *chain = chains->chains->pdata[(uint32_t)entry->key];
+    chain->leaked = MAX(chain->leaked, entry->tick);
 }
 
 static void join_and_drop(Clock **clock, Clock *other) {
@@ -101,15 +102,16 @@ static void join_and_drop(Clock **clock, Clock *other) {
     clock_unref(other);
 }
 
-void clock_import(const Lanes *lanes, Clock **clock, Clock *other, uint32_t home) {
+void clock_import(const Chains *chains, Clock **clock, Clock *other, uint32_t home) {
     if (!other)
         return;
     Clock *kept = clock_new(other->count);
     for (const ClockEntry *entry = other->entries; entry < other->entries + other->count; entry++) {
-        if (home_of(entry) == home || is_exact(lanes, entry) || plan_are_neighbours(lanes->plan, home, home_of(entry)))
+        if (home_of(entry) == home || is_exact(chains, entry) ||
+            plan_are_neighbours(chains->plan, home, home_of(entry)))
             kept->entries[kept->count++] = *entry;
         else
-            leak(lanes, entry);
+            leak(chains, entry);
     }
     join_and_drop(clock, kept);
 }
@@ -123,13 +125,13 @@ static void append(Clock **clock, const ClockEntry *entry) {
     (*clock)->entries[(*clock)->count++] = *entry;
 }
 
-void clock_hub_gather(const Lanes *lanes, Clock **hub, const Clock *member) {
+void clock_join_node_gather(const Chains *chains, Clock **join_node, const Clock *member) {
     for (uint32_t i = 0; member && i < member->count; i++) {
         const ClockEntry *entry = &member->entries[i];
-        if (!is_exact(lanes, entry))
-            leak(lanes, entry);
-        if (is_exact(lanes, entry) || lanes->plan->neighbours[home_of(entry)])
-            append(hub, entry);
+        if (!is_exact(chains, entry))
+            leak(chains, entry);
+        if (is_exact(chains, entry) || chains->plan->neighbours[home_of(entry)])
+            append(join_node, entry);
     }
 }
 
@@ -138,39 +140,39 @@ static int compare_entries(const void *a, const void *b) {
     return (left->key > right->key) - (left->key < right->key);
 }
 
-void clock_hub_seal(Clock *hub) {
-    if (!hub)
+void clock_join_node_seal(Clock *join_node) {
+    if (!join_node)
         return;
-    qsort(hub->entries, hub->count, sizeof(ClockEntry), compare_entries);
+    qsort(join_node->entries, join_node->count, sizeof(ClockEntry), compare_entries);
     uint32_t last = 0;
-    for (uint32_t i = 1; i < hub->count; i++) {
-        if (hub->entries[i].key != hub->entries[last].key)
-            hub->entries[++last] = hub->entries[i];
+    for (uint32_t i = 1; i < join_node->count; i++) {
+        if (join_node->entries[i].key != join_node->entries[last].key)
+            join_node->entries[++last] = join_node->entries[i];
         else
-            hub->entries[last].tick = MAX(hub->entries[last].tick, hub->entries[i].tick);
+            join_node->entries[last].tick = MAX(join_node->entries[last].tick, join_node->entries[i].tick);
     }
-    hub->count = last + 1;
+    join_node->count = last + 1;
 }
 
-// Joins the hub's entries of some homes, which are in order.
-static void share_homes(Clock **clock, const Clock *hub, const uint32_t *homes, uint32_t count) {
+// Joins the join node's entries of some homes, which are in order.
+static void share_homes(Clock **clock, const Clock *join_node, const uint32_t *homes, uint32_t count) {
     Clock *share = NULL;
     for (uint32_t i = 0; i < count; i++)
-        for (uint32_t at = clock_seek(hub, id_pair(homes[i], 0));
-             at < hub->count && home_of(&hub->entries[at]) == homes[i]; at++)
-            append(&share, &hub->entries[at]);
+        for (uint32_t at = clock_seek(join_node, id_pair(homes[i], 0));
+             at < join_node->count && home_of(&join_node->entries[at]) == homes[i]; at++)
+            append(&share, &join_node->entries[at]);
     if (share)
         join_and_drop(clock, share);
 }
 
-void clock_hub_share(const Lanes *lanes, Clock **clock, Clock *hub, uint32_t home) {
-    const GArray *lists[] = {lanes->plan->neighbours[home], lanes->exact_homes};
-    if (!hub || (lists[0] ? lists[0]->len : 0) + lists[1]->len >= hub->count / 4) {
-        clock_import(lanes, clock, hub, home);
+void clock_join_node_share(const Chains *chains, Clock **clock, Clock *join_node, uint32_t home) {
+    const GArray *lists[] = {chains->plan->neighbours[home], chains->exact_homes};
+    if (!join_node || (lists[0] ? lists[0]->len : 0) + lists[1]->len >= join_node->count / 4) {
+        clock_import(chains, clock, join_node, home);
         return;
     }
-    share_homes(clock, hub, &home, 1);
+    share_homes(clock, join_node, &home, 1);
     for (size_t i = 0; i < G_N_ELEMENTS(lists); i++)
         if (lists[i])
-            share_homes(clock, hub, (const uint32_t *)lists[i]->data, lists[i]->len);
+            share_homes(clock, join_node, (const uint32_t *)lists[i]->data, lists[i]->len);
 }

@@ -1,9 +1,9 @@
 // Vector clocks whose size does not grow with the number of GPUs.
 //
-// A lane is a sequence of ops in a fixed order, such as a stream, and belongs to a home: a rank and its GPU. A clock
-// holds, for some lanes, the latest tick known to have ended. Only a home and its neighbours (see Plan) ever ask about
-// its lanes, so an entry is dropped when it travels anywhere else. That loses order which goes out through a third
-// party and comes back. Each lane therefore remembers the latest tick that it lost: a later tick that a clock lacks is
+// A chain is a sequence of ops in a fixed order, such as a stream, and belongs to a home: a rank and its GPU. A clock
+// holds, for some chains, the latest tick known to have ended. Only a home and its neighbours (see Plan) ever ask about
+// its chains, so an entry is dropped when it travels anywhere else. That loses order which goes out through a third
+// party and comes back. Each chain therefore remembers the latest tick that it lost: a later tick that a clock lacks is
 // certainly unordered, and an earlier one is in doubt. The checker settles a doubt by stepping again with that home
 // marked `exact`, so that its entries are never dropped.
 #pragma once
@@ -14,11 +14,11 @@ typedef struct {
     uint64_t key;    // its home above its number
     uint64_t ticks;  // given out so far
     uint64_t leaked; // the latest that some clock has dropped
-} Lane;
+} Chain;
 
 // The end of one op.
 typedef struct {
-    Lane *lane;
+    Chain *chain;
     uint64_t tick;
 } Epoch;
 
@@ -36,21 +36,21 @@ typedef struct {
     const Plan *plan;
     const uint8_t *exact; // by home, or NULL for none
     GArray *exact_homes;  // uint32_t: the same, as a list
-    GPtrArray *lanes;
-} Lanes;
+    GPtrArray *chains;
+} Chains;
 
 typedef enum { ORDER_CERTAIN, ORDER_NONE, ORDER_IN_DOUBT } Order;
 
-void lanes_init(Lanes *lanes, const Plan *plan, const uint8_t *exact);
-void lanes_clear(Lanes *lanes);
-Lane *lane_new(Lanes *lanes, uint32_t home);
+void chains_init(Chains *chains, const Plan *plan, const uint8_t *exact);
+void chains_clear(Chains *chains);
+Chain *chain_new(Chains *chains, uint32_t home);
 
-static inline uint32_t lane_home(const Lane *lane) {
-    return (uint32_t)(lane->key >> 32);
+static inline uint32_t chain_home(const Chain *chain) {
+    return (uint32_t)(chain->key >> 32);
 }
 
-static inline Epoch lane_next(Lane *lane) {
-    return (Epoch){lane, ++lane->ticks};
+static inline Epoch chain_next(Chain *chain) {
+    return (Epoch){chain, ++chain->ticks};
 }
 
 static inline Clock *clock_ref(Clock *clock) {
@@ -78,11 +78,11 @@ static inline uint32_t clock_seek(const Clock *clock, uint64_t key) {
 
 // Whether `epoch` happens before the moment that `clock` stands for.
 static inline Order clock_order(const Clock *clock, Epoch epoch) {
-    uint32_t at = clock_seek(clock, epoch.lane->key);
-    if (clock && at < clock->count && clock->entries[at].key == epoch.lane->key &&
+    uint32_t at = clock_seek(clock, epoch.chain->key);
+    if (clock && at < clock->count && clock->entries[at].key == epoch.chain->key &&
         clock->entries[at].tick >= epoch.tick)
         return ORDER_CERTAIN;
-    return epoch.tick > epoch.lane->leaked ? ORDER_NONE : ORDER_IN_DOUBT;
+    return epoch.tick > epoch.chain->leaked ? ORDER_NONE : ORDER_IN_DOUBT;
 }
 
 // Whether `outer` has all that `inner` has.
@@ -98,10 +98,10 @@ static inline void clock_join(Clock **clock, Clock *other) {
         clock_join_both(clock, other);
 }
 // The same, for a clock of `home` and one from another.
-void clock_import(const Lanes *lanes, Clock **clock, Clock *other, uint32_t home);
+void clock_import(const Chains *chains, Clock **clock, Clock *other, uint32_t home);
 
-// A hub gathers the clocks of a collective's members, is sealed, and then gives each member its share. That costs
+// A join node gathers the clocks of a collective's members, is sealed, and then gives each member its share. That costs
 // each member the same however many there are.
-void clock_hub_gather(const Lanes *lanes, Clock **hub, const Clock *member);
-void clock_hub_seal(Clock *hub);
-void clock_hub_share(const Lanes *lanes, Clock **clock, Clock *hub, uint32_t home);
+void clock_join_node_gather(const Chains *chains, Clock **join_node, const Clock *member);
+void clock_join_node_seal(Clock *join_node);
+void clock_join_node_share(const Chains *chains, Clock **clock, Clock *join_node, uint32_t home);

@@ -25,10 +25,10 @@ typedef struct {
     GArray *rivals;     // uint32_t; NULL for none
     bool counted;       // it has a rival, or is one
     GHashTable *rounds; // number to Round, while some member has yet to come
-} Rivalry;
+} CommOverlap;
 
 typedef struct CommOrder {
-    Rivalry *comms;
+    CommOverlap *comms;
     uint32_t comm_count;
     IdMap usage; // (communicator, GPU) to Usage
 } CommOrder;
@@ -46,7 +46,7 @@ static void find_rivals(CommOrder *order, const Plan *plan, GArray **comms_of_gp
                 shared[other] = pass ? 0 : shared[other] + 1;
                 if (shared[other] != 2 || !is_larger(plan, other, comm))
                     continue;
-                Rivalry *rivalry = &order->comms[comm];
+                CommOverlap *rivalry = &order->comms[comm];
                 if (!rivalry->rivals) {
                     rivalry->rivals = g_array_new(false, false, sizeof(uint32_t));
                     rivalry->rounds = g_hash_table_new_full(NULL, NULL, NULL, g_free);
@@ -62,7 +62,7 @@ CommOrder *comm_order_new(const Plan *plan) {
     const Program *program = plan->program;
     CommOrder *order = g_new0(CommOrder, 1);
     order->comm_count = program->comms->len;
-    order->comms = g_new0(Rivalry, order->comm_count);
+    order->comms = g_new0(CommOverlap, order->comm_count);
     g_autofree bool *used = g_new0(bool, order->comm_count);
     for (uint32_t i = 0; order->comm_count > 1 && i < program->ops->len; i++)
         used[program_op(program, i)->comm] |= op_is_collective(program_op(program, i)->kind);
@@ -82,7 +82,7 @@ CommOrder *comm_order_new(const Plan *plan) {
     return order;
 }
 
-static void forget_rivals(Rivalry *rivalry) {
+static void forget_rivals(CommOverlap *rivalry) {
     g_clear_pointer(&rivalry->rivals, g_array_unref);
     g_clear_pointer(&rivalry->rounds, g_hash_table_unref);
 }
@@ -105,7 +105,7 @@ static void warn(Stepper *stepper, const Sample *ahead, const Sample *behind) {
 void comm_order_note(Stepper *stepper, const Site *site) {
     CommOrder *order = stepper->comm_order;
     uint32_t comm = site->op->comm;
-    Rivalry *rivalry = &order->comms[comm];
+    CommOverlap *rivalry = &order->comms[comm];
     if (!rivalry->counted || !op_is_collective(site->op->kind) || stepper->options.census || stepper->options.checked)
         return;
     Usage *own = idmap_ensure(&order->usage, id_pair(comm, site->gpu), sizeof(Usage));

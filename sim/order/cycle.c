@@ -68,11 +68,11 @@ static GArray *links_of(const GArray *path) {
         Step waiter = step_at(path, i), awaited = step_at(path, i - 1);
         const Node *node = waiter.node;
         bool launch = node->site.op->kind == OP_GRAPH_LAUNCH && node->thread;
-        if (node == awaited.node || node->role == ROLE_HUB || (node->role == ROLE_GLUE && !launch))
+        if (node == awaited.node || node->role == ROLE_JOIN_NODE || (node->role == ROLE_GLUE && !launch))
             continue;
         WaitKind wait = waiter.phase == PHASE_CALL ? WAIT_FOR_HOST : WAIT_IN_QUEUE;
         if (waiter.phase == PHASE_END)
-            wait = awaited.node->role == ROLE_HUB ? WAIT_FOR_PARTNER : WAIT_FOR_EVENT;
+            wait = awaited.node->role == ROLE_JOIN_NODE ? WAIT_FOR_PARTNER : WAIT_FOR_EVENT;
         if (wait < WAIT_IN_QUEUE || !links->len || g_array_index(links, FindingOp, links->len - 1).wait != wait)
             g_array_append_vals(links, &(FindingOp){node->site, .wait = wait}, 1);
     }

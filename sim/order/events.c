@@ -6,16 +6,16 @@ typedef struct {
     Site site;
     Epoch call;
     Node *node; // NULL for a wait, and for a captured record
-} Sighting;
+} SeenRecord;
 
-typedef struct Watch {
+typedef struct SharedEvent {
     const GArray *watchers; // NULL if no `from` names the event
     Site first_record;
     bool several_threads;
     GArray *records; // Sighting, as called; those before `oldest` are let go
     uint32_t oldest;
     GArray *waits; // Sighting: each thread's latest since the latest record
-} Watch;
+} SharedEvent;
 
 typedef struct {
     Site site;
@@ -29,19 +29,19 @@ static Event *event_find(Stepper *stepper, Name name, uint32_t rank) {
     event = idmap_ensure(&stepper->devices[rank].events, name, sizeof(Event));
     const GArray *watchers = idmap_get(&stepper->plan->watchers, id_pair(name, rank));
     if (watchers)
-        event->watch = g_memdup2(&(Watch){.watchers = watchers,
-                                          .records = g_array_new(false, false, sizeof(Sighting)),
-                                          .waits = g_array_new(false, false, sizeof(Sighting))},
-                                 sizeof(Watch));
+        event->watch = g_memdup2(&(SharedEvent){.watchers = watchers,
+                                                .records = g_array_new(false, false, sizeof(SeenRecord)),
+                                                .waits = g_array_new(false, false, sizeof(SeenRecord))},
+                                 sizeof(SharedEvent));
     return event;
 }
 
 static void observe_call(Node *node, Event *event) {
     node->event = event;
-    node->epoch = lane_next(node->thread->lane);
+    node->epoch = chain_next(node->thread->chain);
 }
 
-static bool check_watched_record(const Stepper *stepper, Watch *watch, const Site *site, GError **error) {
+static bool check_watched_record(const Stepper *stepper, SharedEvent *watch, const Site *site, GError **error) {
     const Site *first = &watch->first_record;
     if (!first->op)
         watch->first_record = *site;
@@ -101,14 +101,14 @@ static void warn_of_ambiguity(Stepper *stepper, const Site *record, const Site *
     findings_note(stepper->findings, WARNING_AMBIGUOUS_RECORD, REASON_AMBIGUOUS_RECORD, record, wait);
 }
 
-static Sighting *record_at(const Watch *watch, uint32_t index) {
-    return &g_array_index(watch->records, Sighting, index);
+static SeenRecord *record_at(const SharedEvent *watch, uint32_t index) {
+    return &g_array_index(watch->records, SeenRecord, index);
 }
 
 // Lets go of the records that every watcher knows to be replaced.
-static void forget_records(Stepper *stepper, Watch *watch) {
+static void forget_records(Stepper *stepper, SharedEvent *watch) {
     while (watch->oldest + 1 < watch->records->len) {
-        const Sighting *next = record_at(watch, watch->oldest + 1);
+        const SeenRecord *next = record_at(watch, watch->oldest + 1);
         bool replaced = site_before(&record_at(watch, watch->oldest)->site, &next->site);
         for (uint32_t i = 0; replaced && i < watch->watchers->len; i++)
             replaced = clock_order(stepper->threads[g_array_index(watch->watchers, uint32_t, i)].clock, next->call) ==
@@ -123,28 +123,28 @@ static void forget_records(Stepper *stepper, Watch *watch) {
     }
 }
 
-static void record_called(Stepper *stepper, Watch *watch, Node *node) {
+static void record_called(Stepper *stepper, SharedEvent *watch, Node *node) {
     for (uint32_t i = 0; i < watch->waits->len; i++) {
-        const Sighting *wait = &g_array_index(watch->waits, Sighting, i);
+        const SeenRecord *wait = &g_array_index(watch->waits, SeenRecord, i);
         if (!stepper_knows(stepper, node->thread->clock, wait->call))
             warn_of_ambiguity(stepper, &node->site, &wait->site);
     }
     g_array_set_size(watch->waits, 0);
-    Sighting record = {node->site, node->epoch, NULL};
+    SeenRecord record = {node->site, node->epoch, NULL};
     node_hold(&stepper->graph, &record.node, node->role == ROLE_STREAM ? node : NULL);
     g_array_append_val(watch->records, record);
     forget_records(stepper, watch);
 }
 
 // The record that a wait of `thread` can rely on, or NULL. `unknown` is set to one that it may or may not see.
-static const Sighting *reliable_record(Stepper *stepper, const Watch *watch, const Thread *thread,
-                                       const Sighting **unknown) {
+static const SeenRecord *reliable_record(Stepper *stepper, const SharedEvent *watch, const Thread *thread,
+                                         const SeenRecord **unknown) {
     uint32_t low = watch->oldest, high = watch->records->len;
-    const Sighting *reliable = NULL;
+    const SeenRecord *reliable = NULL;
     while (low < high) {
         // One thread's records are known up to some point, which bisection finds.
         uint32_t at = watch->several_threads ? low : (low + high) / 2;
-        const Sighting *record = record_at(watch, at);
+        const SeenRecord *record = record_at(watch, at);
         bool known = stepper_knows(stepper, thread->clock, record->call);
         if (!known)
             *unknown = record;
@@ -158,8 +158,8 @@ static const Sighting *reliable_record(Stepper *stepper, const Watch *watch, con
     return reliable;
 }
 
-static void wait_called(Stepper *stepper, Watch *watch, Node *node) {
-    const Sighting *unknown = NULL, *record = reliable_record(stepper, watch, node->thread, &unknown);
+static void wait_called(Stepper *stepper, SharedEvent *watch, Node *node) {
+    const SeenRecord *unknown = NULL, *record = reliable_record(stepper, watch, node->thread, &unknown);
     if (unknown)
         warn_of_ambiguity(stepper, &unknown->site, &node->site);
     if (record && !record->node)
@@ -167,10 +167,10 @@ static void wait_called(Stepper *stepper, Watch *watch, Node *node) {
     graph_after(&stepper->graph, record ? record->node : NULL, &node->end);
     event_note_wait(stepper, &node->site, record || unknown);
     GArray *waits = watch->waits;
-    if (waits->len && g_array_index(waits, Sighting, waits->len - 1).call.lane == node->epoch.lane)
+    if (waits->len && g_array_index(waits, SeenRecord, waits->len - 1).call.chain == node->epoch.chain)
         g_array_set_size(waits, waits->len - 1);
     if (waits->len < 2 * watch->watchers->len)
-        g_array_append_vals(waits, &(Sighting){node->site, node->epoch, NULL}, 1);
+        g_array_append_vals(waits, &(SeenRecord){node->site, node->epoch, NULL}, 1);
 }
 
 void event_called(Stepper *stepper, Node *node) {

@@ -1,4 +1,4 @@
-// NCCL calls on their own GPU: groups, and the order of one communicator's ops. Partners meet in meetings.c.
+// NCCL calls on their own GPU: groups, and the order of one communicator's ops. Partners meet in matches.c.
 #include "sim/base/text.h"
 #include "sim/order/state.h"
 
@@ -32,16 +32,16 @@ static void check_ungrouped(Stepper *stepper, Group *group, const Site *site) {
 }
 
 // The ops of a group on one communicator end, for all that comes later, with one join. The first communicator's uses
-// the lane of a stream, which waits for it anyway.
+// the chain of a stream, which waits for it anyway.
 static Node *join_of(Stepper *stepper, const Call *call, Member *member, Node *gate, bool first) {
     if (member->join)
         return member->join;
-    if (!first && !member->lane)
-        member->lane = lane_new(&stepper->graph.lanes, call->site.gpu);
+    if (!first && !member->chain)
+        member->chain = chain_new(&stepper->graph.chains, call->site.gpu);
     graph_after(&stepper->graph, member->tail, &gate->start);
     member->join = node_new(&stepper->graph, &call->site, ROLE_GLUE);
     member->join->advances = true;
-    member->join->epoch = lane_next(first ? call->stream->lane : member->lane);
+    member->join->epoch = chain_next(first ? call->stream->chain : member->chain);
     return member->join;
 }
 
@@ -60,7 +60,7 @@ static void queue_group(Stepper *stepper, Call *calls, uint32_t count) {
             stream_precede(stepper, call->stream, &gate->start);
         graph_after(graph, gate, &node->start);
         graph_after(graph, node, &join->start);
-        meeting_join(stepper, node);
+        match_join(stepper, node);
         node_submit(graph, node, NULL);
     }
     for (Call *call = calls; call < calls + count; call++) {

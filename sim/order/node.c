@@ -16,7 +16,7 @@ Node *node_new(Graph *graph, const Site *site, Role role) {
     return node;
 }
 
-static bool holds_hub(const Node *node) {
+static bool holds_join_node(const Node *node) {
     return node->role == ROLE_STREAM && op_is_nccl(node->site.op->kind);
 }
 
@@ -72,16 +72,16 @@ static inline void carry_home(Graph *graph, Clock *clock, uint32_t from, Point *
     if (from == home)
         clock_join(&to->clock, clock);
     else
-        clock_import(&graph->lanes, &to->clock, clock, home);
+        clock_import(&graph->chains, &to->clock, clock, home);
 }
 
 static void carry(Graph *graph, const Point *from, Point *to) {
     if (!from->clock)
         return;
-    if (point_node(to)->role == ROLE_HUB)
-        clock_hub_gather(&graph->lanes, &to->clock, from->clock);
-    else if (point_node(from)->role == ROLE_HUB)
-        clock_hub_share(&graph->lanes, &to->clock, from->clock, node_home(point_node(to)));
+    if (point_node(to)->role == ROLE_JOIN_NODE)
+        clock_join_node_gather(&graph->chains, &to->clock, from->clock);
+    else if (point_node(from)->role == ROLE_JOIN_NODE)
+        clock_join_node_share(&graph->chains, &to->clock, from->clock, node_home(point_node(to)));
     else
         carry_home(graph, from->clock, node_home(point_node(from)), to);
 }
@@ -137,15 +137,15 @@ static void take_call(Graph *graph, Node *node) {
 }
 
 static void take_start(Graph *graph, Node *node) {
-    if (node->role == ROLE_HUB)
-        clock_hub_seal(node->start.clock);
+    if (node->role == ROLE_JOIN_NODE)
+        clock_join_node_seal(node->start.clock);
     clock_join(&node->end.clock, node->start.clock);
     pass(graph, &node->start);
     graph_satisfy(graph, &node->end);
 }
 
 G_GNUC_NO_INLINE static void take_end(Graph *graph, Node *node) {
-    if (!graph->lanes.plan
+    if (!graph->chains.plan
              ->has_early_reads) // nothing else comes after a past start, and a clock held once is changed in place
         clock_unref(g_steal_pointer(&node->start.clock));
     if (node->advances && !graph->timeless)
@@ -159,8 +159,8 @@ G_GNUC_NO_INLINE static void take_end(Graph *graph, Node *node) {
     graph->unfinished--;
     graph->unfinished_by_rank[node->site.rank]--;
     drop_buffers(graph, node);
-    if (holds_hub(node))
-        node_hold(graph, &node->hub, NULL);
+    if (holds_join_node(node))
+        node_hold(graph, &node->join_node, NULL);
     node_hold(graph, &node, NULL);
 }
 
@@ -191,7 +191,7 @@ void graph_clear(Graph *graph) {
     }
     pool_clear(&graph->nodes);
     pool_clear(&graph->edges);
-    lanes_clear(&graph->lanes);
+    chains_clear(&graph->chains);
     g_free(graph->steps);
     g_free(graph->unfinished_by_rank);
 }

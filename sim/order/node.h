@@ -11,13 +11,13 @@
 typedef enum { PHASE_CALL, PHASE_START, PHASE_END, PHASE_COUNT } Phase;
 
 typedef enum {
-    ROLE_STREAM, // an op in a stream
-    ROLE_EARLY,  // a kernel's `early_reads`
-    ROLE_HOST,   // the host thread works: a `host` op, or reading the pageable source of a copy
-    ROLE_BLOCK,  // the host thread waits, or tells another
-    ROLE_FREE,   // the end of a buffer's life
-    ROLE_GLUE,   // the entry or exit of a group or a graph
-    ROLE_HUB,    // starts once the partners of a meeting have started, and ends before they do
+    ROLE_STREAM,    // an op in a stream
+    ROLE_EARLY,     // a kernel's `early_reads`
+    ROLE_HOST,      // the host thread works: a `host` op, or reading the pageable source of a copy
+    ROLE_BLOCK,     // the host thread waits, or tells another
+    ROLE_FREE,      // the end of a buffer's life
+    ROLE_GLUE,      // the entry or exit of a group or a graph
+    ROLE_JOIN_NODE, // starts once the partners of a match have started, and ends before they do
 } Role;
 
 typedef struct Node Node;
@@ -42,7 +42,7 @@ struct Edge {
 typedef struct {
     Node *first, *last; // not yet called or, on the host, not yet ended
     Clock *clock;
-    Lane *lane;
+    Chain *chain;
     uint32_t index; // in Plan.threads
 } Thread;
 
@@ -59,8 +59,8 @@ struct Node {
     uint8_t role;
     bool advances;              // its end advances the clock to `epoch`
     bool follows_early;         // its early reads, a node of their own, have its call and its first start
-    bool rendezvous;            // of a hub: every partner waits for it, and it for every partner
-    bool waits_for_hub;         // of a partner
+    bool rendezvous;            // of a join node: every partner waits for it, and it for every partner
+    bool waits_for_join_node;   // of a partner
     int8_t priority;            // of its stream; lower goes first
     uint8_t marks[PHASE_COUNT]; // for the search in cycle.c
     bool tainted;               // for the engine: it has read damaged data
@@ -73,7 +73,7 @@ struct Node {
     uint64_t bytes; // of a copy, memset or NCCL op
     union {
         Buffer *buffer;      // of an `alloc` or a `free`
-        Node *hub;           // of an NCCL op
+        Node *join_node;     // of an NCCL op
         struct Event *event; // of a `record` or wait that `from` involves
         Node *kernel;        // of early reads
         Copy copy;
@@ -87,7 +87,7 @@ typedef struct {
 } Step;
 
 typedef struct {
-    Lanes lanes;
+    Chains chains;
     Buffers *buffers;
     bool timeless; // keep no clocks
     bool unlinked; // keep no edges: every node may go at once

@@ -27,7 +27,7 @@ typedef struct {
 
 struct Stream {
     Device *device; // NULL for a stream of a graph
-    Lane *lane;
+    Chain *chain;
     Node *tail;
     Node *kernel; // for early reads: if the tail is a kernel, the first part of it to start
     Capture *capture;
@@ -41,7 +41,7 @@ struct Stream {
 typedef struct {
     uint32_t place; // in the declared order
     Node *tail;
-    Lane *lane;
+    Chain *chain;
     Node *join; // while a group is being queued
 } Member;
 
@@ -55,11 +55,11 @@ typedef struct {
 } Group;
 
 typedef struct Event {
-    Node *record;        // the latest; NULL if there is none or it was captured
-    Site captured;       // the latest, if it was captured; otherwise `op` is NULL
-    uint64_t capture;    // then, the number of that capture
-    uint32_t index;      // and the record's index in it
-    struct Watch *watch; // for an event that is used with `from`
+    Node *record;              // the latest; NULL if there is none or it was captured
+    Site captured;             // the latest, if it was captured; otherwise `op` is NULL
+    uint64_t capture;          // then, the number of that capture
+    uint32_t index;            // and the record's index in it
+    struct SharedEvent *watch; // for an event that is used with `from`
 } Event;
 
 typedef enum {
@@ -88,8 +88,8 @@ struct Stepper {
 
     IdMap waits; // events.c
 
-    IdMap channels[CHANNEL_TYPES]; // meetings.c
-    uint64_t open_seats;
+    IdMap channels[CHANNEL_TYPES]; // matches.c
+    uint64_t open_participants;
 
     IdMap words; // values.c
     bool *orderings_met;
@@ -99,7 +99,7 @@ struct Stepper {
     struct CommOrder *comm_order;
 
     GPtrArray *captures; // capture.c: the open ones
-    IdMap graphs, graph_lanes;
+    IdMap graphs, graph_chains;
     uint64_t capture_count;
 };
 
@@ -160,15 +160,15 @@ void value_written(Stepper *stepper, Node *node);
 bool values_finish(Stepper *stepper, bool all_read);
 void values_clear(Stepper *stepper);
 
-// meetings.c
+// matches.c
 // NULL if the GPU is no member.
 Member *member_find(Stepper *stepper, uint32_t comm, uint32_t gpu);
 // Fails unless the op's GPU, and its `peer` or `root`, belong to its communicator.
 bool members_check(Stepper *stepper, const Site *site, GError **error);
-// Seats a node of an NCCL op, barrier, notify, await, signal or wait_signal opposite its partners.
-void meeting_join(Stepper *stepper, Node *node);
-void meetings_finish(Stepper *stepper);
-void meetings_clear(Stepper *stepper);
+// Matches the node of an NCCL op, barrier, notify, await, signal or wait_signal with those of its partners.
+void match_join(Stepper *stepper, Node *node);
+void matches_finish(Stepper *stepper);
+void matches_clear(Stepper *stepper);
 
 // nccl.c
 bool nccl_call(Stepper *stepper, Call *call, GError **error);

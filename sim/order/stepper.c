@@ -14,12 +14,12 @@ Stepper *stepper_new(const Plan *plan, const StepperOptions *options, Findings *
                              .timeless = !options->clocks,
                              .unlinked = options->census,
                              .unfinished_by_rank = g_new0(uint32_t, plan->ranks)};
-    lanes_init(&stepper->graph.lanes, plan, options->exact_homes);
+    chains_init(&stepper->graph.chains, plan, options->exact_homes);
     stepper->threads = g_new0(Thread, plan->threads->len);
     stepper->first_thread = g_new0(uint32_t, plan->ranks);
     for (uint32_t i = plan->threads->len; i--;) {
         uint32_t rank = g_array_index(plan->threads, PlannedThread, i).rank;
-        stepper->threads[i] = (Thread){.lane = lane_new(&stepper->graph.lanes, rank), .index = i};
+        stepper->threads[i] = (Thread){.chain = chain_new(&stepper->graph.chains, rank), .index = i};
         stepper->first_thread[rank] = i;
     }
     stepper->devices = g_new0(Device, plan->ranks);
@@ -37,7 +37,7 @@ void stepper_free(Stepper *stepper) {
     captures_clear(stepper);
     groups_clear(stepper);
     comm_order_free(stepper->comm_order);
-    meetings_clear(stepper);
+    matches_clear(stepper);
     events_clear(stepper);
     values_clear(stepper);
     streams_clear(stepper);
@@ -128,7 +128,7 @@ static bool make_call(Stepper *stepper, Call *call, GError **error) {
     case OP_AWAIT:
         if (op->kind == OP_BARRIER && !members_check(stepper, &call->site, error))
             return false;
-        meeting_join(stepper, call_on_host(stepper, call, ROLE_BLOCK, NULL));
+        match_join(stepper, call_on_host(stepper, call, ROLE_BLOCK, NULL));
         return true;
     case OP_GROUP_START:
     case OP_GROUP_END:
@@ -185,7 +185,7 @@ void stepper_take(Stepper *stepper, Step step) {
 bool stepper_knows(Stepper *stepper, const Clock *clock, Epoch epoch) {
     Order order = clock_order(clock, epoch);
     if (order == ORDER_IN_DOUBT && stepper->options.doubted_homes)
-        stepper->options.doubted_homes[lane_home(epoch.lane)] = true;
+        stepper->options.doubted_homes[chain_home(epoch.chain)] = true;
     return order == ORDER_CERTAIN;
 }
 
@@ -198,6 +198,6 @@ void stepper_give_up(Stepper *stepper) {
 bool stepper_finish(Stepper *stepper, GError **error) {
     if (values_finish(stepper, true))
         events_finish(stepper);
-    meetings_finish(stepper);
+    matches_finish(stepper);
     return groups_finish(stepper, error) && captures_finish(stepper, error);
 }

@@ -19,9 +19,9 @@ typedef struct {
 typedef struct { // NCCL ops wait for all their partners, as they may. That decides what can finish, and adds no order
                  // to clocks.
     bool rendezvous;
-    // If not NULL, it can exempt a meeting from that: its ops then wait only for those that their data comes from.
-    // It is given the meeting's hub, which has the site and the size of the first op to come.
-    bool (*is_buffered)(void *scheduler, const Node *hub);
+    // If not NULL, it can exempt a match from that: its ops then wait only for those that their data comes from.
+    // It is given the match's join node, which has the site and the size of the first op to come.
+    bool (*is_buffered)(void *scheduler, const Node *join_node);
     void *scheduler;
     // Nothing waits for anything. That reads a deadlocked program to its end, for its other faults.
     bool census;

@@ -4,7 +4,7 @@
 Stream *stream_new(Stepper *stepper, uint32_t gpu, Name name) {
     Stream *stream = idmap_ensure(&stepper->devices[gpu].named, name, sizeof(Stream));
     Device *device = stream->device = &stepper->devices[gpu];
-    stream->lane = lane_new(&stepper->graph.lanes, gpu);
+    stream->chain = chain_new(&stepper->graph.chains, gpu);
     if (!device->streams) {
         device->streams = g_ptr_array_new();
         device->unfenced = g_ptr_array_new();

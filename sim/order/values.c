@@ -22,7 +22,7 @@ typedef struct {
 typedef struct {
     Site site;
     Epoch end;
-} Look;
+} PastWait;
 
 typedef struct Word {
     GArray *writes;  // as they took effect; one stands for a chain of the same value
@@ -49,9 +49,10 @@ static Word *word_of(Stepper *stepper, const Site *site) {
     uint32_t gpu = plan_resolve(stepper->plan, site->op->peer, site->gpu);
     Word *word = idmap_ensure(&stepper->words, id_pair(site->op->object, gpu), sizeof(Word));
     if (!word->writes) {
-        *word = (Word){.writes = g_array_new(false, true, sizeof(Write)),
-                       .pending = g_ptr_array_new(),
-                       .looks = {g_array_new(false, false, sizeof(Look)), g_array_new(false, false, sizeof(Look))}};
+        *word =
+            (Word){.writes = g_array_new(false, true, sizeof(Write)),
+                   .pending = g_ptr_array_new(),
+                   .looks = {g_array_new(false, false, sizeof(PastWait)), g_array_new(false, false, sizeof(PastWait))}};
         g_array_set_size(word->writes, 1);
     }
     return word;
@@ -127,10 +128,10 @@ static void look_back(Stepper *stepper, const Word *word, const Node *wait, uint
 static void remember_look(Word *word, const Node *wait) {
     const Op *op = wait->site.op;
     GArray *looks = word->looks[op->equals];
-    const Look *last = looks->len ? &g_array_index(looks, Look, looks->len - 1) : NULL;
-    if (last && last->end.lane == wait->epoch.lane && satisfies(op->value, last->site.op))
+    const PastWait *last = looks->len ? &g_array_index(looks, PastWait, looks->len - 1) : NULL;
+    if (last && last->end.chain == wait->epoch.chain && satisfies(op->value, last->site.op))
         g_array_set_size(looks, looks->len - 1);
-    g_array_append_vals(looks, &(Look){wait->site, wait->epoch}, 1);
+    g_array_append_vals(looks, &(PastWait){wait->site, wait->epoch}, 1);
 }
 
 static void end_wait(Stepper *stepper, Word *word, Node *wait) {
@@ -178,7 +179,7 @@ static bool overtake(Stepper *stepper, Word *word, const Node *write) {
     for (int equals = chained && value >= value_of(word); equals < 2; equals++) {
         GArray *looks = word->looks[equals];
         for (uint32_t i = looks->len; i--;) {
-            const Look *look = &g_array_index(looks, Look, i);
+            const PastWait *look = &g_array_index(looks, PastWait, i);
             if (chained && satisfies(value, look->site.op))
                 continue;
             if (!precedes(stepper, look->end, write))

@@ -154,8 +154,8 @@ static void print_accepted(const GArray *accepted, FILE *out) {
     report_omitted(accepted, "accepted: ", out);
 }
 
-Words report_accepted(size_t races, size_t all) {
-    Words words = {{0}};
+ShortText report_accepted(size_t races, size_t all) {
+    ShortText words = {{0}};
     if (all)
         g_snprintf(words.text, sizeof words.text, "; %s %s%s accepted", text_count(all).text,
                    races == all ? "race" : "finding", all == 1 ? " was" : "s were");

@@ -1,8 +1,8 @@
 // An exploration's result, as text and as JSON.
 #include "sim/base/text.h"
 #include "sim/explore/explore.h"
+#include "sim/report/incidents.h"
 #include "sim/report/report.h"
-#include "sim/report/story.h"
 
 static const struct {
     const char *name, *reason;
@@ -30,7 +30,7 @@ static void add_witness(const SkewExplore *explore, const Witness *witness, cJSO
     cJSON *delays = cJSON_AddArrayToObject(json, "delays");
     for (uint32_t i = 0; i < witness->delays->delays->len; i++)
         cJSON_AddItemToArray(delays, delay_json(&g_array_index(witness->delays->delays, Delay, i)));
-    story_json(explore->run->check->plan, &witness->outcome, json);
+    incidents_json(explore->run->check->plan, &witness->outcome, json);
 }
 
 cJSON *report_explore_json(const SkewExplore *explore) {
@@ -82,7 +82,7 @@ static void print_witness(const SkewExplore *explore, uint32_t index, FILE *out)
         g_autofree char *delay = report_delay(&g_array_index(delays, Delay, i));
         fprintf(out, "    %s\n", delay);
     }
-    story_print(explore->run->check->plan, &witness->outcome, "    ", out);
+    incidents_print(explore->run->check->plan, &witness->outcome, "    ", out);
     if (!witness->outcome.summary.finished)
         fprintf(out, "    the run is stuck after %s\n", text_time(picos_to_us(witness->outcome.summary.time)).text);
 }

@@ -62,9 +62,10 @@ static void print_conclusion(const Measurement *measurement, FILE *out) {
         fputs("unobserved: the runs ended, but the trace breaks a rule of NCCL or of graphs, so no result is right\n",
               out);
     for (uint32_t i = 0; i < measurement->stuck->len; i++)
-        print_line(i, measurement->stuck->len, g_array_index(measurement->stuck, Stuck, i).message, out);
+        print_line(i, measurement->stuck->len, g_array_index(measurement->stuck, StuckOp, i).message, out);
     for (uint32_t i = 0; i < measurement->incidents->len; i++)
-        print_line(i, measurement->incidents->len, g_array_index(measurement->incidents, Sighted, i).message, out);
+        print_line(i, measurement->incidents->len, g_array_index(measurement->incidents, ObservedFault, i).message,
+                   out);
 }
 
 void measurement_print(const Measurement *measurement, FILE *out) {

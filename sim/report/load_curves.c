@@ -17,21 +17,21 @@ static int compare_changes(const void *a, const void *b) {
     return (left > right) - (left < right);
 }
 
-static bool *drawn_nodes(const Sketch *sketch) {
-    const Topology *topology = &sketch->run->topology;
+static bool *drawn_nodes(const TimelineView *view) {
+    const Topology *topology = &view->run->topology;
     bool *nodes = g_new0(bool, topology_nodes(topology));
     for (uint32_t gpu = 0; gpu < topology->gpus; gpu++)
-        nodes[topology_node(topology, gpu)] |= sketch->drawn[gpu];
+        nodes[topology_node(topology, gpu)] |= view->drawn[gpu];
     return nodes;
 }
 
 // Fills `groups`, by link or by kind, and returns how many changes they have.
-static uint64_t gather_changes(const Sketch *sketch, bool by_kind, Group *groups) {
-    const Topology *topology = &sketch->run->topology;
-    g_autofree bool *nodes = drawn_nodes(sketch), *counted = g_new0(bool, topology_link_count(topology));
+static uint64_t gather_changes(const TimelineView *view, bool by_kind, Group *groups) {
+    const Topology *topology = &view->run->topology;
+    g_autofree bool *nodes = drawn_nodes(view), *counted = g_new0(bool, topology_link_count(topology));
     uint64_t count = 0;
-    for (uint32_t i = 0; i < sketch->timeline->loads->len; i++) {
-        const LinkLoad *load = &g_array_index(sketch->timeline->loads, LinkLoad, i);
+    for (uint32_t i = 0; i < view->timeline->loads->len; i++) {
+        const LinkLoad *load = &g_array_index(view->timeline->loads, LinkLoad, i);
         uint32_t node = link_node(topology, load->link);
         if ((node < topology_nodes(topology) && !nodes[node]) || load->end <= load->start || !(load->bytes > 0))
             continue;
@@ -74,13 +74,13 @@ static void curve_clear(void *curve) {
     g_array_unref(((LoadCurve *)curve)->steps);
 }
 
-GArray *load_curves(const Sketch *sketch, bool by_kind, uint32_t most_steps) {
-    uint32_t count = by_kind ? LINK_KINDS : topology_link_count(&sketch->run->topology), used = 0;
+GArray *load_curves(const TimelineView *view, bool by_kind, uint32_t most_steps) {
+    uint32_t count = by_kind ? LINK_KINDS : topology_link_count(&view->run->topology), used = 0;
     g_autofree Group *groups = g_new0(Group, count);
-    uint64_t changes = gather_changes(sketch, by_kind, groups);
+    uint64_t changes = gather_changes(view, by_kind, groups);
     for (uint32_t i = 0; i < count; i++)
         used += groups[i].changes != NULL;
-    Picos grain = changes > most_steps ? picos_round(2.0 * (double)sketch->end * used / most_steps) : 0;
+    Picos grain = changes > most_steps ? picos_round(2.0 * (double)view->end * used / most_steps) : 0;
     GArray *curves = g_array_new(false, false, sizeof(LoadCurve));
     g_array_set_clear_func(curves, curve_clear);
     for (Group *group = groups; group < groups + count; group++) {

@@ -1,7 +1,7 @@
 // The load on links over time, as step curves. Each transfer counts at its mean rate.
 #pragma once
 
-#include "sim/report/sketch.h"
+#include "sim/report/timeline_view.h"
 
 // From `time` until the next step.
 typedef struct {
@@ -17,4 +17,4 @@ typedef struct {
 
 // A curve (LoadCurve) for each link, or each kind, in the nodes of the GPUs drawn and the spine. Where they would have
 // more than about `most_steps` together, short steps are averaged, which keeps the bytes under each curve.
-GArray *load_curves(const Sketch *sketch, bool by_kind, uint32_t most_steps);
+GArray *load_curves(const TimelineView *view, bool by_kind, uint32_t most_steps);

@@ -11,11 +11,11 @@ static const char *const SPENT_NAMES[SPENT_KINDS] = {
     [SPENT_DELAY] = "delay", [SPENT_GAP] = "gap",           [SPENT_PEERS] = "peers"};
 
 // The op of a row, or NULL for one that sums the host's overheads.
-static const Op *op_of(const Program *program, const Stretch *row) {
+static const Op *op_of(const Program *program, const PathSegment *row) {
     return spent_on_overhead(row->spent) ? NULL : program_op(program, row->op);
 }
 
-static const char *name_of(const Program *program, const Stretch *row, bool printable) {
+static const char *name_of(const Program *program, const PathSegment *row, bool printable) {
     const Op *op = op_of(program, row);
     if (row->spent == SPENT_GAP)
         return "gaps before ops, and residuals";
@@ -28,13 +28,13 @@ static const char *name_of(const Program *program, const Stretch *row, bool prin
     return printable ? program_show(program, op->name) : program_text(program, op->name);
 }
 
-static const Stretch *row_at(const SkewRun *run, size_t index) {
-    return index < run->outcome.path->len ? &g_array_index(run->outcome.path, Stretch, index) : NULL;
+static const PathSegment *row_at(const SkewRun *run, size_t index) {
+    return index < run->outcome.path->len ? &g_array_index(run->outcome.path, PathSegment, index) : NULL;
 }
 
 bool skew_run_critical(const SkewRun *run, size_t index, SkewCritical *part) {
     const Program *program = run->check->plan->program;
-    const Stretch *row = row_at(run, index);
+    const PathSegment *row = row_at(run, index);
     if (row)
         *part = (SkewCritical){SPENT_NAMES[row->spent], name_of(program, row, false),
                                row->link < LINK_KINDS ? LINK_NAMES[row->link] : NULL,
@@ -58,16 +58,16 @@ void path_report_json(const SkewRun *run, cJSON *out) {
     }
 }
 
-double path_share(const Outcome *outcome, Spent first, Spent last) {
+double path_share(const Outcome *outcome, TimeCategory first, TimeCategory last) {
     Picos sum = 0;
     for (uint32_t i = 0; i < outcome->path->len; i++) {
-        const Stretch *row = &g_array_index(outcome->path, Stretch, i);
+        const PathSegment *row = &g_array_index(outcome->path, PathSegment, i);
         sum += row->spent >= first && row->spent <= last ? row->time : 0;
     }
     return sum ? (double)sum / (double)outcome->summary.time : 0;
 }
 
-static void add_row(Table *table, const SkewRun *run, const Stretch *row) {
+static void add_row(Table *table, const SkewRun *run, const PathSegment *row) {
     g_autofree char *name = text_shorten(name_of(run->check->plan->program, row, true), LONGEST_NAME);
     table_row(table);
     table_cell(table, "%s", name);

@@ -8,13 +8,13 @@
 #include <inttypes.h>
 
 enum { TIMELINE_VERSION = 1, MOST_STEPS = 100000 };
-static const SketchLimits LIMITS = {.gpus = 256, .tracks = 8192, .rows = 32, .bars = 250000};
+static const TimelineViewLimits LIMITS = {.gpus = 256, .tracks = 8192, .rows = 32, .bars = 250000};
 
 // Names repeat in every event, so a long one is cut.
 enum { LONGEST_NAME = 256 };
 
 typedef struct {
-    const Sketch *sketch;
+    const TimelineView *view;
     const Program *program;
     FILE *out;
     uint64_t events, flows;
@@ -47,7 +47,7 @@ static void begin_event(Writer *writer, char phase, const char *name, uint32_t p
 }
 
 static void begin_on_track(Writer *writer, char phase, const char *name, uint32_t track) {
-    begin_event(writer, phase, name, process_of(sketch_track(writer->sketch, track)->owner));
+    begin_event(writer, phase, name, process_of(timeline_view_track(writer->view, track)->owner));
     fprintf(writer->out, ",\"tid\":%u", thread_of(track));
 }
 
@@ -60,7 +60,7 @@ static void name_process(Writer *writer, uint32_t process, const char *name) {
 }
 
 static void name_track(Writer *writer, uint32_t number) {
-    const Track *track = sketch_track(writer->sketch, number);
+    const Track *track = timeline_view_track(writer->view, number);
     g_autofree char *gpu = g_strdup_printf("GPU %u", track->owner),
                     *name = g_strdup_printf("%s %s", track->on_host ? "thread" : "stream",
                                             program_text(writer->program, track->name));
@@ -84,7 +84,7 @@ static void put_op_arguments(const Writer *writer, const TimeSpan *span) {
 }
 
 static void put_bar(Writer *writer, uint32_t track, const Bar *bar) {
-    const TimeSpan *span = sketch_span(writer->sketch, bar->span);
+    const TimeSpan *span = timeline_view_span(writer->view, bar->span);
     const Op *op = span->site.op;
     const char *name = op->name ? program_text(writer->program, op->name) : OP_NAMES[op->kind];
     g_autofree char *merged = bar->count > 1 ? g_strdup_printf("%s and others", name) : NULL;
@@ -103,18 +103,18 @@ static void put_bar(Writer *writer, uint32_t track, const Bar *bar) {
 }
 
 // A flow binds to the slices that enclose its ends, so those move to just inside.
-static int64_t inside(const Sketch *sketch, uint32_t span, Picos time) {
-    return MAX(nanos(sketch_span(sketch, span)->start), MIN(nanos(time), nanos(sketch_span_end(sketch, span)) - 1));
+static int64_t inside(const TimelineView *view, uint32_t span, Picos time) {
+    return MAX(nanos(timeline_view_span(view, span)->start),
+               MIN(nanos(time), nanos(timeline_view_span_end(view, span)) - 1));
 }
 
 static void put_flow(Writer *writer, const char *name, Arrow arrow, uint32_t to) {
-    int64_t arrives = inside(writer->sketch, to, arrow.arrives),
-            leaves = inside(writer->sketch, arrow.from, arrow.leaves);
+    int64_t arrives = inside(writer->view, to, arrow.arrives), leaves = inside(writer->view, arrow.from, arrow.leaves);
     if (leaves > arrives)
         return; // both lie within a nanosecond
     writer->flows++;
     for (int end = 0; end < 2; end++) {
-        begin_on_track(writer, end ? 'f' : 's', name, writer->sketch->track_of[end ? to : arrow.from]);
+        begin_on_track(writer, end ? 'f' : 's', name, writer->view->track_of[end ? to : arrow.from]);
         put_time(writer, "ts", end ? arrives : leaves);
         fprintf(writer->out, ",\"cat\":\"%s\",\"id\":%" PRIu64 "%s}", name, writer->flows, end ? ",\"bp\":\"e\"" : "");
     }
@@ -123,39 +123,39 @@ static void put_flow(Writer *writer, const char *name, Arrow arrow, uint32_t to)
 static void put_waits(Writer *writer, const Track *track) {
     for (uint32_t i = 0; i < track->bars->len; i++) {
         const Bar *bar = &g_array_index(track->bars, Bar, i);
-        Arrow arrow = sketch_arrow(writer->sketch, bar->span);
+        Arrow arrow = timeline_view_arrow(writer->view, bar->span);
         if (bar->count == 1 && arrow.from != NO_SPAN)
-            put_flow(writer, sketch_span(writer->sketch, arrow.from)->kind == SPAN_CALL ? "launch" : "wait", arrow,
+            put_flow(writer, timeline_view_span(writer->view, arrow.from)->kind == SPAN_CALL ? "launch" : "wait", arrow,
                      bar->span);
     }
 }
 
 static void put_finding(Writer *writer, uint32_t index) {
-    const Sketch *sketch = writer->sketch;
-    const SkewFinding *finding = skew_check_finding(sketch->run->check, index);
-    SpanPair pair = g_array_index(sketch->pairs, SpanPair, index);
+    const TimelineView *view = writer->view;
+    const SkewFinding *finding = skew_check_finding(view->run->check, index);
+    SpanPair pair = g_array_index(view->pairs, SpanPair, index);
     // NO_SPAN is the greatest number, and spans are numbered by start.
     uint32_t earlier = MIN(pair.first, pair.second), later = MAX(pair.first, pair.second);
     if (earlier == NO_SPAN)
         return;
     uint32_t marked = later == NO_SPAN ? earlier : later;
-    begin_on_track(writer, 'i', finding->kind, sketch->track_of[marked]);
-    put_time(writer, "ts", nanos(sketch_span(sketch, marked)->start));
+    begin_on_track(writer, 'i', finding->kind, view->track_of[marked]);
+    put_time(writer, "ts", nanos(timeline_view_span(view, marked)->start));
     g_autoptr(cJSON) arguments = cJSON_CreateObject();
     cJSON_AddStringToObject(arguments, "message", finding->message);
     fputs(",\"cat\":\"finding\",\"s\":\"p\",\"args\":", writer->out);
     json_write(arguments, false, writer->out);
     fputc('}', writer->out);
     if (later != NO_SPAN) {
-        Picos meets = sketch_span(sketch, later)->start;
+        Picos meets = timeline_view_span(view, later)->start;
         put_flow(writer, finding->kind, (Arrow){earlier, meets, meets}, later);
     }
 }
 
 static void put_counters(Writer *writer) {
-    const Topology *topology = &writer->sketch->run->topology;
+    const Topology *topology = &writer->view->run->topology;
     uint32_t process = process_of(topology->gpus);
-    g_autoptr(GArray) curves = load_curves(writer->sketch, false, MOST_STEPS);
+    g_autoptr(GArray) curves = load_curves(writer->view, false, MOST_STEPS);
     if (curves->len)
         name_process(writer, process, "links");
     for (uint32_t i = 0; i < curves->len; i++) {
@@ -173,22 +173,22 @@ static void put_counters(Writer *writer) {
 }
 
 void skew_run_write_timeline(const SkewRun *run, FILE *out) {
-    g_auto(Sketch) sketch = sketch_new(run, &run->outcome, LIMITS);
-    Writer writer = {&sketch, run->check->plan->program, out, 0, 0};
+    g_auto(TimelineView) view = timeline_view_new(run, &run->outcome, LIMITS);
+    Writer writer = {&view, run->check->plan->program, out, 0, 0};
     g_autoptr(cJSON) about = cJSON_CreateObject();
     json_add_integer(about, "skew_timeline", TIMELINE_VERSION);
     report_trace_json(writer.program, about);
     cJSON_AddStringToObject(about, "system", run->system->name);
-    cJSON_AddItemToObject(about, "notes", sketch_notes(&sketch));
+    cJSON_AddItemToObject(about, "notes", timeline_view_notes(&view));
     fputs("{\"displayTimeUnit\":\"ns\",\"traceEvents\":[", out);
-    for (uint32_t track = 0; track < sketch.tracks->len; track++) {
+    for (uint32_t track = 0; track < view.tracks->len; track++) {
         name_track(&writer, track);
-        for (uint32_t i = 0; i < sketch_track(&sketch, track)->bars->len; i++)
-            put_bar(&writer, track, &g_array_index(sketch_track(&sketch, track)->bars, Bar, i));
+        for (uint32_t i = 0; i < timeline_view_track(&view, track)->bars->len; i++)
+            put_bar(&writer, track, &g_array_index(timeline_view_track(&view, track)->bars, Bar, i));
     }
-    for (uint32_t track = 0; track < sketch.tracks->len; track++)
-        put_waits(&writer, sketch_track(&sketch, track));
-    for (uint32_t i = 0; i < sketch.pairs->len; i++)
+    for (uint32_t track = 0; track < view.tracks->len; track++)
+        put_waits(&writer, timeline_view_track(&view, track));
+    for (uint32_t i = 0; i < view.pairs->len; i++)
         put_finding(&writer, i);
     put_counters(&writer);
     fputs("\n],\"otherData\":", out);

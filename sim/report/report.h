@@ -42,6 +42,6 @@ void report_omitted(const GArray *findings, const char *prefix, FILE *out);
 void report_findings(const SkewCheck *check, const char *system, FILE *out);
 size_t report_count_races(const GArray *findings);
 // How a verdict's line ends when `all` findings were accepted, of which some are races: "; 2 races were accepted".
-Words report_accepted(size_t races, size_t all);
+ShortText report_accepted(size_t races, size_t all);
 // Prints the verdict's line, and what it assumes.
 void report_verdict(const SkewCheck *check, FILE *out);

@@ -1,12 +1,12 @@
 // A run's result, as text and as JSON.
 #include "sim/base/text.h"
 #include "sim/engine/run.h"
+#include "sim/report/incidents.h"
 #include "sim/report/path_report.h"
 #include "sim/report/profile_report.h"
 #include "sim/report/report.h"
-#include "sim/report/story.h"
+#include "sim/report/throughput_report.h"
 #include "sim/report/usage_report.h"
-#include "sim/report/yield_report.h"
 
 #include <math.h>
 
@@ -91,7 +91,7 @@ cJSON *report_run_json(const SkewRun *run) {
     cJSON_AddBoolToObject(json, "wrong", skew_run_wrong(run));
     profile_report_json(run, json);
     yield_json(run, json);
-    story_json(run->check->plan, &run->outcome, json);
+    incidents_json(run->check->plan, &run->outcome, json);
     cJSON *ranks = cJSON_AddArrayToObject(json, "ranks");
     for (uint32_t gpu = 0; gpu < run->topology.gpus; gpu++) {
         const SkewGpuTime *time = skew_run_gpu(run, gpu);
@@ -128,7 +128,7 @@ static void print_result(const SkewRun *run, FILE *out) {
               out);
     else if (run->check->verdict == SKEW_CLEAN)
         fputs("right: this run gives the right results\n", out);
-    story_print(run->check->plan, &run->outcome, "  ", out);
+    incidents_print(run->check->plan, &run->outcome, "  ", out);
 }
 
 void skew_run_write(const SkewRun *run, SkewFormat format, FILE *out) {

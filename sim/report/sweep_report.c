@@ -65,13 +65,13 @@ static double figure(const SkewSweep *sweep, size_t number, Column column) {
     return point_ran(point) ? figures[column] : NAN;
 }
 
-static Words word(const char *text) {
-    Words words;
+static ShortText word(const char *text) {
+    ShortText words;
     g_strlcpy(words.text, text, sizeof words.text);
     return words;
 }
 
-static Words for_people(double value, Show show) {
+static ShortText for_people(double value, Show show) {
     switch (show) {
     case SHOW_TIME:
         return text_time(value);
@@ -80,7 +80,7 @@ static Words for_people(double value, Show show) {
     case SHOW_VERDICT:
         return word(VERDICT_NAMES[(int)value]);
     case SHOW_SHARE: {
-        Words share = text_decimal(value < 1 ? "%.3g" : "%.0f", 100 * value);
+        ShortText share = text_decimal(value < 1 ? "%.3g" : "%.0f", 100 * value);
         g_strlcat(share.text, "%", sizeof share.text);
         return share;
     }
@@ -93,7 +93,7 @@ static Words for_people(double value, Show show) {
     }
 }
 
-static Words for_programs(double value, Show show) {
+static ShortText for_programs(double value, Show show) {
     if (show == SHOW_WRONG || show == SHOW_FLAG)
         return word(value != 0 ? "true" : "false");
     // Time is whole picoseconds, so six decimals are exact.

@@ -81,7 +81,7 @@ GPtrArray *sweep_conclusions(const SkewSweep *sweep) {
         beyond += point->extrapolated != NULL;
         why = why ? why : point->extrapolated;
     }
-    Words all = text_count(sweep->grid.count);
+    ShortText all = text_count(sweep->grid.count);
     if (faulty && !wrong)
         g_ptr_array_add(
             lines, g_strdup("no point is wrong, but the program is faulty; `skew explore` finds delays that show it"));

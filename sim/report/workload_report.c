@@ -4,10 +4,10 @@
 #include "sim/report/report.h"
 #include "sim/workload/catalog.h"
 
-static Words default_of(const Settings *settings, WorkKey key) {
+static ShortText default_of(const Settings *settings, WorkKey key) {
     const WorkKeyInfo *info = &WORK_KEYS[key];
     const Setting *setting = &settings->of[key];
-    Words words;
+    ShortText words;
     if (info->most)
         g_snprintf(words.text, sizeof words.text, "%u", setting->number);
     else

@@ -27,7 +27,7 @@ static void setup_clear(Setup *setup) {
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Setup, setup_clear)
 
-static void setup_init(Setup *setup, const Workbench *bench, const Job *job) {
+static void setup_init(Setup *setup, const WorkerState *bench, const Job *job) {
     *setup = (Setup){.settings = g_ptr_array_new_with_free_func(g_free),
                      .shape = g_string_new(NULL),
                      .runs = job->probe ? 0 : bench->options->runs};
@@ -49,14 +49,14 @@ static void setup_init(Setup *setup, const Workbench *bench, const Job *job) {
     g_ptr_array_add(setup->settings, NULL);
 }
 
-static void forget_input(Workbench *bench) {
+static void forget_input(WorkerState *bench) {
     g_clear_pointer(&bench->shape, g_free);
     g_clear_pointer(&bench->trace, skew_trace_free);
     g_clear_pointer(&bench->trace_digest, g_free);
     g_clear_error(&bench->trace_error);
 }
 
-static void open_input(Workbench *bench, const SkewInputOptions *input) {
+static void open_input(WorkerState *bench, const SkewInputOptions *input) {
     if (!bench->build) {
         bench->trace = skew_trace_open(bench->path, input, &bench->trace_error);
         return;
@@ -66,11 +66,11 @@ static void open_input(Workbench *bench, const SkewInputOptions *input) {
     bench->trace_digest = digest_end(digest);
 }
 
-static bool has_input(const Workbench *bench, GError **error) {
+static bool has_input(const WorkerState *bench, GError **error) {
     return bench->trace || fail(error, "%s", bench->trace_error->message);
 }
 
-static bool fetch_input(Workbench *bench, const Setup *setup, GError **error) {
+static bool fetch_input(WorkerState *bench, const Setup *setup, GError **error) {
     if (!bench->read_once && g_strcmp0(bench->shape, setup->shape->str) != 0) {
         forget_input(bench);
         bench->shape = g_strdup(setup->shape->str);
@@ -82,10 +82,10 @@ static bool fetch_input(Workbench *bench, const Setup *setup, GError **error) {
     return has_input(bench, error);
 }
 
-bool workbench_init(Workbench *bench, const char *path, const SkewSweepOptions *options, const Grid *grid,
+bool workbench_init(WorkerState *bench, const char *path, const SkewSweepOptions *options, const Grid *grid,
                     GError **error) {
     struct stat file;
-    *bench = (Workbench){.path = path, .options = options, .grid = grid};
+    *bench = (WorkerState){.path = path, .options = options, .grid = grid};
     bench->read_once =
         strcmp(path, "-") == 0 || (stat(path, &file) == 0 && !S_ISREG(file.st_mode) && !S_ISDIR(file.st_mode));
     if (options->out && !(bench->build = digest_of_build(error)))
@@ -95,12 +95,12 @@ bool workbench_init(Workbench *bench, const char *path, const SkewSweepOptions *
     return !bench->read_once || has_input(bench, error);
 }
 
-void workbench_clear(Workbench *bench) {
+void workbench_clear(WorkerState *bench) {
     forget_input(bench);
     g_free(bench->build);
 }
 
-static SkewSystem *make_system(const Workbench *bench, const Job *job, const Setup *setup, GError **error) {
+static SkewSystem *make_system(const WorkerState *bench, const Job *job, const Setup *setup, GError **error) {
     const GPtrArray *systems = bench->grid->systems;
     g_autoptr(SkewSystem) system =
         systems->len ? system_copy(systems->pdata[axis_place(grid_axis(bench->grid, AXIS_SYSTEM), job->point)])
@@ -109,7 +109,7 @@ static SkewSystem *make_system(const Workbench *bench, const Job *job, const Set
     return set ? g_steal_pointer(&system) : NULL;
 }
 
-static char *make_key(const Workbench *bench, const Setup *setup, const SkewSystem *system) {
+static char *make_key(const WorkerState *bench, const Setup *setup, const SkewSystem *system) {
     Digest digest = digest_begin();
     fprintf(digest.in, "%s %s %u %s\n", bench->build, bench->trace_digest, setup->runs,
             bench->trace->program->shown_file);
@@ -168,7 +168,7 @@ static cJSON *describe_run(const SkewRun *run) {
     return result;
 }
 
-static cJSON *simulate_point(const Workbench *bench, const Setup *setup, const SkewSystem *system, GError **error) {
+static cJSON *simulate_point(const WorkerState *bench, const Setup *setup, const SkewSystem *system, GError **error) {
     g_autoptr(SkewRun) run = skew_run(bench->trace, system, &setup->run, error);
     if (!run)
         return NULL;
@@ -221,7 +221,7 @@ static cJSON *reuse(const char *folder, const char *key, GError **error) {
 }
 
 // NULL with no error if another process has the point.
-static cJSON *find_or_simulate(const Workbench *bench, const Setup *setup, const SkewSystem *system, ClaimWhen when,
+static cJSON *find_or_simulate(const WorkerState *bench, const Setup *setup, const SkewSystem *system, ClaimWhen when,
                                GError **error) {
     const char *folder = bench->options->out;
     g_autofree char *key = make_key(bench, setup, system);
@@ -238,7 +238,7 @@ static cJSON *find_or_simulate(const Workbench *bench, const Setup *setup, const
     return result;
 }
 
-char *point_make(Workbench *bench, const Job *job) {
+char *point_make(WorkerState *bench, const Job *job) {
     g_auto(Setup) setup = {0};
     setup_init(&setup, bench, job);
     g_autoptr(GError) error = NULL;

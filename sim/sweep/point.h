@@ -43,15 +43,15 @@ typedef struct {
     SkewTrace *trace;
     GError *trace_error;
     char *trace_digest;
-} Workbench;
+} WorkerState;
 
 // Reads now an input that cannot be read twice.
-bool workbench_init(Workbench *bench, const char *path, const SkewSweepOptions *options, const Grid *grid,
+bool workbench_init(WorkerState *bench, const char *path, const SkewSweepOptions *options, const Grid *grid,
                     GError **error);
-void workbench_clear(Workbench *bench);
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Workbench, workbench_clear)
+void workbench_clear(WorkerState *bench);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(WorkerState, workbench_clear)
 
 // The job's result as one line. It is not `done` if another process has claimed it.
-char *point_make(Workbench *bench, const Job *job);
+char *point_make(WorkerState *bench, const Job *job);
 // Reads such a line. Its texts go to `strings`.
 SweepPoint point_read(const char *line, GStringChunk *strings);

@@ -5,7 +5,7 @@
 // depends on another's being there, and a lone process is just task 0 of 1.
 #include "sim/sweep/sweep.h"
 
-#include "sim/sweep/crew.h"
+#include "sim/sweep/worker_pool.h"
 
 #include <math.h>
 
@@ -15,8 +15,8 @@ enum { TASKS_HELPED = 4 };
 typedef struct {
     SkewSweep *sweep;
     const SkewSweepOptions *options;
-    Workbench *bench;
-    Crew *crew;
+    WorkerState *bench;
+    WorkerPool *worker_pool;
     uint32_t jobs;
     size_t done, total;
 } Sweeper;
@@ -79,7 +79,7 @@ static void run_share(Sweeper *sweeper, const GArray *order) {
         if (ahead && (task == 0 || ahead <= TASKS_HELPED))
             add_job(jobs, g_array_index(order, size_t, i), task == 0 ? CLAIM_IF_FREE : CLAIM_IF_NEW);
     }
-    crew_run(sweeper->crew, jobs, sweeper->jobs);
+    worker_pool_run(sweeper->worker_pool, jobs, sweeper->jobs);
 }
 
 static void run_rest(Sweeper *sweeper, const GArray *order, bool failed, uint32_t at_once) {
@@ -90,8 +90,8 @@ static void run_rest(Sweeper *sweeper, const GArray *order, bool failed, uint32_
             add_job(jobs, g_array_index(order, size_t, i), CLAIM_WAIT);
     }
     if (failed && jobs->len)
-        crew_dismiss(sweeper->crew);
-    crew_run(sweeper->crew, jobs, at_once);
+        worker_pool_dismiss(sweeper->worker_pool);
+    worker_pool_run(sweeper->worker_pool, jobs, at_once);
 }
 
 static void refine_thresholds(Sweeper *sweeper) {
@@ -106,17 +106,17 @@ static void refine_thresholds(Sweeper *sweeper) {
                 g_array_append_val(jobs, job);
         }
         sweeper->total += jobs->len;
-        crew_run(sweeper->crew, jobs, sweeper->jobs);
+        worker_pool_run(sweeper->worker_pool, jobs, sweeper->jobs);
     } while (jobs->len);
 }
 
-static void run_points(SkewSweep *sweep, Workbench *bench) {
+static void run_points(SkewSweep *sweep, WorkerState *bench) {
     const SkewSweepOptions *options = bench->options;
     Sweeper sweeper = {sweep, options, bench,
-                       .jobs = options->jobs ? options->jobs : crew_usual_size(options->tasks_here),
+                       .jobs = options->jobs ? options->jobs : worker_pool_usual_size(options->tasks_here),
                        .total = sweep->grid.count};
-    g_autoptr(Crew) crew = crew_new((CrewWork){sizeof(Job), work, take_result, &sweeper});
-    sweeper.crew = crew;
+    g_autoptr(WorkerPool) worker_pool = worker_pool_new((WorkerPoolWork){sizeof(Job), work, take_result, &sweeper});
+    sweeper.worker_pool = worker_pool;
     g_autoptr(GArray) order = order_by_input(&sweep->grid);
     if (options->progress.report)
         options->progress.report(options->progress.context, 0, sweeper.total);
@@ -156,7 +156,7 @@ SkewSweep *skew_sweep(const char *path, const SkewSweepOptions *options, GError 
                          .warnings = g_ptr_array_new_with_free_func(g_free),
                          .strings = g_string_chunk_new(1 << 12),
                          .out = g_strdup(options->out)};
-    g_auto(Workbench) bench = {0};
+    g_auto(WorkerState) bench = {0};
     if (!grid_init(&sweep->grid, options, error) || !check_tasks(options, error) ||
         !workbench_init(&bench, path, options, &sweep->grid, error) ||
         (options->out && !store_prepare(options->out, error)))

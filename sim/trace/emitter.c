@@ -107,7 +107,7 @@ static void add_header(Emitter *emitter, const HeaderRecord *header) {
     program->complete = !header->incomplete;
     program->fixed_because = name_of(emitter, header->fixed_ranks.because, NAME_NONE);
     program->fixed_ranks = header->fixed_ranks.set;
-    program->yield = (Yield){header->tokens, header->model_flops, header->hbm_bytes, header->dtype};
+    program->totals = (WorkloadTotals){header->tokens, header->model_flops, header->hbm_bytes, header->dtype};
     for (uint32_t i = 0; i < header->assumes.count; i++)
         g_ptr_array_add(program->assumptions, text_printable(header->assumes.items[i]));
     for (uint32_t i = 0; i < header->warnings.count; i++)
@@ -257,7 +257,7 @@ static Op op_of(Emitter *emitter, const OpRecord *record) {
 }
 
 // `times` may be NULL, and `stack` NAME_NONE. An op in a loop that never runs is left out.
-static void append_op(Emitter *emitter, Op op, const Pace *times, Name stack) {
+static void append_op(Emitter *emitter, Op op, const MeasuredTimes *times, Name stack) {
     Program *program = emitter->program;
     if (program->ops->len == MAX_RECORDS)
         emitter_refuse(emitter, "the trace has more than the limit of %s op lines; roll it up with `repeat`",
@@ -268,7 +268,7 @@ static void append_op(Emitter *emitter, Op op, const Pace *times, Name stack) {
     if (!program_loop(program, emitter->loop)->runs)
         return;
     if (times)
-        g_array_append_vals(g_array_set_size(program->paces, program->ops->len), times, 1);
+        g_array_append_vals(g_array_set_size(program->measured_times, program->ops->len), times, 1);
     if (stack)
         g_array_append_vals(g_array_set_size(program->stacks, program->ops->len), &stack, 1);
     op.line = emitter->line;
@@ -295,7 +295,7 @@ static void add_call(Emitter *emitter, const OpRecord *record) {
     bool waited = record->wait_us.given || record->tail_us.given;
     if (waited && !op.has_us)
         emitter_refuse(emitter, "`wait_us` and `tail_us` go with a recorded time; add `us`");
-    Pace times = {record->call_us.value, record->residual_us, record->wait_us.value, record->tail_us.value};
+    MeasuredTimes times = {record->call_us.value, record->residual_us, record->wait_us.value, record->tail_us.value};
     append_op(emitter, op, waited || op.has_call_us || times.residual_us != 0 ? &times : NULL,
               stack_of(emitter, record->at));
 }
@@ -372,10 +372,10 @@ bool emit_op(Emitter *emitter, const OpRecord *record) {
 
 bool emit_again(Emitter *emitter, const Op *op) {
     const Program *base = emitter->program->base;
-    Pace times = program_pace(base, op);
+    MeasuredTimes times = program_measured_times(base, op);
     Name stack = program_stack(base, op);
     emitter->line++;
-    append_op(emitter, *op, base->paces->len ? &times : NULL, stack == op->at ? NAME_NONE : stack);
+    append_op(emitter, *op, base->measured_times->len ? &times : NULL, stack == op->at ? NAME_NONE : stack);
     return !emitter->error;
 }
 

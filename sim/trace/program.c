@@ -76,7 +76,7 @@ Program *program_new(const char *file) {
         .complete = true,
         .assumptions = g_ptr_array_new_with_free_func(g_free),
         .warnings = g_ptr_array_new_with_free_func(g_free),
-        .paces = g_array_new(false, true, sizeof(Pace)),
+        .measured_times = g_array_new(false, true, sizeof(MeasuredTimes)),
         .stacks = g_array_new(false, true, sizeof(Name)),
         .ops = g_array_new(false, false, sizeof(Op)),
         .regions = g_array_new(false, false, sizeof(Region)),
@@ -108,7 +108,7 @@ Program *program_new_variant(Program *base) {
     program->base = base;
     program->progress = (SkewProgress){0};
     program->ops = g_array_sized_new(false, false, sizeof(Op), base->ops->len);
-    program->paces = g_array_new(false, true, sizeof(Pace));
+    program->measured_times = g_array_new(false, true, sizeof(MeasuredTimes));
     program->stacks = g_array_new(false, true, sizeof(Name));
     program->loops = g_array_append_vals(g_array_new(false, false, sizeof(Loop)), program_loop(base, 0), 1);
     program->regions = g_array_copy(base->regions);
@@ -139,7 +139,7 @@ static void free_what_variants_borrow(Program *program) {
 void program_free(Program *program) {
     if (!program)
         return;
-    GArray *arrays[] = {program->ops, program->regions, program->loops, program->paces, program->stacks};
+    GArray *arrays[] = {program->ops, program->regions, program->loops, program->measured_times, program->stacks};
     for (size_t i = 0; i < G_N_ELEMENTS(arrays); i++)
         g_array_unref(arrays[i]);
     g_ptr_array_unref(program->rank_sets);

@@ -140,7 +140,7 @@ typedef struct {
 // The times that a profile gives an op, beside its `us`.
 typedef struct {
     double call_us, residual_us, wait_us, tail_us;
-} Pace;
+} MeasuredTimes;
 
 typedef struct {
     uint32_t parent, depth;
@@ -179,7 +179,7 @@ typedef struct {
     double model_flops; // that those need, without recomputation
     double hbm_bytes;   // the most that one GPU holds
     uint8_t dtype;      // of the FLOPs
-} Yield;
+} WorkloadTotals;
 
 typedef struct Program {
     const struct Program *base; // of a variant, which borrows all but its ops, loops, regions and rank sets
@@ -187,7 +187,7 @@ typedef struct Program {
     char *shown_file; // its last component, safe to print
     uint32_t ranks;   // as the header has it; 0 until there is a header
     Name title;
-    Yield yield;
+    WorkloadTotals totals;
     SkewProgress progress;
     bool complete;
     bool imported;          // its lines are those of what `skew import` writes, and not of `file`
@@ -199,7 +199,7 @@ typedef struct Program {
     GArray *ops, *regions, *extents, *loops, *comms;
     GPtrArray *shapes;         // KernelShape *, each once
     GHashTable *shape_numbers; // the same, to their index plus 1
-    GArray *paces;             // Pace, by op, up to the last that has one
+    GArray *measured_times;    // Pace, by op, up to the last that has one
     GArray *stacks;            // Name, by op, up to the last whose `at` has several locations
     GPtrArray *rank_sets;      // RankSet *; the first is NULL
     GPtrArray *texts;          // char *, by Name
@@ -251,9 +251,10 @@ static inline const Comm *program_comm(const Program *program, uint32_t index) {
     return &g_array_index(program->comms, Comm, index);
 }
 
-static inline Pace program_pace(const Program *program, const Op *op) {
+static inline MeasuredTimes program_measured_times(const Program *program, const Op *op) {
     size_t index = (size_t)(op - program_op(program, 0));
-    return index < program->paces->len ? g_array_index(program->paces, Pace, index) : (Pace){0};
+    return index < program->measured_times->len ? g_array_index(program->measured_times, MeasuredTimes, index)
+                                                : (MeasuredTimes){0};
 }
 
 static inline KernelWork program_kernel(const Program *program, const Op *op) {

@@ -1,4 +1,4 @@
-// The list of the workloads, and the survey of one.
+// The list of the workloads, and the dry run of one.
 #pragma once
 
 #include "sim/workload/generators.h"

@@ -13,8 +13,8 @@ typedef struct {
     Writer *writer;
     Network network;
     Parameters parameters[BLOCK_COUNT];
-    Portion all_logits; // from the whole TP group, if there is one
-    Portion sampled;    // the latest tokens, which are copied into the model's input
+    BufferPart all_logits; // from the whole TP group, if there is one
+    BufferPart sampled;    // the latest tokens, which are copied into the model's input
     uint32_t steps;
     bool graphs, joins;
 } Decoder;
@@ -25,14 +25,14 @@ static void allocate(Decoder *decoder) {
     const Model *model = network->options.model;
     double table = network->blocks[BLOCK_HEAD].parameters[POOL_COMMON] * network->weight_bytes;
     double layers = model->layers * network->blocks[BLOCK_LAYER].parameters[POOL_COMMON] * network->weight_bytes;
-    Portion weights = writer_alloc(writer, "weights", layers + table * (model->tied ? 1 : 2));
-    decoder->parameters[BLOCK_EMBEDDING].weights[POOL_COMMON] = portion_slice(weights, 0, table);
-    decoder->parameters[BLOCK_LAYER].weights[POOL_COMMON] = portion_slice(weights, table, layers);
+    BufferPart weights = writer_alloc(writer, "weights", layers + table * (model->tied ? 1 : 2));
+    decoder->parameters[BLOCK_EMBEDDING].weights[POOL_COMMON] = buffer_part_slice(weights, 0, table);
+    decoder->parameters[BLOCK_LAYER].weights[POOL_COMMON] = buffer_part_slice(weights, table, layers);
     decoder->parameters[BLOCK_HEAD].weights[POOL_COMMON] =
-        portion_slice(weights, model->tied ? 0 : table + layers, table);
+        buffer_part_slice(weights, model->tied ? 0 : table + layers, table);
     network_place(network, writer, true, true, 0);
     decoder->sampled = writer_alloc(writer, "sampled", network->bytes[TENSOR_TOKENS]);
-    Portion logits = network->values[TENSOR_LOGITS];
+    BufferPart logits = network->values[TENSOR_LOGITS];
     decoder->all_logits =
         network->tp.size > 1 ? writer_alloc(writer, "all logits", logits.bytes * network->tp.size) : logits;
 }
@@ -61,15 +61,15 @@ static void write_sample(const Decoder *decoder) {
 // The caller takes the warm-up's outputs: the logits, and a copy of what it added to the cache.
 static void write_warm_up(const Decoder *decoder) {
     Writer *writer = decoder->writer;
-    Portion cache = decoder->network.values[TENSOR_CACHE];
-    Portion copy = writer_alloc(writer, "kv copy", cache.bytes / decoder->network.options.sequence);
+    BufferPart cache = decoder->network.values[TENSOR_CACHE];
+    BufferPart copy = writer_alloc(writer, "kv copy", cache.bytes / decoder->network.options.sequence);
     write_feed(decoder);
     writer_order(writer, NULL, SIDE_STREAM, "enter");
     write_model(decoder, SIDE_STREAM);
     if (decoder->joins)
         writer_order(writer, SIDE_STREAM, NULL, "leave");
     write_sample(decoder);
-    writer_kernel(writer, NULL, &(Kernel){"clone", .reads = {portion_moving(cache, copy.bytes)}, .writes = {copy}});
+    writer_kernel(writer, NULL, &(Kernel){"clone", .reads = {buffer_part_moving(cache, copy.bytes)}, .writes = {copy}});
 }
 
 static void write_capture(const Decoder *decoder) {
@@ -97,15 +97,15 @@ static void write_tokens(const Decoder *decoder) {
     writer_call(writer, (OpRecord){.kind = OP_DEVICE_SYNC});
 }
 
-static void describe(const Decoder *decoder, const Request *request, Heading *heading) {
+static void describe(const Decoder *decoder, const Request *request, WorkloadHeader *header) {
     const NetworkOptions *options = &decoder->network.options;
     uint32_t replicas = request->gpus / options->tp;
-    g_snprintf(heading->title, sizeof heading->title, "%s of %s (TP %u, DP %u, %s, %u x %s new tokens after %s)",
+    g_snprintf(header->title, sizeof header->title, "%s of %s (TP %u, DP %u, %s, %u x %s new tokens after %s)",
                request->name, request->model->name, options->tp, replicas, decoder->graphs ? "graphs" : "eager",
                options->sequences, text_count(decoder->steps).text, text_count(options->sequence).text);
-    heading->tokens = (double)replicas * options->sequences * decoder->steps;
-    heading->model_flops = heading->tokens * model_flops(request->model, options->sequence);
-    heading->dtype = options->precision.matmul;
+    header->tokens = (double)replicas * options->sequences * decoder->steps;
+    header->model_flops = header->tokens * model_flops(request->model, options->sequence);
+    header->dtype = options->precision.matmul;
 }
 
 bool decoding_write(const Request *request, Writer *writer, GError **error) {
@@ -125,7 +125,7 @@ bool decoding_write(const Request *request, Writer *writer, GError **error) {
                                         "the bug is in the warm-up of a graph, and `work.graphs` is false");
     writer->dispatch_us = settings_number(settings, KEY_DISPATCH_US, USUAL_DISPATCH_US);
     network_init(&decoder.network, &options);
-    describe(&decoder, request, &writer->heading);
+    describe(&decoder, request, &writer->header);
     allocate(&decoder);
     write_tokens(&decoder);
     return true;

@@ -19,19 +19,19 @@ typedef struct {
     Writer *writer;
     Network network;
     uint32_t layers; // which is also the root's number as a unit
-    Portion weights[SLOTS], gradients[SLOTS];
-    Portion own_weights, own_gradients, state, norm;
-    Portion arriving; // where a shard of gradients waits to be added to earlier microbatches', if there are several
+    BufferPart weights[SLOTS], gradients[SLOTS];
+    BufferPart own_weights, own_gradients, state, norm;
+    BufferPart arriving; // where a shard of gradients waits to be added to earlier microbatches', if there are several
 } Fsdp;
 
 static uint32_t slot_of(const Fsdp *fsdp, uint32_t unit) {
     return unit == fsdp->layers ? ROOT : unit % 2;
 }
 
-static Portion shard_of(const Fsdp *fsdp, Portion own, uint32_t unit) {
+static BufferPart shard_of(const Fsdp *fsdp, BufferPart own, uint32_t unit) {
     double ranks = fsdp->writer->ranks;
-    return portion_slice(own, unit * (fsdp->weights[0].bytes / ranks),
-                         fsdp->weights[slot_of(fsdp, unit)].bytes / ranks);
+    return buffer_part_slice(own, unit * (fsdp->weights[0].bytes / ranks),
+                             fsdp->weights[slot_of(fsdp, unit)].bytes / ranks);
 }
 
 static void allocate(Fsdp *fsdp, const Layout3d *layout) {
@@ -65,8 +65,8 @@ static void gather(const Fsdp *fsdp, uint32_t unit) {
 
 static void reduce(const Fsdp *fsdp, uint32_t unit) {
     uint32_t slot = slot_of(fsdp, unit);
-    Portion own = shard_of(fsdp, fsdp->own_gradients, unit);
-    Portion target = fsdp->arriving.buffer ? portion_slice(fsdp->arriving, 0, own.bytes) : own;
+    BufferPart own = shard_of(fsdp, fsdp->own_gradients, unit);
+    BufferPart target = fsdp->arriving.buffer ? buffer_part_slice(fsdp->arriving, 0, own.bytes) : own;
     writer_order(fsdp->writer, NULL, REDUCE_STREAM, "grads ready");
     writer_collective(fsdp->writer, REDUCE_STREAM, OP_REDUCE_SCATTER, "reduce grads", (Groups){0},
                       fsdp->gradients[slot], target);
@@ -119,7 +119,7 @@ static void write_backward(const Fsdp *fsdp) {
 
 bool fsdp_write(const Request *request, Writer *writer, GError **error) {
     Layout3d layout;
-    if (!layout_read(&layout, request, &writer->heading, error))
+    if (!layout_read(&layout, request, &writer->header, error))
         return false;
     Fsdp fsdp = {.writer = writer, .layers = request->model->layers};
     network_init(&fsdp.network, &layout.network);

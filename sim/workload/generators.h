@@ -1,4 +1,4 @@
-// Each writes a workload, and fills in the writer's heading. One that returns false has written nothing.
+// Each writes a workload, and fills in the writer's header. One that returns false has written nothing.
 #pragma once
 
 #include "sim/workload/layout.h"

@@ -5,7 +5,7 @@
 enum { USUAL_MICROBATCHES = 8, MOST_LAYER_PASSES = 1 << 22 };
 
 // By default a model is split until a GPU has no more than this.
-static const double USUAL_PARAMETERS_A_GPU = 4e9;
+static const double USUAL_PARAMETERS_PER_GPU = 4e9;
 
 uint32_t shared_factor(uint32_t a, uint32_t b, uint32_t most) {
     while (a % most || b % most)
@@ -37,7 +37,7 @@ static void read_degrees(Layout3d *layout, const Request *request) {
     Settings *settings = request->settings;
     bool tensors = request->splits & SPLITS_TENSORS;
     uint32_t tp = tensors ? 2 : 1, pp = tensors ? 2 : NODE_GPUS;
-    while (model_parameters(model) / tp / pp > USUAL_PARAMETERS_A_GPU && pp < model->layers)
+    while (model_parameters(model) / tp / pp > USUAL_PARAMETERS_PER_GPU && pp < model->layers)
         *(tensors && tp < NODE_GPUS ? &tp : &pp) *= 2;
     // A default takes what the given degrees leave.
     uint32_t left = request->gpus;
@@ -105,7 +105,7 @@ static void read_methods(Layout3d *layout, const Request *request) {
     layout->overlap = settings_number(settings, KEY_OVERLAP, true) && layout->dp > 1;
 }
 
-static void describe(const Layout3d *layout, const Request *request, Heading *heading) {
+static void describe(const Layout3d *layout, const Request *request, WorkloadHeader *header) {
     const NetworkOptions *network = &layout->network;
     bool replicas_only = network->tp * layout->pp * network->ep == 1;
     g_autoptr(GString) title = g_string_new(NULL);
@@ -121,24 +121,24 @@ static void describe(const Layout3d *layout, const Request *request, Heading *he
     for (size_t i = 0; i < G_N_ELEMENTS(degrees); i++)
         if (degrees[i].degree > 1)
             g_string_append_printf(title, "%s %u, ", degrees[i].name, degrees[i].degree);
-    g_snprintf(heading->title, sizeof heading->title, "%s%u microbatch%s of %u x %s tokens)", title->str,
+    g_snprintf(header->title, sizeof header->title, "%s%u microbatch%s of %u x %s tokens)", title->str,
                layout->microbatches, layout->microbatches == 1 ? "" : "es", network->sequences,
                text_count(network->sequence).text);
-    heading->tokens = (double)layout->dp * layout->microbatches * network->sequences * network->sequence;
-    heading->model_flops = 3 * heading->tokens * model_flops(request->model, network->sequence / 2.0);
-    heading->dtype = network->precision.matmul;
-    heading->assumes = request->model->experts > 1 ? "the router gives every expert as many tokens" : NULL;
-    heading->any_ranks =
+    header->tokens = (double)layout->dp * layout->microbatches * network->sequences * network->sequence;
+    header->model_flops = 3 * header->tokens * model_flops(request->model, network->sequence / 2.0);
+    header->dtype = network->precision.matmul;
+    header->assumes = request->model->experts > 1 ? "the router gives every expert as many tokens" : NULL;
+    header->any_ranks =
         !request->splits && layout->dp > 1 && !layout->shard_optimizer && !request->settings->of[KEY_BATCH].given;
 }
 
-bool layout_read(Layout3d *layout, const Request *request, Heading *heading, GError **error) {
+bool layout_read(Layout3d *layout, const Request *request, WorkloadHeader *header, GError **error) {
     *layout = (Layout3d){.network.model = request->model};
     read_degrees(layout, request);
     if (!check_degrees(layout, request, error) || !read_microbatches(layout, request, error))
         return false;
     read_methods(layout, request);
-    describe(layout, request, heading);
+    describe(layout, request, header);
     return true;
 }
 

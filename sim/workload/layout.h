@@ -31,8 +31,8 @@ typedef struct {
     bool shard_optimizer, overlap;
 } Layout3d;
 
-// Reads the keys, chooses defaults that divide the GPUs, and fills in the heading.
-bool layout_read(Layout3d *layout, const Request *request, Heading *heading, GError **error);
+// Reads the keys, chooses defaults that divide the GPUs, and fills in the header.
+bool layout_read(Layout3d *layout, const Request *request, WorkloadHeader *header, GError **error);
 // The layers of a stage's chunk. Where they do not divide, the first and last chunks of the model have one fewer.
 uint32_t layout_layers(const Layout3d *layout, uint32_t stage, uint32_t chunk);
 

@@ -14,21 +14,21 @@ typedef struct {
     Writer *writer;
     RingProtocol protocol;
     double m, n, k; // of one shard
-    Portion a, b, c;
-    Portion gathered;           // all of A
-    Portion shards[2], product; // the ring's double buffer, and one shard's rows of C
-    Portion index;              // the loop's counter
+    BufferPart a, b, c;
+    BufferPart gathered;           // all of A
+    BufferPart shards[2], product; // the ring's double buffer, and one shard's rows of C
+    BufferPart index;              // the loop's counter
 } Matmul;
 
-static void multiply(const Matmul *matmul, Portion rows, Portion product) {
+static void multiply(const Matmul *matmul, BufferPart rows, BufferPart product) {
     KernelShape shape = {SHAPE_MATMUL, .m = matmul->m * (rows.bytes / matmul->a.bytes), matmul->n, matmul->k,
                          LAYOUT_NN};
     writer_kernel(matmul->writer, NULL,
-                  &(Kernel){"gemm", 2 * shape.m * shape.n * shape.k, matmul->writer->heading.dtype,
+                  &(Kernel){"gemm", 2 * shape.m * shape.n * shape.k, matmul->writer->header.dtype,
                             .reads = {rows, matmul->b}, .writes = {product}, shape});
 }
 
-static void permute(const Matmul *matmul, Portion from, Portion to) {
+static void permute(const Matmul *matmul, BufferPart from, BufferPart to) {
     Writer *writer = matmul->writer;
     if (matmul->protocol == PROTOCOL_NCCL) {
         writer_call(writer, (OpRecord){.kind = OP_GROUP_START});
@@ -47,7 +47,7 @@ static void permute(const Matmul *matmul, Portion from, Portion to) {
 // Blocks of C are numbered from the GPU's own. A loop's counter picks the block, so there it may be any.
 static void write_turn(const Matmul *matmul, uint32_t turn) {
     Writer *writer = matmul->writer;
-    Portion shard = turn ? matmul->shards[(turn - 1) % 2] : matmul->a;
+    BufferPart shard = turn ? matmul->shards[(turn - 1) % 2] : matmul->a;
     double block = matmul->product.bytes;
     bool passes_on = turn + 1 < writer->ranks;
     if (passes_on) {
@@ -55,8 +55,8 @@ static void write_turn(const Matmul *matmul, uint32_t turn) {
         permute(matmul, shard, matmul->shards[turn % 2]);
     }
     multiply(matmul, shard, matmul->product);
-    Portion target =
-        matmul->index.buffer ? portion_moving(matmul->c, block) : portion_slice(matmul->c, turn * block, block);
+    BufferPart target =
+        matmul->index.buffer ? buffer_part_moving(matmul->c, block) : buffer_part_slice(matmul->c, turn * block, block);
     writer_kernel(writer, NULL,
                   &(Kernel){"update slice", .reads = {matmul->product, matmul->index}, .writes = {target}});
     if (matmul->index.buffer)
@@ -93,7 +93,7 @@ static void allocate(Matmul *matmul, Settings *settings, Form form) {
     double m = settings_number(settings, KEY_M, USUAL_M), k = settings_number(settings, KEY_K, USUAL_K),
            n = settings_number(settings, KEY_N, USUAL_N);
     bool narrow = precision.matmul == DTYPE_FP8;
-    writer->heading.dtype = precision.matmul;
+    writer->header.dtype = precision.matmul;
     writer->payload = narrow ? DTYPE_FP8 : precision.storage;
     matmul->m = m;
     matmul->n = n;
@@ -120,10 +120,10 @@ bool matmul_write(const Request *request, Writer *writer, G_GNUC_UNUSED GError *
                                                           form != FORM_ALL_GATHER, "the all-gather form has no ring")};
     uint32_t steps = settings_number(settings, KEY_STEPS, 1);
     allocate(&matmul, settings, form);
-    g_snprintf(writer->heading.title, sizeof writer->heading.title, "%s (%s, %s)", request->name,
+    g_snprintf(writer->header.title, sizeof writer->header.title, "%s (%s, %s)", request->name,
                WORK_KEYS[KEY_FORM].words[form], WORK_KEYS[KEY_PROTOCOL].words[matmul.protocol]);
-    writer->heading.tokens = (double)steps * request->gpus * settings->of[KEY_M].number;
-    writer->heading.model_flops = 2 * matmul.m * matmul.n * matmul.k * steps * request->gpus * request->gpus;
+    writer->header.tokens = (double)steps * request->gpus * settings->of[KEY_M].number;
+    writer->header.model_flops = 2 * matmul.m * matmul.n * matmul.k * steps * request->gpus * request->gpus;
     writer_repeat(writer, "steps", steps);
     (form == FORM_ALL_GATHER ? write_gathered : write_ring)(&matmul);
     writer_end(writer, steps);

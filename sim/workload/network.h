@@ -92,11 +92,12 @@ typedef struct {
     Block blocks[BLOCK_COUNT];
     double saved_bytes; // what a layer keeps for its backward pass
     // These are set by network_place.
-    Portion values[TENSOR_COUNT], gradients[TENSOR_COUNT], saved;
+    BufferPart values[TENSOR_COUNT], gradients[TENSOR_COUNT], saved;
 } Network;
 
 void network_init(Network *network, const NetworkOptions *options);
-// Declares the team's communicators and allocates its tensors, with room to keep `layers` for their backward passes.
+// Declares the caller set's communicators and allocates its tensors, with room to keep `layers` for their backward
+// passes.
 void network_place(Network *network, Writer *writer, bool embedding, bool head, double layers);
 
 double round_up(double value, double multiple);

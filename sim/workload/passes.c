@@ -16,58 +16,58 @@ typedef struct {
     const Parameters *parameters;
     PassDirection direction;
     uint32_t piece, pieces; // which share of the tokens it works on
-    Portion saved;          // what its norms write in the forward pass, and read in the backward pass
+    BufferPart saved;       // what its norms write in the forward pass, and read in the backward pass
 } Pass;
 
-static Portion piece_of(const Pass *pass, Portion part) {
+static BufferPart piece_of(const Pass *pass, BufferPart part) {
     double bytes = part.bytes / pass->pieces;
-    return portion_slice(part, pass->piece * bytes, bytes);
+    return buffer_part_slice(part, pass->piece * bytes, bytes);
 }
 
-static Portion value(const Pass *pass, Tensor tensor) {
-    Portion part = piece_of(pass, pass->network->values[tensor]);
-    return tensor == TENSOR_CACHE ? portion_moving(part, part.bytes / pass->network->options.model->layers) : part;
+static BufferPart value(const Pass *pass, Tensor tensor) {
+    BufferPart part = piece_of(pass, pass->network->values[tensor]);
+    return tensor == TENSOR_CACHE ? buffer_part_moving(part, part.bytes / pass->network->options.model->layers) : part;
 }
 
-static Portion gradient(const Pass *pass, Tensor tensor) {
+static BufferPart gradient(const Pass *pass, Tensor tensor) {
     return piece_of(pass, pass->network->gradients[tensor]);
 }
 
-static Words label(const BlockStep *step, const char *suffix) {
-    return text_words("%s%s", step->name, suffix);
+static ShortText label(const BlockStep *step, const char *suffix) {
+    return text_format("%s%s", step->name, suffix);
 }
 
 // Only the weights' matmuls run in fp8.
 static void launch(const Pass *pass, const BlockStep *step, const char *suffix, Kernel kernel) {
     const Precision *precision = &pass->network->options.precision;
-    Words name = label(step, suffix);
+    ShortText name = label(step, suffix);
     kernel.name = name.text;
     kernel.flops /= pass->pieces;
     kernel.dtype = step->kind == STEP_MATMUL || precision->matmul != DTYPE_FP8 ? precision->matmul : precision->storage;
     writer_kernel(pass->writer, pass->writer->stream, &kernel);
 }
 
-static Portion weights(const Pass *pass, const BlockStep *step) {
-    return step->weight_bytes > 0 ? portion_moving(pass->parameters->weights[step->pool], step->weight_bytes)
-                                  : (Portion){0};
+static BufferPart weights(const Pass *pass, const BlockStep *step) {
+    return step->weight_bytes > 0 ? buffer_part_moving(pass->parameters->weights[step->pool], step->weight_bytes)
+                                  : (BufferPart){0};
 }
 
-static bool is_same(Portion a, Portion b) {
+static bool is_same(BufferPart a, BufferPart b) {
     return strcmp(a.buffer, b.buffer) == 0;
 }
 
-static void tp_gather(const Pass *pass, const char *stream, Words name, Portion from, Portion to) {
+static void tp_gather(const Pass *pass, const char *stream, ShortText name, BufferPart from, BufferPart to) {
     if (!is_same(from, to))
         writer_collective(pass->writer, stream, OP_ALL_GATHER, name.text, pass->network->tp, from, to);
 }
 
-static void tp_sum(const Pass *pass, const char *stream, Words name, Portion from, Portion to) {
+static void tp_sum(const Pass *pass, const char *stream, ShortText name, BufferPart from, BufferPart to) {
     writer_collective(pass->writer, stream, is_same(from, to) ? OP_ALL_REDUCE : OP_REDUCE_SCATTER, name.text,
                       pass->network->tp, from, to);
 }
 
 static void step_forward(const Pass *pass, const BlockStep *step) {
-    Portion in = value(pass, step->in), out = value(pass, step->out);
+    BufferPart in = value(pass, step->in), out = value(pass, step->out);
     if (step->out == TENSOR_CACHE)
         out.traffic /= pass->network->options.sequence;
     if (step->kind == STEP_GATHER)
@@ -78,7 +78,7 @@ static void step_forward(const Pass *pass, const BlockStep *step) {
         launch(pass, step, "",
                (Kernel){.flops = step->flops,
                         .reads = {in, value(pass, step->also), weights(pass, step)},
-                        .writes = {out, step->out == TENSOR_NORMED ? pass->saved : (Portion){0}}});
+                        .writes = {out, step->out == TENSOR_NORMED ? pass->saved : (BufferPart){0}}});
 }
 
 static void input_gradient(const Pass *pass, const BlockStep *step) {
@@ -90,7 +90,7 @@ static void input_gradient(const Pass *pass, const BlockStep *step) {
 
 // It adds to what the gradients hold.
 static void weight_gradient(const Pass *pass, const BlockStep *step) {
-    Portion sums = portion_moving(pass->parameters->gradients[step->pool], step->weight_bytes);
+    BufferPart sums = buffer_part_moving(pass->parameters->gradients[step->pool], step->weight_bytes);
     launch(pass, step, " wgrad",
            (Kernel){.flops = step->flops,
                     .reads = {gradient(pass, step->out), value(pass, step->in), sums},
@@ -118,7 +118,7 @@ static void gathered_matmul_backward(const Pass *pass, const BlockStep *gather, 
 
 // A fused attention kernel computes the scores again, so it has five matmuls for the forward pass's two.
 static void step_backward(const Pass *pass, const BlockStep *step) {
-    Portion in = gradient(pass, step->in), out = gradient(pass, step->out);
+    BufferPart in = gradient(pass, step->in), out = gradient(pass, step->out);
     if (step->kind == STEP_GATHER) {
         tp_sum(pass, pass->writer->stream, label(step, " backward"), out, in);
     } else if (step->kind == STEP_SUM) {
@@ -128,10 +128,11 @@ static void step_backward(const Pass *pass, const BlockStep *step) {
             input_gradient(pass, step);
         weight_gradient(pass, step);
     } else {
-        launch(pass, step, " backward",
-               (Kernel){.flops = step->flops * (pass->network->options.plain_attention ? 2 : 2.5),
-                        .reads = {out, value(pass, step->in), step->out == TENSOR_NORMED ? pass->saved : (Portion){0}},
-                        .writes = {in}});
+        launch(
+            pass, step, " backward",
+            (Kernel){.flops = step->flops * (pass->network->options.plain_attention ? 2 : 2.5),
+                     .reads = {out, value(pass, step->in), step->out == TENSOR_NORMED ? pass->saved : (BufferPart){0}},
+                     .writes = {in}});
     }
 }
 
@@ -193,7 +194,7 @@ static void block_backward(const Pass *pass, const Block *block) {
 static void recompute(const Pass *pass, const Block *block) {
     Pass again = *pass;
     again.direction = FORWARD;
-    again.saved = (Portion){0};
+    again.saved = (BufferPart){0};
     if (pass->network->options.recompute == RECOMPUTE_FULL)
         block_forward(&again, block);
     for (uint32_t i = 0; i < block->count && pass->network->options.recompute == RECOMPUTE_SELECTIVE; i++)
@@ -203,7 +204,7 @@ static void recompute(const Pass *pass, const Block *block) {
 
 void pass_write(Writer *writer, const Network *network, PassDirection direction, BlockKind kind, uint32_t count,
                 const Parameters *parameters) {
-    const Pass pass = {writer, network, parameters, direction, 0, 1, portion_moving(network->saved, 0)};
+    const Pass pass = {writer, network, parameters, direction, 0, 1, buffer_part_moving(network->saved, 0)};
     const Block *block = &network->blocks[kind];
     writer_repeat(writer, "layers", count);
     if (direction == BACKWARD && kind == BLOCK_LAYER)
@@ -216,11 +217,11 @@ double optimizer_bytes(const Network *network) {
     return network->weight_bytes < 4 ? 12 : 8;
 }
 
-void optimizer_measure(Writer *writer, Portion gradients, Portion norm) {
+void optimizer_measure(Writer *writer, BufferPart gradients, BufferPart norm) {
     writer_kernel(writer, writer->stream, &(Kernel){"grad norm", .reads = {gradients, norm}, .writes = {norm}});
 }
 
-void optimizer_update(Writer *writer, Portion gradients, Portion norm, Portion state, Portion weights) {
+void optimizer_update(Writer *writer, BufferPart gradients, BufferPart norm, BufferPart state, BufferPart weights) {
     writer_kernel(writer, writer->stream,
                   &(Kernel){"adam", .reads = {gradients, norm, state}, .writes = {state, weights}});
 }

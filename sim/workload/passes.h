@@ -6,7 +6,7 @@
 
 // Where the parameters of some blocks lie. A kernel touches the whole part, and is timed by its own matrix.
 typedef struct {
-    Portion weights[POOL_COUNT], gradients[POOL_COUNT];
+    BufferPart weights[POOL_COUNT], gradients[POOL_COUNT];
 } Parameters;
 
 typedef enum { FORWARD, BACKWARD, DIRECTIONS } PassDirection;
@@ -18,6 +18,6 @@ void pass_write(Writer *writer, const Network *network, PassDirection direction,
 // The bytes of Adam's state for each parameter: two moments and, unless the weights are that wide, a copy in fp32.
 double optimizer_bytes(const Network *network);
 // Adds the gradients' squares to `norm`.
-void optimizer_measure(Writer *writer, Portion gradients, Portion norm);
+void optimizer_measure(Writer *writer, BufferPart gradients, BufferPart norm);
 // One step of Adam, which clips the gradients by `norm`.
-void optimizer_update(Writer *writer, Portion gradients, Portion norm, Portion state, Portion weights);
+void optimizer_update(Writer *writer, BufferPart gradients, BufferPart norm, BufferPart state, BufferPart weights);

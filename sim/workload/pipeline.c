@@ -37,7 +37,7 @@ static bool has_neighbour(const Clock *clock, PassDirection direction, int64_t p
     return place != (towards_head ? layout->pp * layout->interleave - 1 : 0);
 }
 
-static void plan_pass(Clock *clock, Half *half, PassDirection direction, int64_t pass) {
+static void plan_pass(Clock *clock, PipelineSlot *half, PassDirection direction, int64_t pass) {
     const Layout3d *layout = clock->layout;
     half->runs = true;
     half->chunk = chunk_of(layout, direction, pass);
@@ -56,7 +56,7 @@ static void plan_pass(Clock *clock, Half *half, PassDirection direction, int64_t
 static Ticks plan_tick(Clock *clock, const int64_t passes[DIRECTIONS]) {
     Ticks tick = {.count = 1};
     for (PassDirection direction = 0; direction < DIRECTIONS; direction++) {
-        Half *half = &tick.halves[direction];
+        PipelineSlot *half = &tick.halves[direction];
         if (exists(clock, passes[direction]))
             plan_pass(clock, half, direction, passes[direction]);
         PassDirection fed = clock->layout->interleave == 1 ? BACKWARD - direction : direction;
@@ -86,7 +86,7 @@ Pipeline pipeline_new(const Layout3d *layout, uint32_t stage, const bool marks[D
     uint32_t layers = 0;
     for (int64_t pass = -1; pass < layout->microbatches * chunks + lead; pass++) {
         Ticks tick = plan_tick(&clock, (int64_t[]){pass, pass - lead});
-        const Half *forward = &tick.halves[FORWARD], *backward = &tick.halves[BACKWARD];
+        const PipelineSlot *forward = &tick.halves[FORWARD], *backward = &tick.halves[BACKWARD];
         layers += forward->runs ? layout_layers(layout, stage, forward->chunk) : 0;
         schedule.most_layers = MAX(schedule.most_layers, layers);
         layers -= backward->runs ? layout_layers(layout, stage, backward->chunk) : 0;

@@ -16,10 +16,10 @@ typedef struct {
     uint32_t waits_for;
     uint32_t sends;                // the pass's result
     uint32_t receives[DIRECTIONS]; // for the next pass in each direction
-} Half;
+} PipelineSlot;
 
 typedef struct {
-    Half halves[DIRECTIONS];
+    PipelineSlot halves[DIRECTIONS];
     uint32_t count;
 } Ticks;
 

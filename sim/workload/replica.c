@@ -24,7 +24,7 @@ static void add_bucket(Replica *replica, BlockKind kind, uint32_t chunk, uint32_
     Bucket bucket = {.kind = kind, .chunk = chunk, .count = count};
     bucket.borrowed = kind == BLOCK_HEAD && replica->layout->network.model->tied && replica->layout->pp == 1;
     for (ParameterPool pool = 0; pool < POOL_COUNT; pool++) {
-        const Store *store = &replica->stores[pool];
+        const ParameterStore *store = &replica->stores[pool];
         double each =
             round_up(replica->network->blocks[kind].parameters[pool], store->sharded ? store->replicas.size : 1);
         bucket.offset[pool] = bucket.borrowed ? 0 : used[pool];
@@ -51,7 +51,7 @@ static void add_buckets(Replica *replica, double *used) {
 
 static void allocate(Replica *replica, ParameterPool pool, double bytes) {
     Writer *writer = replica->writer;
-    Store *store = &replica->stores[pool];
+    ParameterStore *store = &replica->stores[pool];
     double own = store->sharded ? bytes / store->replicas.size : bytes;
     writer_declare(writer, store->replicas);
     store->weights = store->own_weights = writer_alloc(writer, NAMES[pool].weights, bytes);
@@ -64,22 +64,22 @@ static void allocate(Replica *replica, ParameterPool pool, double bytes) {
     }
 }
 
-static Portion in_bucket(Portion all, const Bucket *bucket, ParameterPool pool) {
-    return portion_slice(all, bucket->offset[pool], bucket->bytes[pool]);
+static BufferPart in_bucket(BufferPart all, const Bucket *bucket, ParameterPool pool) {
+    return buffer_part_slice(all, bucket->offset[pool], bucket->bytes[pool]);
 }
 
-static Portion in_shard(const Store *store, Portion own, const Bucket *bucket, ParameterPool pool) {
+static BufferPart in_shard(const ParameterStore *store, BufferPart own, const Bucket *bucket, ParameterPool pool) {
     double shards = store->sharded ? store->replicas.size : 1;
-    return portion_slice(own, bucket->offset[pool] / shards, bucket->bytes[pool] / shards);
+    return buffer_part_slice(own, bucket->offset[pool] / shards, bucket->bytes[pool] / shards);
 }
 
 // Of a tied matrix that the first and the last stage each have a copy of; otherwise no part.
-static Portion tied_gradients(const Replica *replica) {
+static BufferPart tied_gradients(const Replica *replica) {
     const Layout3d *layout = replica->layout;
-    const Store *store = &replica->stores[POOL_COMMON];
+    const ParameterStore *store = &replica->stores[POOL_COMMON];
     const Bucket *bucket = bucket_at(replica, replica->stage ? replica->buckets->len - 1 : 0);
     if (!layout->network.model->tied || layout->pp == 1 || bucket->kind == BLOCK_LAYER)
-        return (Portion){0};
+        return (BufferPart){0};
     return in_shard(store, store->own_gradients, bucket, POOL_COMMON);
 }
 
@@ -109,15 +109,15 @@ void replica_clear(Replica *replica) {
     g_clear_pointer(&replica->buckets, g_array_unref);
 }
 
-static Words gathered_event(uint32_t bucket) {
-    Words event;
+static ShortText gathered_event(uint32_t bucket) {
+    ShortText event;
     g_snprintf(event.text, sizeof event.text, "bucket %u gathered", bucket);
     return event;
 }
 
 static void gather_weights(const Replica *replica, const Bucket *bucket, const char *stream) {
     for (ParameterPool pool = 0; pool < POOL_COUNT; pool++) {
-        const Store *store = &replica->stores[pool];
+        const ParameterStore *store = &replica->stores[pool];
         if (store->sharded && bucket->bytes[pool] > 0)
             writer_collective(replica->writer, stream, OP_ALL_GATHER, "gather weights", store->replicas,
                               in_shard(store, store->own_weights, bucket, pool),
@@ -127,7 +127,7 @@ static void gather_weights(const Replica *replica, const Bucket *bucket, const c
 
 static void reduce_gradients(const Replica *replica, const Bucket *bucket, const char *stream) {
     for (ParameterPool pool = 0; pool < POOL_COUNT; pool++) {
-        const Store *store = &replica->stores[pool];
+        const ParameterStore *store = &replica->stores[pool];
         if (bucket->bytes[pool] > 0)
             writer_collective(replica->writer, stream, store->sharded ? OP_REDUCE_SCATTER : OP_ALL_REDUCE,
                               "reduce grads", store->replicas, in_bucket(store->gradients, bucket, pool),
@@ -204,7 +204,7 @@ void replica_pass(const Replica *replica, PassDirection direction, uint32_t chun
 
 static void add_tied_gradients(const Replica *replica, const char *p2p) {
     Writer *writer = replica->writer;
-    Portion own = tied_gradients(replica), other = replica->twin_gradients;
+    BufferPart own = tied_gradients(replica), other = replica->twin_gradients;
     int peer = replica->stage ? (int)writer->count : -(int)writer->count;
     writer_order(writer, NULL, p2p, "tied grads ready");
     writer_call(writer, (OpRecord){.kind = OP_GROUP_START});
@@ -217,7 +217,7 @@ static void add_tied_gradients(const Replica *replica, const char *p2p) {
 
 void replica_end_step(const Replica *replica, const char *p2p) {
     Writer *writer = replica->writer;
-    const Store *stores = replica->stores;
+    const ParameterStore *stores = replica->stores;
     Bucket whole = whole_stage(replica);
     if (replica->overlaps[BACKWARD])
         writer_order(writer, DP_STREAM, NULL, "grads reduced");

@@ -17,9 +17,9 @@ typedef struct {
 typedef struct {
     Groups replicas;
     bool sharded;
-    Portion weights, gradients, state;
-    Portion own_weights, own_gradients; // what this GPU updates: all of them, or its shard
-} Store;
+    BufferPart weights, gradients, state;
+    BufferPart own_weights, own_gradients; // what this GPU updates: all of them, or its shard
+} ParameterStore;
 
 typedef struct {
     Writer *writer;
@@ -27,12 +27,12 @@ typedef struct {
     const Network *network;
     uint32_t stage;
     GArray *buckets; // Bucket, in the order of the forward pass
-    Store stores[POOL_COUNT];
-    Portion norm, twin_gradients;
+    ParameterStore stores[POOL_COUNT];
+    BufferPart norm, twin_gradients;
     bool overlaps[DIRECTIONS]; // whether collectives run beside the outermost passes
 } Replica;
 
-// Declares the team's communicators, and allocates.
+// Declares the caller set's communicators, and allocates.
 void replica_init(Replica *replica, Writer *writer, const Layout3d *layout, const Network *network, uint32_t stage);
 void replica_clear(Replica *replica);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Replica, replica_clear)

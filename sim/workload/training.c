@@ -18,16 +18,16 @@ typedef struct {
     const Layout3d *layout;
     const Network *network;
     const Replica *replica;
-    Portion inboxes[DIRECTIONS], outboxes[DIRECTIONS];
+    BufferPart inboxes[DIRECTIONS], outboxes[DIRECTIONS];
 } Stage;
 
-static Portion hidden_of(const Stage *stage, PassDirection direction) {
+static BufferPart hidden_of(const Stage *stage, PassDirection direction) {
     return (direction == FORWARD ? stage->network->values : stage->network->gradients)[TENSOR_HIDDEN];
 }
 
 // Each GPU of a TP group passes on its own share of a tensor, even where all of them hold the whole.
 static void unpack(const Stage *stage, PassDirection direction) {
-    Portion inbox = stage->inboxes[direction], hidden = hidden_of(stage, direction);
+    BufferPart inbox = stage->inboxes[direction], hidden = hidden_of(stage, direction);
     if (inbox.bytes < hidden.bytes)
         writer_collective(stage->writer, NULL, OP_ALL_GATHER, "unpack", stage->network->tp, inbox, hidden);
     else
@@ -35,11 +35,12 @@ static void unpack(const Stage *stage, PassDirection direction) {
 }
 
 static void pack(const Stage *stage, PassDirection direction) {
-    Portion outbox = stage->outboxes[direction], hidden = portion_moving(hidden_of(stage, direction), outbox.bytes);
+    BufferPart outbox = stage->outboxes[direction],
+               hidden = buffer_part_moving(hidden_of(stage, direction), outbox.bytes);
     writer_kernel(stage->writer, NULL, &(Kernel){"pack", .reads = {hidden}, .writes = {outbox}});
 }
 
-static void write_pass(const Stage *stage, PassDirection direction, const Half *half) {
+static void write_pass(const Stage *stage, PassDirection direction, const PipelineSlot *half) {
     const Layout3d *layout = stage->layout;
     uint32_t place = half->chunk * layout->pp + stage->replica->stage;
     if (half->waits)
@@ -56,7 +57,7 @@ static int reach(const Stage *stage, PassDirection direction) {
     return direction == FORWARD ? (int)stage->writer->count : -(int)stage->writer->count;
 }
 
-static void write_exchange(const Stage *stage, PassDirection direction, const Half *half) {
+static void write_exchange(const Stage *stage, PassDirection direction, const PipelineSlot *half) {
     Writer *writer = stage->writer;
     writer_order(writer, NULL, P2P_STREAM, LANES[direction].done);
     writer_call(writer, (OpRecord){.kind = OP_GROUP_START});
@@ -73,7 +74,7 @@ static void write_exchange(const Stage *stage, PassDirection direction, const Ha
 static void write_ticks(const Stage *stage, const Ticks *ticks) {
     writer_repeat(stage->writer, "microbatches", ticks->count);
     for (PassDirection direction = 0; direction < DIRECTIONS; direction++) {
-        const Half *half = &ticks->halves[direction];
+        const PipelineSlot *half = &ticks->halves[direction];
         if (half->runs)
             write_pass(stage, direction, half);
         if (half->sends || half->receives[FORWARD] || half->receives[BACKWARD])
@@ -95,7 +96,7 @@ static void write_schedule(const Stage *stage, const Pipeline *schedule) {
 
 static void write_stage(Writer *writer, const Layout3d *layout, Network *network, uint32_t index) {
     uint32_t ranks = writer->ranks / layout->pp;
-    writer_team(writer, index * ranks, ranks);
+    writer_caller_set(writer, index * ranks, ranks);
     g_auto(Replica) replica = {0};
     replica_init(&replica, writer, layout, network, index);
     g_auto(Pipeline) schedule = pipeline_new(layout, index, replica.overlaps);
@@ -114,7 +115,7 @@ static void write_stage(Writer *writer, const Layout3d *layout, Network *network
 
 bool training_write(const Request *request, Writer *writer, GError **error) {
     Layout3d layout;
-    if (!layout_read(&layout, request, &writer->heading, error))
+    if (!layout_read(&layout, request, &writer->header, error))
         return false;
     Network network;
     network_init(&network, &layout.network);

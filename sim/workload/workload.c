@@ -47,11 +47,11 @@ static bool write_once(const Workload *workload, const Request *request, Writer 
     return false;
 }
 
-// With no emitter, it stops after the survey.
+// With no emitter, it stops after the dry run.
 static bool generate(const Workload *workload, Settings *settings, uint32_t gpus, Emitter *emitter, GError **error) {
     Model model = {0};
     Request request = {workload->name, workload->splits, settings, workload->model ? &model : NULL, gpus};
-    Writer writer = writer_survey(gpus);
+    Writer writer = writer_dry_run(gpus);
     g_autoptr(GPtrArray) warnings = g_ptr_array_new_with_free_func(g_free);
     if ((workload->model && !model_open(&model, settings, workload->model, warnings, error)) ||
         !write_once(workload, &request, &writer, error))

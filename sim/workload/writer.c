@@ -5,7 +5,7 @@
 
 enum { MOST_LINES = 10000000 };
 
-Writer writer_survey(uint32_t ranks) {
+Writer writer_dry_run(uint32_t ranks) {
     return (Writer){.ranks = ranks, .count = ranks};
 }
 
@@ -28,13 +28,14 @@ static void put(Writer *writer, const OpRecord *record) {
     count_lines(writer, 1);
 }
 
-static Words team_name(const Writer *writer) {
-    return text_words("stage %u", writer->first / writer->count);
+static ShortText caller_set_name(const Writer *writer) {
+    return text_format("stage %u", writer->first / writer->count);
 }
 
 void writer_call(Writer *writer, OpRecord record) {
-    Words team = writer->count < writer->ranks && is_writing(writer) ? team_name(writer) : (Words){0};
-    record.comm = *team.text ? team.text : NULL;
+    ShortText caller_set =
+        writer->count < writer->ranks && is_writing(writer) ? caller_set_name(writer) : (ShortText){0};
+    record.comm = *caller_set.text ? caller_set.text : NULL;
     put(writer, &record);
 }
 
@@ -53,55 +54,55 @@ static void put_on_world(Writer *writer, OpRecord record) {
     put_with_ranks(writer, &record, &record.rank, writer->first, writer->count < writer->ranks ? writer->count : 0, 1);
 }
 
-static void put_comm(Writer *writer, Words name, uint32_t first, uint32_t count, uint32_t stride) {
+static void put_comm(Writer *writer, ShortText name, uint32_t first, uint32_t count, uint32_t stride) {
     OpRecord record = {OP_COMM, .comm = name.text};
     put_with_ranks(writer, &record, &record.ranks, first, count, stride);
 }
 
 void writer_begin(Writer *writer, Emitter *emitter, const GPtrArray *warnings) {
-    const Heading *heading = &writer->heading;
+    const WorkloadHeader *header = &writer->header;
     emit_header(emitter, &(HeaderRecord){.ranks = writer->ranks,
-                                         .name = heading->title,
-                                         .fixed_ranks = {.set = !heading->any_ranks},
-                                         .tokens = heading->tokens,
-                                         .model_flops = heading->model_flops,
-                                         .dtype = heading->dtype,
+                                         .name = header->title,
+                                         .fixed_ranks = {.set = !header->any_ranks},
+                                         .tokens = header->tokens,
+                                         .model_flops = header->model_flops,
+                                         .dtype = header->dtype,
                                          .hbm_bytes = writer->most_held,
-                                         .assumes = {&heading->assumes, heading->assumes != NULL},
+                                         .assumes = {&header->assumes, header->assumes != NULL},
                                          .warnings = text_list(warnings)});
     *writer = (Writer){emitter, .ranks = writer->ranks, .count = writer->ranks, .lines = 1};
 }
 
-void writer_team(Writer *writer, uint32_t first, uint32_t count) {
+void writer_caller_set(Writer *writer, uint32_t first, uint32_t count) {
     writer->first = first;
     writer->count = count;
     writer->held = 0;
     if (count < writer->ranks)
-        put_comm(writer, team_name(writer), first, count, 1);
+        put_comm(writer, caller_set_name(writer), first, count, 1);
 }
 
-Portion writer_alloc(Writer *writer, const char *name, double bytes) {
+BufferPart writer_alloc(Writer *writer, const char *name, double bytes) {
     if (bytes <= 0)
-        return (Portion){0};
+        return (BufferPart){0};
     if (bytes >= (double)MAX_BYTES && !writer->error)
         fail(&writer->error, "`%s` would take %.3g bytes on one GPU, past the limit of 2^53; lower the `work.*` sizes",
              name, bytes);
     writer->held += bytes;
     writer->most_held = MAX(writer->most_held, writer->held);
     writer_call(writer, (OpRecord){OP_ALLOC, .buf = name, .bytes = given(bytes)});
-    return (Portion){name, 0, bytes, bytes, bytes};
+    return (BufferPart){name, 0, bytes, bytes, bytes};
 }
 
-Portion portion_slice(Portion part, double offset, double bytes) {
-    return bytes > 0 ? (Portion){part.buffer, part.offset + offset, bytes, part.whole, bytes} : (Portion){0};
+BufferPart buffer_part_slice(BufferPart part, double offset, double bytes) {
+    return bytes > 0 ? (BufferPart){part.buffer, part.offset + offset, bytes, part.whole, bytes} : (BufferPart){0};
 }
 
-Portion portion_moving(Portion part, double traffic) {
+BufferPart buffer_part_moving(BufferPart part, double traffic) {
     part.traffic = traffic;
     return part;
 }
 
-static RegionRecord region_of(Portion part, int peer) {
+static RegionRecord region_of(BufferPart part, int peer) {
     return (RegionRecord){part.buffer,
                           {peer != 0, relative_peer(peer).value},
                           part.offset,
@@ -109,9 +110,9 @@ static RegionRecord region_of(Portion part, int peer) {
 }
 
 // Fills `regions`, and adds to `traffic`.
-static RegionList regions_of(const Portion *parts, RegionRecord *regions, double *traffic) {
+static RegionList regions_of(const BufferPart *parts, RegionRecord *regions, double *traffic) {
     RegionList list = {regions, 0};
-    for (const Portion *part = parts; part < parts + MOST_KERNEL_PORTIONS; part++) {
+    for (const BufferPart *part = parts; part < parts + MOST_KERNEL_BUFFER_PARTS; part++) {
         if (part->buffer)
             regions[list.count++] = region_of(*part, 0);
         *traffic += part->buffer ? part->traffic : 0;
@@ -132,7 +133,7 @@ void writer_end(Writer *writer, uint64_t count) {
 void writer_kernel(Writer *writer, const char *stream, const Kernel *kernel) {
     if (writer->dispatch_us > 0)
         writer_call(writer, (OpRecord){OP_HOST, "dispatch", .us = given(writer->dispatch_us)});
-    RegionRecord reads[MOST_KERNEL_PORTIONS], writes[MOST_KERNEL_PORTIONS];
+    RegionRecord reads[MOST_KERNEL_BUFFER_PARTS], writes[MOST_KERNEL_BUFFER_PARTS];
     OpRecord record = {OP_KERNEL,
                        kernel->name,
                        .stream = stream,
@@ -144,12 +145,12 @@ void writer_kernel(Writer *writer, const char *stream, const Kernel *kernel) {
     writer_call(writer, record);
 }
 
-void writer_memset(Writer *writer, Portion part) {
+void writer_memset(Writer *writer, BufferPart part) {
     if (part.buffer)
         writer_call(writer, (OpRecord){OP_MEMSET, .stream = writer->stream, .dst = region_of(part, 0)});
 }
 
-void writer_copy(Writer *writer, const char *stream, const char *name, Portion from, Portion to, int peer) {
+void writer_copy(Writer *writer, const char *stream, const char *name, BufferPart from, BufferPart to, int peer) {
     writer_call(writer,
                 (OpRecord){OP_MEMCPY, name, .stream = stream, .src = region_of(from, 0), .dst = region_of(to, peer)});
 }
@@ -172,8 +173,8 @@ void writer_handshake(Writer *writer, const char *stream, const char *flag, int 
     writer_call(writer, (OpRecord){OP_WAIT_SIGNAL, .stream = stream, .flag = flag, .peer = relative_peer(-peer)});
 }
 
-static Words group_name(const Writer *writer, Groups groups, uint32_t index) {
-    return text_words("%s %u", groups.name, writer->first / groups.size + index);
+static ShortText group_name(const Writer *writer, Groups groups, uint32_t index) {
+    return text_format("%s %u", groups.name, writer->first / groups.size + index);
 }
 
 void writer_declare(Writer *writer, Groups groups) {
@@ -183,8 +184,8 @@ void writer_declare(Writer *writer, Groups groups) {
     }
 }
 
-void writer_collective(Writer *writer, const char *stream, OpKind kind, const char *name, Groups groups, Portion from,
-                       Portion to) {
+void writer_collective(Writer *writer, const char *stream, OpKind kind, const char *name, Groups groups,
+                       BufferPart from, BufferPart to) {
     OpRecord record = {
         kind, name, .stream = stream, .dtype = writer->payload, .src = region_of(from, 0), .dst = region_of(to, 0)};
     if (!groups.name)
@@ -193,13 +194,13 @@ void writer_collective(Writer *writer, const char *stream, OpKind kind, const ch
     if (!is_writing(writer))
         count_lines(writer, lines);
     for (uint32_t i = 0; i < lines && is_writing(writer); i++) {
-        Words comm = group_name(writer, groups, i);
+        ShortText comm = group_name(writer, groups, i);
         record.comm = comm.text;
         put(writer, &record);
     }
 }
 
-void writer_transfer(Writer *writer, const char *stream, bool sends, const char *name, Portion part, int peer) {
+void writer_transfer(Writer *writer, const char *stream, bool sends, const char *name, BufferPart part, int peer) {
     OpRecord record = {sends ? OP_SEND : OP_RECV, name, .stream = stream, .peer = relative_peer(peer),
                        .dtype = writer->payload};
     *(sends ? &record.src : &record.dst) = region_of(part, 0);

@@ -1,4 +1,4 @@
-// The trace being written. The header depends on all that follows it, so a workload is made twice: a survey, with no
+// The trace being written. The header depends on all that follows it, so a workload is made twice: a dry run, with no
 // emitter, adds up its memory and meets every error, and then the real pass writes.
 #pragma once
 
@@ -11,19 +11,19 @@ typedef struct {
     double offset, bytes;
     double whole;   // the buffer's size
     double traffic; // how many of its bytes a kernel moves. In a rolled loop, a part covers every iteration's
-} Portion;
+} BufferPart;
 
-enum { MOST_KERNEL_PORTIONS = 3 };
+enum { MOST_KERNEL_BUFFER_PARTS = 3 };
 
 typedef struct {
     const char *name;
     double flops;
     Dtype dtype;
-    Portion reads[MOST_KERNEL_PORTIONS], writes[MOST_KERNEL_PORTIONS];
+    BufferPart reads[MOST_KERNEL_BUFFER_PARTS], writes[MOST_KERNEL_BUFFER_PARTS];
     KernelShape shape;
 } Kernel;
 
-// The team, cut into communicators of `size` members that are `stride` ranks apart. With no name it is `world`.
+// The caller set, cut into communicators of `size` members that are `stride` ranks apart. With no name it is `world`.
 typedef struct {
     const char *name;
     uint32_t size, stride;
@@ -35,14 +35,14 @@ typedef struct {
     double tokens, model_flops;
     Dtype dtype;
     bool any_ranks; // the trace is right for any GPU count
-} Heading;
+} WorkloadHeader;
 
 typedef struct {
-    Emitter *emitter; // NULL during the survey
+    Emitter *emitter; // NULL during the dry run
     GError *error;    // the first; after it nothing is written
     uint32_t ranks;
-    Heading heading;
-    uint32_t first, count; // the team: the ranks that make the calls
+    WorkloadHeader header;
+    uint32_t first, count; // the caller set: the ranks that make the calls
     const char *stream;    // of kernels; NULL is the default stream, here and below
     Dtype payload;         // of NCCL's ops
     double dispatch_us;    // host time before each kernel
@@ -50,27 +50,27 @@ typedef struct {
     uint64_t lines;
 } Writer;
 
-Writer writer_survey(uint32_t ranks);
-// Ends the survey, and writes the header.
+Writer writer_dry_run(uint32_t ranks);
+// Ends the dry run, and writes the header.
 void writer_begin(Writer *writer, Emitter *emitter, const GPtrArray *warnings);
 // From here on only these ranks make the calls, and they hold no memory yet.
-void writer_team(Writer *writer, uint32_t first, uint32_t count);
+void writer_caller_set(Writer *writer, uint32_t first, uint32_t count);
 
 // The name must outlive the part. With no bytes there is no buffer.
-Portion writer_alloc(Writer *writer, const char *name, double bytes);
-Portion portion_slice(Portion part, double offset, double bytes);
-Portion portion_moving(Portion part, double traffic);
+BufferPart writer_alloc(Writer *writer, const char *name, double bytes);
+BufferPart buffer_part_slice(BufferPart part, double offset, double bytes);
+BufferPart buffer_part_moving(BufferPart part, double traffic);
 
 // A count of 1 writes nothing. Give `writer_end` the same.
 void writer_repeat(Writer *writer, const char *name, uint64_t count);
 void writer_end(Writer *writer, uint64_t count);
 
 void writer_kernel(Writer *writer, const char *stream, const Kernel *kernel);
-void writer_memset(Writer *writer, Portion part);
+void writer_memset(Writer *writer, BufferPart part);
 // Into the buffer of the GPU that is `peer` further on.
-void writer_copy(Writer *writer, const char *stream, const char *name, Portion from, Portion to, int peer);
+void writer_copy(Writer *writer, const char *stream, const char *name, BufferPart from, BufferPart to, int peer);
 
-// Writes an op that the whole team calls.
+// Writes an op that the whole caller set calls.
 void writer_call(Writer *writer, OpRecord record);
 void writer_record(Writer *writer, const char *stream, const char *event);
 void writer_wait(Writer *writer, const char *stream, const char *event);
@@ -81,7 +81,7 @@ void writer_handshake(Writer *writer, const char *stream, const char *flag, int 
 
 // Groups of one are not declared, and take no collective.
 void writer_declare(Writer *writer, Groups groups);
-void writer_collective(Writer *writer, const char *stream, OpKind kind, const char *name, Groups groups, Portion from,
-                       Portion to);
+void writer_collective(Writer *writer, const char *stream, OpKind kind, const char *name, Groups groups,
+                       BufferPart from, BufferPart to);
 // A `send` or a `recv` on `world`.
-void writer_transfer(Writer *writer, const char *stream, bool sends, const char *name, Portion part, int peer);
+void writer_transfer(Writer *writer, const char *stream, bool sends, const char *name, BufferPart part, int peer);

@@ -2,7 +2,7 @@
 #include "models/system/keys.h"
 #include "sim/base/input.h"
 #include "tests/fuzz/fuzz.h"
-#include "tests/support/chakra_writer.h"
+#include "tests/import/chakra_writer.h"
 
 #include <elf.h>
 #include <glob.h>

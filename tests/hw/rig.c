@@ -8,13 +8,13 @@ Rig rig_new(const SkewTrace *trace, uint32_t devices, const SkewDelays *witness)
     Machine machine;
     rig.driver = driver_open(MIN(devices, rig.result->ranks), false, &machine, rig.result, NULL);
     rig.script = script_new(rig.check, &machine, &(ScriptOptions){rig.system, rig.result->delays, 1 << 20}, &rig.error);
-    rig.stage = rig.script ? stage_new(rig.script, rig.driver) : NULL;
+    rig.run_state = rig.script ? run_state_new(rig.script, rig.driver) : NULL;
     return rig;
 }
 
 bool rig_run(Rig *rig, uint32_t stretch) {
     g_assert_no_error(rig->error);
-    g_assert_true(session_run(rig->stage, &(SessionOptions){1, stretch, 20}, rig->result, NULL));
+    g_assert_true(series_run(rig->run_state, &(RunSeriesOptions){1, stretch, 20}, rig->result, NULL));
     if (rig->result->conclusion > ENDED_WRONG) {
         measurement_print(rig->result, stderr);
         g_assert_not_reached();
@@ -23,7 +23,7 @@ bool rig_run(Rig *rig, uint32_t stretch) {
 }
 
 void rig_clear(Rig *rig) {
-    g_clear_pointer(&rig->stage, stage_free);
+    g_clear_pointer(&rig->run_state, run_state_free);
     driver_close(rig->driver);
     script_free(rig->script);
     skew_measurement_free(rig->result);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "tests/support/support.h"
-#include "tools/hw/run/session.h"
+#include "tools/hw/run/series.h"
 
 typedef struct {
     SkewCheck *check;
@@ -10,7 +10,7 @@ typedef struct {
     Measurement *result;
     Driver *driver;
     Script *script; // NULL if the backend refuses the trace
-    Stage *stage;
+    RunState *run_state;
     GError *error;
 } Rig;
 

@@ -69,7 +69,7 @@ static void run_job(const Request *request) {
 
 static void run_request(const Request *request) {
     const ScriptCall *call = &request->call;
-    Area src = request->src, dst = request->dst;
+    PitchedMemory src = request->src, dst = request->dst;
     volatile uint64_t *word = (volatile uint64_t *)dst.address;
     size_t row = MIN(src.row, dst.row);
     if (call->kind == CALL_JOB)

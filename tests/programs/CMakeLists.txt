@@ -1,4 +1,4 @@
-# The programs that tests/record_test.c records.
+# The programs that tests/record/record_test.c records.
 file(GLOB subject_sources CONFIGURE_DEPENDS host/*.c)
 add_executable(record_subject ${subject_sources})
 set_target_properties(record_subject PROPERTIES ENABLE_EXPORTS ON)

@@ -1,4 +1,7 @@
-"""What the Python tests share. Each is run as `python3 tests/NAME_test.py BUILD_FOLDER [TEST...]`."""
+"""What the Python tests share.
+
+Each is run as `PYTHONPATH=tests python3 tests/FOLDER/NAME_test.py BUILD_FOLDER [TEST...]`.
+"""
 
 import os
 import shutil

@@ -19,7 +19,7 @@ MIB = 1 << 20
 
 # What stands in for a rival that is not at hand: its figures from another machine with two cores.
 ASTRA_PAIRS_SECONDS, ASTRA_RING_SECONDS, ASTRA_RING_MIB = 5.0, 2.8, 354
-SANITIZER_LAUNCHES_A_SECOND = 100_000
+SANITIZER_LAUNCHES_PER_SECOND = 100_000
 ELSEWHERE = "measured elsewhere"
 
 
@@ -87,7 +87,7 @@ def loops(bench: Bench) -> Iterator[Row]:
     path = inputs.looped(bench.folder / "loop.jsonl", 1, steps)
     own = bench.best(bench.skew("check", path))[0].seconds / (steps * inputs.STEP_OPS)
     launches = sum(record["op"] == "kernel" for record in inputs.step(False)) / inputs.STEP_OPS
-    rival, source = launches / SANITIZER_LAUNCHES_A_SECOND, f", {ELSEWHERE}"
+    rival, source = launches / SANITIZER_LAUNCHES_PER_SECOND, f", {ELSEWHERE}"
     if bench.python:
         command: list[object] = [bench.python, Path(__file__).resolve().with_name("sanitizer.py"), path, 3000]
         rival, source = min(float(bench.once(command).output) for _ in range(bench.repeats)), ""

@@ -18,7 +18,7 @@ target_link_libraries(hw_main PUBLIC hw_core)
 if(SKEW_TESTS)
   add_executable(hw_stand_in) # its driver is among the tests' helpers
   target_link_libraries(hw_stand_in PRIVATE hw_main test_helpers hw_core)
-  file(GLOB hw_tests CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/hw*_test.c)
+  file(GLOB hw_tests CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/hw/*_test.c)
   foreach(source ${hw_tests})
     get_filename_component(name ${source} NAME_WE)
     target_link_libraries(${name} PRIVATE hw_core)

@@ -2,7 +2,7 @@
 #include "tools/cli/hw.h"
 #include "tools/cli/terminal/progress.h"
 #include "tools/cli/terminal/terminal.h"
-#include "tools/hw/run/session.h"
+#include "tools/hw/run/series.h"
 #include "tools/record/skew_record.h"
 
 #include <unistd.h>
@@ -38,8 +38,8 @@ static Status run_script(const HwOptions *given, const Script *script, Driver *d
     g_auto(Outfile) output = {0};
     if (given->options.output && !outfile_open(&output, given->options.output, &given->options, error))
         return STATUS_BAD_INPUT;
-    g_autoptr(Stage) stage = stage_new(script, driver);
-    if (!session_run(stage, &(SessionOptions){given->runs, given->stretch, given->timeout_s}, result, error)) {
+    g_autoptr(RunState) run_state = run_state_new(script, driver);
+    if (!series_run(run_state, &(RunSeriesOptions){given->runs, given->stretch, given->timeout_s}, result, error)) {
         outfile_clear(&output);
         abandon(STATUS_BAD_INPUT, *error);
     }

@@ -11,13 +11,13 @@ enum { MAX_FILE_BYTES = 64 << 20 };
 
 struct Groups {
     EtJob *job;
-    GHashTable *cliques;  // a group's name and members -> Clique
-    const Crew *crew;     // the one that the next two are for
-    GHashTable *resolved; // a group's name -> Clique
-    cJSON *declared;      // by its metadata nodes: an object of lists of ranks
-    char *file;           // the comm-group file, once it is read
-    cJSON *listed;        // by it, in the same form
-    GArray *dimensions;   // their sizes, once they were looked for
+    GHashTable *communicators;   // a group's name and members -> Communicator
+    const RankClass *rank_class; // the one that the next two are for
+    GHashTable *resolved;        // a group's name -> Communicator
+    cJSON *declared;             // by its metadata nodes: an object of lists of ranks
+    char *file;                  // the comm-group file, once it is read
+    cJSON *listed;               // by it, in the same form
+    GArray *dimensions;          // their sizes, once they were looked for
 };
 
 bool groups_is_world(const char *name) {
@@ -25,25 +25,25 @@ bool groups_is_world(const char *name) {
 }
 
 // Takes over `gpus`.
-static Clique *add_clique(Groups *groups, const char *name, GArray *gpus, bool partial) {
+static Communicator *add_communicator(Groups *groups, const char *name, GArray *gpus, bool partial) {
     EtJob *job = groups->job;
     GString *text = g_string_new(name);
     g_string_append_len(g_string_append_c(text, 0), gpus->data, (gssize)(gpus->len * sizeof(uint32_t)));
     g_autoptr(GBytes) key = g_string_free_to_bytes(text);
-    Clique *clique = g_hash_table_lookup(groups->cliques, key);
-    if (clique) {
+    Communicator *communicator = g_hash_table_lookup(groups->communicators, key);
+    if (communicator) {
         g_array_unref(gpus);
-        return clique;
+        return communicator;
     }
-    g_autoptr(GHashTable) crews = g_hash_table_new(NULL, NULL);
+    g_autoptr(GHashTable) rank_classes = g_hash_table_new(NULL, NULL);
     for (guint i = 0; i < gpus->len; i++)
-        g_hash_table_add(crews, GUINT_TO_POINTER(job->crew_of[g_array_index(gpus, uint32_t, i)]));
-    clique = g_new(Clique, 1);
-    *clique = (Clique){g_strdup_printf("%s #%u", name, job->cliques->len), gpus, partial, job->cliques->len,
-                       g_hash_table_size(crews)};
-    g_ptr_array_add(job->cliques, clique);
-    g_hash_table_insert(groups->cliques, g_steal_pointer(&key), clique);
-    return clique;
+        g_hash_table_add(rank_classes, GUINT_TO_POINTER(job->rank_class_of[g_array_index(gpus, uint32_t, i)]));
+    communicator = g_new(Communicator, 1);
+    *communicator = (Communicator){g_strdup_printf("%s #%u", name, job->communicators->len), gpus, partial,
+                                   job->communicators->len, g_hash_table_size(rank_classes)};
+    g_ptr_array_add(job->communicators, communicator);
+    g_hash_table_insert(groups->communicators, g_steal_pointer(&key), communicator);
+    return communicator;
 }
 
 static GArray *all_gpus(const EtJob *job) {
@@ -59,16 +59,16 @@ static bool lacks_ranks(const EtJob *job) {
 
 Groups *groups_new(EtJob *job) {
     Groups *groups = g_new(Groups, 1);
-    *groups =
-        (Groups){.job = job,
-                 .cliques = g_hash_table_new_full(g_bytes_hash, g_bytes_equal, (GDestroyNotify)g_bytes_unref, NULL),
-                 .resolved = g_hash_table_new(NULL, NULL)};
-    add_clique(groups, "world", all_gpus(job), lacks_ranks(job));
+    *groups = (Groups){.job = job,
+                       .communicators =
+                           g_hash_table_new_full(g_bytes_hash, g_bytes_equal, (GDestroyNotify)g_bytes_unref, NULL),
+                       .resolved = g_hash_table_new(NULL, NULL)};
+    add_communicator(groups, "world", all_gpus(job), lacks_ranks(job));
     return groups;
 }
 
 void groups_free(Groups *groups) {
-    g_hash_table_unref(groups->cliques);
+    g_hash_table_unref(groups->communicators);
     g_hash_table_unref(groups->resolved);
     g_clear_pointer(&groups->dimensions, g_array_unref);
     cJSON_Delete(groups->declared);
@@ -78,13 +78,13 @@ void groups_free(Groups *groups) {
 }
 
 // PyTorch's list of process groups is JSON, which the converter wraps in the text of a Python list: ['[{...}]'].
-static void read_metadata(Groups *groups, const Crew *crew) {
-    groups->crew = crew;
+static void read_metadata(Groups *groups, const RankClass *rank_class) {
+    groups->rank_class = rank_class;
     g_hash_table_remove_all(groups->resolved);
     cJSON_Delete(groups->declared);
     groups->declared = cJSON_CreateObject();
-    for (uint32_t i = 0; i < crew->graph->nodes->len; i++) {
-        const EtNode *node = et_node(crew->graph, i);
+    for (uint32_t i = 0; i < rank_class->graph->nodes->len; i++) {
+        const EtNode *node = et_node(rank_class->graph, i);
         const char *text = node->type == ET_METADATA && node->group ? strstr(node->group, "[{") : NULL;
         g_autoptr(cJSON) list = text ? json_parse_start(text) : NULL;
         for (cJSON *group = list ? list->child : NULL; group; group = group->next) {
@@ -120,11 +120,12 @@ static bool read_group_file(Groups *groups, GError **error) {
 }
 
 // An empty list stands for all ranks.
-static Clique *clique_of_list(Groups *groups, const char *name, const cJSON *ranks, const char *file, GError **error) {
+static Communicator *communicator_of_list(Groups *groups, const char *name, const cJSON *ranks, const char *file,
+                                          GError **error) {
     EtJob *job = groups->job;
     g_autofree char *title = g_strconcat("group ", name, NULL);
     if (cJSON_IsArray(ranks) && !ranks->child)
-        return add_clique(groups, title, all_gpus(job), lacks_ranks(job));
+        return add_communicator(groups, title, all_gpus(job), lacks_ranks(job));
     g_autoptr(GArray) gpus = g_array_new(false, false, sizeof(uint32_t));
     g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
     bool sound = cJSON_IsArray(ranks);
@@ -137,14 +138,14 @@ static Clique *clique_of_list(Groups *groups, const char *name, const cJSON *ran
     }
     bool partial = gpus->len < g_hash_table_size(seen);
     if (sound)
-        return add_clique(groups, title, g_steal_pointer(&gpus), partial);
+        return add_communicator(groups, title, g_steal_pointer(&gpus), partial);
     fail_at(error, file, 0, "group `%s` must list each of its ranks once, as in \"%s\": [0, 1]", name, name);
     return NULL;
 }
 
-static Clique *find_named(Groups *groups, const Crew *crew, const EtNode *node, GError **error) {
+static Communicator *find_named(Groups *groups, const RankClass *rank_class, const EtNode *node, GError **error) {
     EtJob *job = groups->job;
-    const char *name = node->group, *file = crew->graph->path;
+    const char *name = node->group, *file = rank_class->graph->path;
     const cJSON *ranks = cJSON_GetObjectItemCaseSensitive(groups->declared, name);
     if (!ranks) {
         if (!groups->listed && !read_group_file(groups, error))
@@ -153,25 +154,26 @@ static Clique *find_named(Groups *groups, const Crew *crew, const EtNode *node, 
         file = groups->file;
     }
     if (!ranks && job->gpus == 1)
-        return add_clique(groups, "group", all_gpus(job), true);
+        return add_communicator(groups, "group", all_gpus(job), true);
     if (!ranks) {
-        fail_at(error, crew->graph->path, 0,
+        fail_at(error, rank_class->graph->path, 0,
                 "node %" G_GUINT64_FORMAT
                 " is in group `%s`, which nothing defines; list its ranks in %s%s beside it, as "
                 "in {\"%s\": [0, 1]}",
                 node->id, name, file ? file : job->files.prefix, file ? "" : ".json", name);
         return NULL;
     }
-    Clique *clique = clique_of_list(groups, name, ranks, file, error);
+    Communicator *communicator = communicator_of_list(groups, name, ranks, file, error);
     guint members = 0;
-    for (guint i = 0; clique && i < clique->gpus->len; i++)
-        members += job->crews->pdata[job->crew_of[g_array_index(clique->gpus, uint32_t, i)]] == crew;
-    if (!clique || members == crew->gpus->len)
-        return clique;
+    for (guint i = 0; communicator && i < communicator->gpus->len; i++)
+        members +=
+            job->rank_classes->pdata[job->rank_class_of[g_array_index(communicator->gpus, uint32_t, i)]] == rank_class;
+    if (!communicator || members == rank_class->gpus->len)
+        return communicator;
     fail_at(error, file, 0,
             "group `%s` lacks a rank that uses it in node %" G_GUINT64_FORMAT
             " of %s, or of a file like it; add the rank",
-            name, node->id, crew->graph->path);
+            name, node->id, rank_class->graph->path);
     return NULL;
 }
 
@@ -196,8 +198,8 @@ static void read_dimensions(Groups *groups) {
     }
 }
 
-// The GPUs that differ from the crew's only in the dimensions that the node involves. The first varies fastest.
-static Clique *find_in_dimensions(Groups *groups, const Crew *crew, const EtNode *node) {
+// The GPUs that differ from the rank class's only in the dimensions that the node involves. The first varies fastest.
+static Communicator *find_in_dimensions(Groups *groups, const RankClass *rank_class, const EtNode *node) {
     EtJob *job = groups->job;
     if (!groups->dimensions)
         read_dimensions(groups);
@@ -206,11 +208,11 @@ static Clique *find_in_dimensions(Groups *groups, const Crew *crew, const EtNode
                    "%s: node %" G_GUINT64_FORMAT
                    " leaves out some dimensions of the network, but runs on all ranks here; "
                    "put ASTRA-sim's network file, with its `npus_count`, beside the workload",
-                   crew->graph->path, node->id);
-        return job->cliques->pdata[0];
+                   rank_class->graph->path, node->id);
+        return job->communicators->pdata[0];
     }
     GArray *gpus = g_array_new(false, false, sizeof(uint32_t));
-    uint32_t own = crew_gpu(crew), stride = 1;
+    uint32_t own = rank_class_gpu(rank_class), stride = 1;
     g_array_append_val(gpus, own);
     for (guint axis = 0; axis < groups->dimensions->len; axis++) {
         uint32_t size = g_array_index(groups->dimensions, uint32_t, axis), count = gpus->len;
@@ -223,17 +225,17 @@ static Clique *find_in_dimensions(Groups *groups, const Crew *crew, const EtNode
         }
         stride *= size;
     }
-    return add_clique(groups, gpus->len == job->gpus ? "world" : "dimensions", gpus, false);
+    return add_communicator(groups, gpus->len == job->gpus ? "world" : "dimensions", gpus, false);
 }
 
-const Clique *groups_find(Groups *groups, const Crew *crew, const EtNode *collective, GError **error) {
+const Communicator *groups_find(Groups *groups, const RankClass *rank_class, const EtNode *collective, GError **error) {
     if (groups_is_world(collective->group))
-        return collective->idle_dimensions ? find_in_dimensions(groups, crew, collective)
-                                           : groups->job->cliques->pdata[0];
-    if (groups->crew != crew)
-        read_metadata(groups, crew);
-    Clique *clique = g_hash_table_lookup(groups->resolved, collective->group);
-    if (!clique && (clique = find_named(groups, crew, collective, error)))
-        g_hash_table_insert(groups->resolved, (void *)collective->group, clique);
-    return clique;
+        return collective->idle_dimensions ? find_in_dimensions(groups, rank_class, collective)
+                                           : groups->job->communicators->pdata[0];
+    if (groups->rank_class != rank_class)
+        read_metadata(groups, rank_class);
+    Communicator *communicator = g_hash_table_lookup(groups->resolved, collective->group);
+    if (!communicator && (communicator = find_named(groups, rank_class, collective, error)))
+        g_hash_table_insert(groups->resolved, (void *)collective->group, communicator);
+    return communicator;
 }

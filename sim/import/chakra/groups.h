@@ -6,7 +6,7 @@
 
 typedef struct Groups Groups;
 
-// Adds the world to the job's cliques.
+// Adds the world to the job's communicators.
 Groups *groups_new(EtJob *job);
 void groups_free(Groups *groups);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Groups, groups_free)
@@ -14,5 +14,5 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Groups, groups_free)
 // `name` is a node's `group`.
 bool groups_is_world(const char *name);
 
-// The clique holds all of the crew.
-const Clique *groups_find(Groups *groups, const Crew *crew, const EtNode *collective, GError **error);
+// The communicator holds all of the rank class.
+const Communicator *groups_find(Groups *groups, const RankClass *rank_class, const EtNode *collective, GError **error);

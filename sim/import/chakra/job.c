@@ -9,30 +9,30 @@
 
 enum { MAX_JOB_NODES = 20000000, NODES_WORTH_COMPARING = 32 };
 
-static void free_crew(void *data) {
-    Crew *crew = data;
-    g_array_unref(crew->gpus);
-    g_free(crew->tasks);
-    g_free(crew);
+static void free_rank_class(void *data) {
+    RankClass *rank_class = data;
+    g_array_unref(rank_class->gpus);
+    g_free(rank_class->tasks);
+    g_free(rank_class);
 }
 
-static void free_clique(void *data) {
-    Clique *clique = data;
-    g_array_unref(clique->gpus);
-    g_free(clique->name);
-    g_free(clique);
+static void free_communicator(void *data) {
+    Communicator *communicator = data;
+    g_array_unref(communicator->gpus);
+    g_free(communicator->name);
+    g_free(communicator);
 }
 
 void et_job_free(EtJob *job) {
     rank_files_clear(&job->files);
-    g_ptr_array_unref(job->crews);
+    g_ptr_array_unref(job->rank_classes);
     g_ptr_array_unref(job->graphs);
-    g_ptr_array_unref(job->cliques);
+    g_ptr_array_unref(job->communicators);
     g_ptr_array_unref(job->warnings);
     g_ptr_array_unref(job->assumptions);
     g_hash_table_unref(job->said);
     g_string_chunk_free(job->strings);
-    g_free(job->crew_of);
+    g_free(job->rank_class_of);
     g_free(job);
 }
 
@@ -54,7 +54,8 @@ static bool is_personal(const EtGraph *graph) {
 
 // Whether the GPU's file is a copy of the one before, which is quicker to tell than to read it.
 static bool repeats_previous(const EtJob *job, uint32_t gpu) {
-    const EtGraph *graph = gpu ? ((const Crew *)job->crews->pdata[job->crew_of[gpu - 1]])->graph : NULL;
+    const EtGraph *graph =
+        gpu ? ((const RankClass *)job->rank_classes->pdata[job->rank_class_of[gpu - 1]])->graph : NULL;
     if (!graph || graph->nodes->len < NODES_WORTH_COMPARING || is_personal(graph))
         return false;
     const RankFile *file = &g_array_index(job->files.ranks, RankFile, gpu);
@@ -65,17 +66,17 @@ static bool repeats_previous(const EtJob *job, uint32_t gpu) {
            !memcmp(g_mapped_file_get_contents(a), g_mapped_file_get_contents(b), length);
 }
 
-static void enlist(EtJob *job, uint32_t gpu, uint32_t crew) {
-    job->crew_of[gpu] = crew;
-    g_array_append_val(((Crew *)job->crews->pdata[crew])->gpus, gpu);
+static void enlist(EtJob *job, uint32_t gpu, uint32_t rank_class) {
+    job->rank_class_of[gpu] = rank_class;
+    g_array_append_val(((RankClass *)job->rank_classes->pdata[rank_class])->gpus, gpu);
 }
 
-static bool read_crews(EtJob *job, GError **error) {
-    g_autoptr(GHashTable) latest = g_hash_table_new(et_hash, et_equal); // graph -> crew
+static bool read_rank_classes(EtJob *job, GError **error) {
+    g_autoptr(GHashTable) latest = g_hash_table_new(et_hash, et_equal); // graph -> rank class
     uint64_t nodes = 0;
     for (uint32_t gpu = 0; gpu < job->gpus; gpu++) {
         if (repeats_previous(job, gpu)) {
-            enlist(job, gpu, job->crew_of[gpu - 1]);
+            enlist(job, gpu, job->rank_class_of[gpu - 1]);
             continue;
         }
         const char *path = g_array_index(job->files.ranks, RankFile, gpu).path;
@@ -93,10 +94,10 @@ static bool read_crews(EtJob *job, GError **error) {
         if (!known || is_personal(graph)) {
             if (!known)
                 g_ptr_array_add(job->graphs, graph = g_steal_pointer(&read));
-            g_hash_table_insert(latest, graph, index = GUINT_TO_POINTER(job->crews->len));
-            Crew crew = {graph, g_array_new(false, false, sizeof(uint32_t)), NULL};
-            g_ptr_array_add(job->crews, g_memdup2(&crew, sizeof crew));
-            nodes += crew.graph->nodes->len;
+            g_hash_table_insert(latest, graph, index = GUINT_TO_POINTER(job->rank_classes->len));
+            RankClass rank_class = {graph, g_array_new(false, false, sizeof(uint32_t)), NULL};
+            g_ptr_array_add(job->rank_classes, g_memdup2(&rank_class, sizeof rank_class));
+            nodes += rank_class.graph->nodes->len;
         }
         if (nodes > MAX_JOB_NODES)
             return fail_at(error, path, 0,
@@ -109,33 +110,35 @@ static bool read_crews(EtJob *job, GError **error) {
 
 // Gives the one graph to `gpus` GPUs, if that has a meaning. If not, the plan refuses the count.
 static void copy_graph(EtJob *job, uint32_t gpus) {
-    Crew *crew = job->crews->pdata[0];
-    if (!gpus || gpus == job->gpus || gpus > MAX_RANKS || job->crews->len > 1 || is_personal(crew->graph))
+    RankClass *rank_class = job->rank_classes->pdata[0];
+    if (!gpus || gpus == job->gpus || gpus > MAX_RANKS || job->rank_classes->len > 1 || is_personal(rank_class->graph))
         return;
-    for (uint32_t i = 0; i < crew->graph->nodes->len; i++)
-        if (et_node(crew->graph, i)->type == ET_COLLECTIVE && !groups_is_world(et_node(crew->graph, i)->group))
+    for (uint32_t i = 0; i < rank_class->graph->nodes->len; i++)
+        if (et_node(rank_class->graph, i)->type == ET_COLLECTIVE &&
+            !groups_is_world(et_node(rank_class->graph, i)->group))
             return;
     job->copied = true;
     job->gpus = gpus;
-    g_free(job->crew_of);
-    job->crew_of = g_new0(uint32_t, gpus);
-    g_array_set_size(crew->gpus, 0);
+    g_free(job->rank_class_of);
+    job->rank_class_of = g_new0(uint32_t, gpus);
+    g_array_set_size(rank_class->gpus, 0);
     for (uint32_t gpu = 0; gpu < gpus; gpu++)
-        g_array_append_val(crew->gpus, gpu);
+        g_array_append_val(rank_class->gpus, gpu);
     et_job_say(job, job->assumptions, "Each of the %u GPUs runs the same Chakra graph, with the same `comm_size`.",
                gpus);
 }
 
-static Task replay(EtJob *job, const Crew *crew, const EtNode *node) {
+static Task replay(EtJob *job, const RankClass *rank_class, const EtNode *node) {
     et_job_say(job, job->warnings,
                "%s: node %" G_GUINT64_FORMAT
                " lacks its kind, its size or its peer's file; such communication takes its "
                "recorded time, whatever the links",
-               crew->graph->path, node->id);
+               rank_class->graph->path, node->id);
     return (Task){TASK_REPLAY, 0};
 }
 
-static bool find_task(EtJob *job, Groups *groups, const Crew *crew, const EtNode *node, Task *task, GError **error) {
+static bool find_task(EtJob *job, Groups *groups, const RankClass *rank_class, const EtNode *node, Task *task,
+                      GError **error) {
     if (node->type <= ET_METADATA) {
         task->kind = TASK_NOTHING;
     } else if (node->on_cpu) {
@@ -145,27 +148,27 @@ static bool find_task(EtJob *job, Groups *groups, const Crew *crew, const EtNode
     } else if (node->type != ET_COLLECTIVE) {
         uint32_t peer = et_job_gpu(job, node->type == ET_SEND ? node->target : node->source);
         if (peer == NO_RANK || node->comm_size == ET_ABSENT)
-            *task = replay(job, crew, node);
-        else if (peer != crew_gpu(crew))
+            *task = replay(job, rank_class, node);
+        else if (peer != rank_class_gpu(rank_class))
             *task = (Task){node->type == ET_SEND ? TASK_SEND : TASK_RECEIVE, peer};
     } else if (node->collective == ET_ABSENT || (node->comm_size == ET_ABSENT && node->collective != ET_BARRIER)) {
-        *task = replay(job, crew, node);
+        *task = replay(job, rank_class, node);
     } else {
-        const Clique *clique = groups_find(groups, crew, node, error);
-        if (!clique)
+        const Communicator *communicator = groups_find(groups, rank_class, node, error);
+        if (!communicator)
             return false;
-        *task = (Task){TASK_COLLECTIVE, clique->index};
+        *task = (Task){TASK_COLLECTIVE, communicator->index};
     }
     return true;
 }
 
 static bool find_tasks(EtJob *job, GError **error) {
     g_autoptr(Groups) groups = groups_new(job);
-    for (guint i = 0; i < job->crews->len; i++) {
-        Crew *crew = job->crews->pdata[i];
-        crew->tasks = g_new0(Task, crew->graph->nodes->len);
-        for (uint32_t node = 0; node < crew->graph->nodes->len; node++)
-            if (!find_task(job, groups, crew, et_node(crew->graph, node), &crew->tasks[node], error))
+    for (guint i = 0; i < job->rank_classes->len; i++) {
+        RankClass *rank_class = job->rank_classes->pdata[i];
+        rank_class->tasks = g_new0(Task, rank_class->graph->nodes->len);
+        for (uint32_t node = 0; node < rank_class->graph->nodes->len; node++)
+            if (!find_task(job, groups, rank_class, et_node(rank_class->graph, node), &rank_class->tasks[node], error))
                 return false;
     }
     return true;
@@ -175,16 +178,16 @@ EtJob *et_job_read(const char *path, uint32_t gpus, GError **error) {
     g_autoptr(EtJob) job = g_new(EtJob, 1);
     *job = (EtJob){.strings = g_string_chunk_new(1 << 14),
                    .graphs = g_ptr_array_new_with_free_func((GDestroyNotify)et_free),
-                   .crews = g_ptr_array_new_with_free_func(free_crew),
-                   .cliques = g_ptr_array_new_with_free_func(free_clique),
+                   .rank_classes = g_ptr_array_new_with_free_func(free_rank_class),
+                   .communicators = g_ptr_array_new_with_free_func(free_communicator),
                    .warnings = g_ptr_array_new_with_free_func(g_free),
                    .assumptions = g_ptr_array_new_with_free_func(g_free),
                    .said = g_hash_table_new(NULL, NULL)};
     if (!rank_files_find(&job->files, path, error))
         return NULL;
     job->gpus = job->files.ranks->len;
-    job->crew_of = g_new(uint32_t, job->gpus);
-    if (!read_crews(job, error))
+    job->rank_class_of = g_new(uint32_t, job->gpus);
+    if (!read_rank_classes(job, error))
         return NULL;
     copy_graph(job, gpus);
     if (job->gpus > 1 && et_job_rank(job, job->gpus - 1) >= job->gpus)

@@ -1,5 +1,5 @@
-// A Chakra workload: its ranks in crews that share a graph, and what each node does. Ranks are the files' numbers;
-// GPUs number those that are present from 0.
+// A Chakra workload: its ranks in rank classes that share a graph, and what each node does. Ranks are the files'
+// numbers; GPUs number those that are present from 0.
 #pragma once
 
 #include "sim/import/chakra/files.h"
@@ -7,12 +7,12 @@
 #include "sim/trace/program.h"
 
 typedef struct {
-    char *name;     // of its communicator
-    GArray *gpus;   // uint32_t
-    bool partial;   // some of its ranks have no file
-    uint32_t index; // in the job; 0 is the world
-    uint32_t crews; // that have a member in it
-} Clique;
+    char *name;            // of its communicator
+    GArray *gpus;          // uint32_t
+    bool partial;          // some of its ranks have no file
+    uint32_t index;        // in the job; 0 is the world
+    uint32_t rank_classes; // that have a member in it
+} Communicator;
 
 typedef enum {
     TASK_NOTHING,
@@ -27,23 +27,23 @@ typedef enum {
 
 typedef struct {
     TaskKind kind;
-    uint32_t other; // a collective's clique, or the GPU of a peer
+    uint32_t other; // a collective's communicator, or the GPU of a peer
 } Task;
 
-// GPUs that make the same calls. A GPU that sends or receives is a crew of its own.
+// GPUs that make the same calls. A GPU that sends or receives is a rank class of its own.
 typedef struct {
     const EtGraph *graph;
     GArray *gpus; // uint32_t
     Task *tasks;  // for each node
-} Crew;
+} RankClass;
 
 typedef struct {
     RankFiles files;
     uint32_t gpus;
     bool copied; // all GPUs run the one graph, and there are not as many files
     GStringChunk *strings;
-    GPtrArray *graphs, *crews, *cliques;
-    uint32_t *crew_of;                 // for each GPU
+    GPtrArray *graphs, *rank_classes, *communicators;
+    uint32_t *rank_class_of;           // for each GPU
     GPtrArray *warnings, *assumptions; // at most one of each kind
     GHashTable *said;                  // those kinds
 } EtJob;
@@ -53,8 +53,8 @@ EtJob *et_job_read(const char *path, uint32_t gpus, GError **error);
 void et_job_free(EtJob *job);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(EtJob, et_job_free)
 
-static inline uint32_t crew_gpu(const Crew *crew) {
-    return g_array_index(crew->gpus, uint32_t, 0);
+static inline uint32_t rank_class_gpu(const RankClass *rank_class) {
+    return g_array_index(rank_class->gpus, uint32_t, 0);
 }
 
 static inline uint32_t et_job_rank(const EtJob *job, uint32_t gpu) {

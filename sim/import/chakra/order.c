@@ -14,13 +14,13 @@ static const double FLOPS_PER_NS = 5e5, HBM_BYTES_PER_NS = 2500, LINK_BYTES_PER_
 typedef enum { RESOURCE_CPU, RESOURCE_COMPUTE, RESOURCE_COMM, RESOURCE_COUNT } Resource;
 
 typedef struct {
-    const Crew *crew;
+    const RankClass *rank_class;
     uint32_t index;
     uint32_t *unmet, *chain; // for each node; the chain may be NULL
     Queue ready[RESOURCE_COUNT];
     bool busy[RESOURCE_COUNT];
     bool woken;
-} Player;
+} RankState;
 
 typedef struct {
     uint32_t from, to;
@@ -35,16 +35,16 @@ typedef struct {
 
 typedef struct {
     EtJob *job;
-    Player *players;
+    RankState *states;
     GArray *turns;
     Queue events;      // by time and turn
     Queue woken;       // players that may be able to start something
-    GArray **meetings; // for each clique, the Turns that wait in it
+    GArray **meetings; // for each communicator, the Turns that wait in it
     GHashTable *mailboxes;
     GPtrArray *mail; // the same, in the order that they were made
     uint64_t now;
     bool faulty;
-} Play;
+} Scheduler;
 
 static guint hash_address(const void *data) {
     const Address *address = data;
@@ -62,14 +62,14 @@ static void free_mailbox(void *data) {
     g_free(mailbox);
 }
 
-static Mailbox *find_mailbox(Play *play, uint32_t from, uint32_t to, const EtNode *node) {
+static Mailbox *find_mailbox(Scheduler *scheduler, uint32_t from, uint32_t to, const EtNode *node) {
     Address address = {from, to, node->tag, node->comm_size};
-    Mailbox *mailbox = g_hash_table_lookup(play->mailboxes, &address);
+    Mailbox *mailbox = g_hash_table_lookup(scheduler->mailboxes, &address);
     if (!mailbox) {
         mailbox = g_new(Mailbox, 1);
         *mailbox = (Mailbox){address, G_QUEUE_INIT, G_QUEUE_INIT};
-        g_hash_table_add(play->mailboxes, mailbox);
-        g_ptr_array_add(play->mail, mailbox);
+        g_hash_table_add(scheduler->mailboxes, mailbox);
+        g_ptr_array_add(scheduler->mail, mailbox);
     }
     return mailbox;
 }
@@ -92,171 +92,175 @@ static uint64_t nominal_ns(const EtNode *node, TaskKind kind) {
     return (uint64_t)(LATENCY_NS + (bytes == ET_ABSENT ? 0 : (double)bytes / LINK_BYTES_PER_NS));
 }
 
-static const EtNode *node_of(const Play *play, Turn turn) {
-    return et_node(((const Crew *)play->job->crews->pdata[turn.crew])->graph, turn.node);
+static const EtNode *node_of(const Scheduler *scheduler, ScheduledNode turn) {
+    return et_node(((const RankClass *)scheduler->job->rank_classes->pdata[turn.rank_class])->graph, turn.node);
 }
 
-static void start(Play *play, Turn turn) {
+static void start(Scheduler *scheduler, ScheduledNode turn) {
     uint64_t ns =
-        nominal_ns(node_of(play, turn), ((const Crew *)play->job->crews->pdata[turn.crew])->tasks[turn.node].kind);
-    queue_push(&play->events, (QueueEntry){play->now + MIN(ns, UINT64_MAX - play->now), play->turns->len, NULL});
-    g_array_append_val(play->turns, turn);
+        nominal_ns(node_of(scheduler, turn),
+                   ((const RankClass *)scheduler->job->rank_classes->pdata[turn.rank_class])->tasks[turn.node].kind);
+    queue_push(&scheduler->events,
+               (QueueEntry){scheduler->now + MIN(ns, UINT64_MAX - scheduler->now), scheduler->turns->len, NULL});
+    g_array_append_val(scheduler->turns, turn);
 }
 
-static void wake(Play *play, Player *player) {
-    if (!player->woken)
-        queue_push(&play->woken, (QueueEntry){player->index, 0, player});
-    player->woken = true;
+static void wake(Scheduler *scheduler, RankState *state) {
+    if (!state->woken)
+        queue_push(&scheduler->woken, (QueueEntry){state->index, 0, state});
+    state->woken = true;
 }
 
-static void make_ready(Play *play, Player *player, uint32_t node) {
-    Task task = player->crew->tasks[node];
+static void make_ready(Scheduler *scheduler, RankState *state, uint32_t node) {
+    Task task = state->rank_class->tasks[node];
     if (task.kind == TASK_NOTHING) {
-        start(play, (Turn){player->index, node, NO_TURN});
+        start(scheduler, (ScheduledNode){state->index, node, NO_TURN});
     } else if (task.kind == TASK_RECEIVE) {
-        Mailbox *mailbox = find_mailbox(play, task.other, crew_gpu(player->crew), et_node(player->crew->graph, node));
+        Mailbox *mailbox = find_mailbox(scheduler, task.other, rank_class_gpu(state->rank_class),
+                                        et_node(state->rank_class->graph, node));
         if (mailbox->sent.length)
-            start(play, (Turn){player->index, node, GPOINTER_TO_UINT(g_queue_pop_head(&mailbox->sent))});
+            start(scheduler, (ScheduledNode){state->index, node, GPOINTER_TO_UINT(g_queue_pop_head(&mailbox->sent))});
         else
             g_queue_push_tail(&mailbox->posted, GUINT_TO_POINTER(node));
     } else {
-        queue_push(&player->ready[resource_of(task.kind)], (QueueEntry){.major = node});
-        wake(play, player);
+        queue_push(&state->ready[resource_of(task.kind)], (QueueEntry){.major = node});
+        wake(scheduler, state);
     }
 }
 
-static void finish(Play *play, uint32_t index) {
-    Turn turn = g_array_index(play->turns, Turn, index);
-    Player *player = &play->players[turn.crew];
-    Task task = player->crew->tasks[turn.node];
+static void finish(Scheduler *scheduler, uint32_t index) {
+    ScheduledNode turn = g_array_index(scheduler->turns, ScheduledNode, index);
+    RankState *state = &scheduler->states[turn.rank_class];
+    Task task = state->rank_class->tasks[turn.node];
     if (resource_of(task.kind) != RESOURCE_COUNT) {
-        player->busy[resource_of(task.kind)] = false;
-        wake(play, player);
+        state->busy[resource_of(task.kind)] = false;
+        wake(scheduler, state);
     }
     if (task.kind == TASK_SEND) {
-        Mailbox *mailbox = find_mailbox(play, crew_gpu(player->crew), task.other, node_of(play, turn));
+        Mailbox *mailbox =
+            find_mailbox(scheduler, rank_class_gpu(state->rank_class), task.other, node_of(scheduler, turn));
         if (mailbox->posted.length)
-            start(play,
-                  (Turn){play->job->crew_of[task.other], GPOINTER_TO_UINT(g_queue_pop_head(&mailbox->posted)), index});
+            start(scheduler, (ScheduledNode){scheduler->job->rank_class_of[task.other],
+                                             GPOINTER_TO_UINT(g_queue_pop_head(&mailbox->posted)), index});
         else
             g_queue_push_tail(&mailbox->sent, GUINT_TO_POINTER(index));
     }
-    const EtLists *after = &player->crew->graph->after;
+    const EtLists *after = &state->rank_class->graph->after;
     for (uint32_t i = after->first[turn.node]; i < after->first[turn.node + 1]; i++)
-        if (!--player->unmet[after->nodes[i]])
-            make_ready(play, player, after->nodes[i]);
-    uint32_t chained = player->chain ? player->chain[turn.node] : 0;
-    if (chained && !--player->unmet[chained - 1])
-        make_ready(play, player, chained - 1);
+        if (!--state->unmet[after->nodes[i]])
+            make_ready(scheduler, state, after->nodes[i]);
+    uint32_t chained = state->chain ? state->chain[turn.node] : 0;
+    if (chained && !--state->unmet[chained - 1])
+        make_ready(scheduler, state, chained - 1);
 }
 
-static void open_meeting(Play *play, GArray *meeting) {
-    uint32_t first = play->turns->len;
-    const EtNode *model = node_of(play, g_array_index(meeting, Turn, 0));
+static void open_meeting(Scheduler *scheduler, GArray *meeting) {
+    uint32_t first = scheduler->turns->len;
+    const EtNode *model = node_of(scheduler, g_array_index(meeting, ScheduledNode, 0));
     for (guint i = 0; i < meeting->len; i++) {
-        Turn turn = g_array_index(meeting, Turn, i);
-        const EtNode *node = node_of(play, turn);
-        play->faulty |= node->collective != model->collective || node->comm_size != model->comm_size;
-        start(play, (Turn){turn.crew, turn.node, first});
+        ScheduledNode turn = g_array_index(meeting, ScheduledNode, i);
+        const EtNode *node = node_of(scheduler, turn);
+        scheduler->faulty |= node->collective != model->collective || node->comm_size != model->comm_size;
+        start(scheduler, (ScheduledNode){turn.rank_class, turn.node, first});
     }
     g_array_set_size(meeting, 0);
 }
 
-static void issue(Play *play, Player *player) {
-    player->woken = false;
+static void issue(Scheduler *scheduler, RankState *state) {
+    state->woken = false;
     for (Resource resource = 0; resource < RESOURCE_COUNT; resource++) {
-        if (player->busy[resource] || !queue_peek(&player->ready[resource]))
+        if (state->busy[resource] || !queue_peek(&state->ready[resource]))
             continue;
-        player->busy[resource] = true;
-        Turn turn = {player->index, queue_pop(&player->ready[resource]).major, NO_TURN};
-        Task task = player->crew->tasks[turn.node];
+        state->busy[resource] = true;
+        ScheduledNode turn = {state->index, queue_pop(&state->ready[resource]).major, NO_TURN};
+        Task task = state->rank_class->tasks[turn.node];
         if (task.kind != TASK_COLLECTIVE) {
-            start(play, turn);
+            start(scheduler, turn);
             continue;
         }
-        GArray *meeting = g_array_append_val(play->meetings[task.other], turn);
-        if (meeting->len == ((Clique *)play->job->cliques->pdata[task.other])->crews)
-            open_meeting(play, meeting);
+        GArray *meeting = g_array_append_val(scheduler->meetings[task.other], turn);
+        if (meeting->len == ((Communicator *)scheduler->job->communicators->pdata[task.other])->rank_classes)
+            open_meeting(scheduler, meeting);
     }
 }
 
 // Lets all that waits for a partner go without it. False if nothing waits.
-static bool force(Play *play) {
-    uint32_t turns = play->turns->len;
-    for (guint i = 0; i < play->job->cliques->len; i++)
-        if (play->meetings[i]->len)
-            open_meeting(play, play->meetings[i]);
-    for (guint i = 0; i < play->mail->len; i++) {
-        Mailbox *mailbox = play->mail->pdata[i];
+static bool force(Scheduler *scheduler) {
+    uint32_t turns = scheduler->turns->len;
+    for (guint i = 0; i < scheduler->job->communicators->len; i++)
+        if (scheduler->meetings[i]->len)
+            open_meeting(scheduler, scheduler->meetings[i]);
+    for (guint i = 0; i < scheduler->mail->len; i++) {
+        Mailbox *mailbox = scheduler->mail->pdata[i];
         while (mailbox->posted.length)
-            start(play, (Turn){play->job->crew_of[mailbox->address.to],
-                               GPOINTER_TO_UINT(g_queue_pop_head(&mailbox->posted)), NO_TURN});
+            start(scheduler, (ScheduledNode){scheduler->job->rank_class_of[mailbox->address.to],
+                                             GPOINTER_TO_UINT(g_queue_pop_head(&mailbox->posted)), NO_TURN});
     }
     // After a stall the run cannot end, so what the mailboxes hold no longer matters.
-    g_hash_table_remove_all(play->mailboxes);
-    g_ptr_array_set_size(play->mail, 0);
-    play->faulty |= play->turns->len > turns;
-    return play->turns->len > turns;
+    g_hash_table_remove_all(scheduler->mailboxes);
+    g_ptr_array_set_size(scheduler->mail, 0);
+    scheduler->faulty |= scheduler->turns->len > turns;
+    return scheduler->turns->len > turns;
 }
 
-static void seat(Play *play, uint32_t index, bool chained) {
-    const Crew *crew = play->job->crews->pdata[index];
-    const EtGraph *graph = crew->graph;
+static void seat(Scheduler *scheduler, uint32_t index, bool chained) {
+    const RankClass *rank_class = scheduler->job->rank_classes->pdata[index];
+    const EtGraph *graph = rank_class->graph;
     uint32_t count = graph->nodes->len;
-    Player *player = &play->players[index];
-    *player = (Player){.crew = crew,
-                       .index = index,
-                       .unmet = g_new0(uint32_t, count),
-                       .chain = chained ? et_chain_collectives(graph) : NULL};
+    RankState *state = &scheduler->states[index];
+    *state = (RankState){.rank_class = rank_class,
+                         .index = index,
+                         .unmet = g_new0(uint32_t, count),
+                         .chain = chained ? et_chain_collectives(graph) : NULL};
     for (uint32_t node = 0; node < count; node++) {
-        player->unmet[node] += graph->before.first[node + 1] - graph->before.first[node];
-        if (chained && player->chain[node])
-            player->unmet[player->chain[node] - 1]++;
+        state->unmet[node] += graph->before.first[node + 1] - graph->before.first[node];
+        if (chained && state->chain[node])
+            state->unmet[state->chain[node] - 1]++;
     }
     for (uint32_t node = 0; node < count; node++)
-        if (!player->unmet[node])
-            make_ready(play, player, node);
+        if (!state->unmet[node])
+            make_ready(scheduler, state, node);
 }
 
-static void run(Play *play) {
+static void run(Scheduler *scheduler) {
     do {
-        for (const QueueEntry *next; (next = queue_peek(&play->events)) && next->major == play->now;)
-            finish(play, queue_pop(&play->events).minor);
-        while (queue_peek(&play->woken))
-            issue(play, queue_pop(&play->woken).item);
-        const QueueEntry *next = queue_peek(&play->events);
-        play->now = next ? next->major : play->now;
-    } while (queue_peek(&play->events) || force(play));
+        for (const QueueEntry *next; (next = queue_peek(&scheduler->events)) && next->major == scheduler->now;)
+            finish(scheduler, queue_pop(&scheduler->events).minor);
+        while (queue_peek(&scheduler->woken))
+            issue(scheduler, queue_pop(&scheduler->woken).item);
+        const QueueEntry *next = queue_peek(&scheduler->events);
+        scheduler->now = next ? next->major : scheduler->now;
+    } while (queue_peek(&scheduler->events) || force(scheduler));
 }
 
 static GArray *play_once(EtJob *job, bool chained, bool *faulty) {
-    Play play = {job,
-                 g_new0(Player, job->crews->len),
-                 g_array_new(false, false, sizeof(Turn)),
-                 .meetings = g_new0(GArray *, job->cliques->len),
-                 .mailboxes = g_hash_table_new(hash_address, equal_addresses),
-                 .mail = g_ptr_array_new_with_free_func(free_mailbox)};
-    for (guint i = 0; i < job->cliques->len; i++)
-        play.meetings[i] = g_array_new(false, false, sizeof(Turn));
-    for (guint i = 0; i < job->crews->len; i++)
-        seat(&play, i, chained);
-    run(&play);
-    for (guint i = 0; i < job->crews->len; i++) {
+    Scheduler scheduler = {job,
+                           g_new0(RankState, job->rank_classes->len),
+                           g_array_new(false, false, sizeof(ScheduledNode)),
+                           .meetings = g_new0(GArray *, job->communicators->len),
+                           .mailboxes = g_hash_table_new(hash_address, equal_addresses),
+                           .mail = g_ptr_array_new_with_free_func(free_mailbox)};
+    for (guint i = 0; i < job->communicators->len; i++)
+        scheduler.meetings[i] = g_array_new(false, false, sizeof(ScheduledNode));
+    for (guint i = 0; i < job->rank_classes->len; i++)
+        seat(&scheduler, i, chained);
+    run(&scheduler);
+    for (guint i = 0; i < job->rank_classes->len; i++) {
         for (Resource resource = 0; resource < RESOURCE_COUNT; resource++)
-            queue_clear(&play.players[i].ready[resource]);
-        g_free(play.players[i].unmet);
-        g_free(play.players[i].chain);
+            queue_clear(&scheduler.states[i].ready[resource]);
+        g_free(scheduler.states[i].unmet);
+        g_free(scheduler.states[i].chain);
     }
-    for (guint i = 0; i < job->cliques->len; i++)
-        g_array_unref(play.meetings[i]);
-    queue_clear(&play.events);
-    queue_clear(&play.woken);
-    g_hash_table_unref(play.mailboxes);
-    g_ptr_array_unref(play.mail);
-    g_free((void *)play.meetings);
-    g_free(play.players);
-    *faulty = play.faulty;
-    return play.turns;
+    for (guint i = 0; i < job->communicators->len; i++)
+        g_array_unref(scheduler.meetings[i]);
+    queue_clear(&scheduler.events);
+    queue_clear(&scheduler.woken);
+    g_hash_table_unref(scheduler.mailboxes);
+    g_ptr_array_unref(scheduler.mail);
+    g_free((void *)scheduler.meetings);
+    g_free(scheduler.states);
+    *faulty = scheduler.faulty;
+    return scheduler.turns;
 }
 
 GArray *order_turns(EtJob *job) {

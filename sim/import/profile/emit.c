@@ -21,43 +21,43 @@ typedef struct {
 
 // One file's place in the writing.
 typedef struct {
-    Recording *recording;
+    ProfileFile *profile_file;
     Work *works; // those left, the next one last
     uint32_t left;
     uint32_t work, dependency; // the numbers of the next
     Nanos now;                 // on its host
     GHashTable *events;        // an op that is still to be waited for, to its LiveEvent
     GArray *spare;             // uint32_t: the numbers that are free again
-} Writer;
+} FileCursor;
 
 static double to_us(Nanos time) {
     return (double)time / 1e3;
 }
 
 // Writes an op on a stream, which the host calls at `called`.
-static void put_op(const Output *output, Writer *writer, OpRecord record, uint32_t stream, Nanos called) {
-    const GArray *streams = writer->recording->streams;
+static void put_op(const Output *output, FileCursor *writer, OpRecord record, uint32_t stream, Nanos called) {
+    const GArray *streams = writer->profile_file->streams;
     const GpuStream *where = AT(streams, GpuStream, stream);
     bool foreign = !output->job->devices->len && where->device != AT(streams, GpuStream, 0)->device;
-    Words name = text_words(foreign ? "%u@%u" : "%u", where->number, where->device);
-    record.rank = (RankList){&writer->recording->rank, 1, false};
+    ShortText name = text_format(foreign ? "%u@%u" : "%u", where->number, where->device);
+    record.rank = (RankList){&writer->profile_file->rank, 1, false};
     if (output->job->devices->len)
-        record.gpu = absolute_peer(job_gpu(output->job, writer->recording, stream));
+        record.gpu = absolute_peer(job_gpu(output->job, writer->profile_file, stream));
     record.stream = name.text;
     record.call_us = given(to_us(called - writer->now));
     writer->now = called;
     emit_op(output->emitter, &record);
 }
 
-static void write_dependency(Output *output, Writer *writer, const Dependency *wait) {
+static void write_dependency(Output *output, FileCursor *writer, const Dependency *wait) {
     OpRecord record = {wait->for_stream ? OP_STREAM_SYNC
                        : wait->on_host  ? OP_EVENT_SYNC
                                         : OP_WAIT,
                        wait->on_host ? job_name(output->job, wait->name) : NULL, .inferred = wait->inferred};
-    Words name;
+    ShortText name;
     if (!wait->for_stream) {
         LiveEvent *event = g_hash_table_lookup(writer->events, GUINT_TO_POINTER(wait->producer));
-        name = text_words("e%u", event->number);
+        name = text_format("e%u", event->number);
         record.event = name.text;
         if (!--event->waiters) {
             g_array_append_val(writer->spare, event->number);
@@ -69,33 +69,33 @@ static void write_dependency(Output *output, Writer *writer, const Dependency *w
         writer->now = wait->returned;
 }
 
-static void write_record(Output *output, Writer *writer, const Work *work) {
+static void write_record(Output *output, FileCursor *writer, const Work *work) {
     GArray *spare = writer->spare;
     uint32_t number = spare->len ? g_array_index(spare, uint32_t, spare->len - 1) : g_hash_table_size(writer->events);
     g_array_set_size(spare, spare->len - (spare->len > 0));
     g_hash_table_insert(writer->events, GUINT_TO_POINTER(writer->work),
                         g_memdup2(&(LiveEvent){number, work->waiters}, sizeof(LiveEvent)));
-    Words event = text_words("e%u", number);
+    ShortText event = text_format("e%u", number);
     put_op(output, writer, (OpRecord){OP_RECORD, .event = event.text}, work->stream, writer->now);
 }
 
 // A profile does not name the root. Among mirrored ranks it is 0, which stands for the first file at any GPU count.
-static uint32_t root_of(const Output *output, const Circle *circle) {
-    uint32_t first = g_array_index(circle->gpus, uint32_t, 0);
+static uint32_t root_of(const Output *output, const Communicator *communicator) {
+    uint32_t first = g_array_index(communicator->gpus, uint32_t, 0);
     if (!output->mirrored)
         return first;
-    return first == ((Recording *)output->job->recordings->pdata[0])->rank ? 0 : NONE;
+    return first == ((ProfileFile *)output->job->profile_files->pdata[0])->rank ? 0 : NONE;
 }
 
-static OpRecord exchange_record(const Output *output, const Exchange *exchange) {
+static OpRecord exchange_record(const Output *output, const CollectiveCall *exchange) {
     OpRecord record = {exchange->kind,
-                       .comm = exchange->circle->name,
+                       .comm = exchange->communicator->name,
                        .bytes = given((double)exchange->bytes),
                        .dtype = exchange->facts.dtype,
                        .us = given(to_us(exchange->transfer)),
                        .wait_us = {exchange->wait != 0, to_us(exchange->wait)},
                        .tail_us = {exchange->tail != 0, to_us(exchange->tail)}};
-    uint32_t root = root_of(output, exchange->circle);
+    uint32_t root = root_of(output, exchange->communicator);
     bool rooted = exchange->kind == OP_BROADCAST || exchange->kind == OP_REDUCE;
     if (rooted && root == NONE) // a chain whose root may not exist is timed as the ring that moves as much
         record.kind = OP_ALL_GATHER;
@@ -112,12 +112,12 @@ static OpRecord work_record(const Work *work) {
 }
 
 // A thread that drives several GPUs groups its NCCL calls.
-static void write_work(Output *output, Writer *writer, const Work *work) {
+static void write_work(Output *output, FileCursor *writer, const Work *work) {
     bool grouped = work->kind == WORK_NCCL && output->job->devices->len;
     if (grouped)
         put_op(output, writer, (OpRecord){.kind = OP_GROUP_START}, work->stream, writer->now);
     OpRecord record = work->kind == WORK_NCCL
-                          ? exchange_record(output, AT(writer->recording->exchanges, Exchange, work->exchange))
+                          ? exchange_record(output, AT(writer->profile_file->exchanges, CollectiveCall, work->exchange))
                           : work_record(work);
     record.residual_us = to_us(work->delay - output->gap);
     record.name = work->name ? job_name(output->job, work->name) : NULL;
@@ -129,11 +129,11 @@ static void write_work(Output *output, Writer *writer, const Work *work) {
 }
 
 // Writes the next op with the waits before it, or the waits after the last. Returns whether there is more.
-static bool write_next(Output *output, Writer *writer) {
-    const Recording *recording = writer->recording;
-    while (writer->dependency < recording->dependencies->len &&
-           AT(recording->dependencies, Dependency, writer->dependency)->before == writer->work)
-        write_dependency(output, writer, AT(recording->dependencies, Dependency, writer->dependency++));
+static bool write_next(Output *output, FileCursor *writer) {
+    const ProfileFile *profile_file = writer->profile_file;
+    while (writer->dependency < profile_file->dependencies->len &&
+           AT(profile_file->dependencies, Dependency, writer->dependency)->before == writer->work)
+        write_dependency(output, writer, AT(profile_file->dependencies, Dependency, writer->dependency++));
     if (!writer->left)
         return false;
     write_work(output, writer, &writer->works[--writer->left]);
@@ -143,33 +143,33 @@ static bool write_next(Output *output, Writer *writer) {
     return true;
 }
 
-static Writer writer_new(Recording *recording, Nanos origin) {
-    uint32_t count = recording->works->len;
-    Work *works = g_array_steal(recording->works, NULL);
+static FileCursor writer_new(ProfileFile *profile_file, Nanos origin) {
+    uint32_t count = profile_file->works->len;
+    Work *works = g_array_steal(profile_file->works, NULL);
     for (uint32_t i = 0; i < count / 2; i++) {
         Work first = works[i];
         works[i] = works[count - 1 - i];
         works[count - 1 - i] = first;
     }
-    return (Writer){.recording = recording,
-                    .works = works,
-                    .left = count,
-                    .now = origin,
-                    .events = g_hash_table_new_full(NULL, NULL, NULL, g_free),
-                    .spare = g_array_new(false, false, sizeof(uint32_t))};
+    return (FileCursor){.profile_file = profile_file,
+                        .works = works,
+                        .left = count,
+                        .now = origin,
+                        .events = g_hash_table_new_full(NULL, NULL, NULL, g_free),
+                        .spare = g_array_new(false, false, sizeof(uint32_t))};
 }
 
-static void write_circle(Output *output, const Circle *circle) {
-    const GArray *members = circle->team->members;
-    emit_op(output->emitter, &(OpRecord){OP_COMM, .comm = circle->name, .ranks = rank_list(circle->gpus),
+static void write_communicator(Output *output, const Communicator *communicator) {
+    const GArray *members = communicator->process_group->members;
+    emit_op(output->emitter, &(OpRecord){OP_COMM, .comm = communicator->name, .ranks = rank_list(communicator->gpus),
                                          .spans = members ? rank_list(members) : (RankList){.all = true}});
 }
 
 // The mean of the short delays, to the nanosecond.
 static Nanos usual_gap(const Job *job) {
     Nanos sum = 0, count = 0;
-    for (uint32_t i = 0; i < job->recordings->len; i++) {
-        const GArray *works = ((Recording *)job->recordings->pdata[i])->works;
+    for (uint32_t i = 0; i < job->profile_files->len; i++) {
+        const GArray *works = ((ProfileFile *)job->profile_files->pdata[i])->works;
         for (const Work *work = AT(works, Work, 0); work < AT(works, Work, works->len); work++) {
             sum += work->delay <= LONGEST_GAP ? work->delay : 0;
             count += work->delay <= LONGEST_GAP;
@@ -181,30 +181,31 @@ static Nanos usual_gap(const Job *job) {
 // When the first host makes its first call.
 static Nanos origin_of(const Job *job) {
     Nanos origin = INT64_MAX;
-    for (uint32_t i = 0; i < job->recordings->len; i++)
-        origin = MIN(origin, AT(((Recording *)job->recordings->pdata[i])->works, Work, 0)->issued);
+    for (uint32_t i = 0; i < job->profile_files->len; i++)
+        origin = MIN(origin, AT(((ProfileFile *)job->profile_files->pdata[i])->works, Work, 0)->issued);
     return origin;
 }
 
 void job_emit(Job *job, const char *title, const char *system, Emitter *emitter) {
     Output output = {job, emitter, usual_gap(job), !header_why_fixed(job)};
     header_emit(job, title, system, output.gap, emitter);
-    for (uint32_t i = 0; i < job->circles->len; i++)
-        write_circle(&output, job->circles->pdata[i]);
+    for (uint32_t i = 0; i < job->communicators->len; i++)
+        write_communicator(&output, job->communicators->pdata[i]);
     Nanos origin = origin_of(job);
-    g_autofree Writer *writers = g_new(Writer, job->recordings->len);
+    g_autofree FileCursor *writers = g_new(FileCursor, job->profile_files->len);
     Queue turns = {0};
-    for (uint32_t i = 0; i < job->recordings->len; i++) {
-        writers[i] = writer_new(job->recordings->pdata[i], origin);
+    for (uint32_t i = 0; i < job->profile_files->len; i++) {
+        writers[i] = writer_new(job->profile_files->pdata[i], origin);
         queue_push(&turns, (QueueEntry){0, i, &writers[i]});
     }
     while (queue_peek(&turns)) {
         QueueEntry turn = queue_pop(&turns);
         if (write_next(&output, turn.item))
-            queue_push(&turns, (QueueEntry){(uint64_t)(((Writer *)turn.item)->now - origin), turn.minor, turn.item});
+            queue_push(&turns,
+                       (QueueEntry){(uint64_t)(((FileCursor *)turn.item)->now - origin), turn.minor, turn.item});
     }
     queue_clear(&turns);
-    for (uint32_t i = 0; i < job->recordings->len; i++) {
+    for (uint32_t i = 0; i < job->profile_files->len; i++) {
         g_hash_table_unref(writers[i].events);
         g_array_unref(writers[i].spare);
         g_free(writers[i].works);

@@ -8,7 +8,7 @@ static const Nanos LONGEST_OP = MICROS(INT64_C(86400000000));
 
 typedef struct {
     Job *job;
-    Recording *recording;
+    ProfileFile *profile_file;
     GString *text;
     IdMap streams, threads; // to their numbers, plus 1
     IdMap call_kinds;       // a name, to its CallKind plus 2, or 1 if it does not matter
@@ -45,7 +45,7 @@ static uint16_t thread_of(Reader *reader, const Event *event) {
 }
 
 static uint32_t stream_of(Reader *reader, uint32_t device, uint32_t number) {
-    GArray *streams = reader->recording->streams;
+    GArray *streams = reader->profile_file->streams;
     uint32_t known = GPOINTER_TO_UINT(idmap_get(&reader->streams, id_pair(device, number)));
     if (known)
         return known - 1;
@@ -65,8 +65,8 @@ typedef struct {
 
 static Arguments read_arguments(const Event *event) {
     Arguments read = {.device = number_in(event->process), .stream = -1, .on_stream = -1};
-    Loose loose = loose_open(event->arguments, '{');
-    for (Slice key, value; loose_member(&loose, &key, &value);) {
+    LenientJson json = lenient_json_open(event->arguments, '{');
+    for (Slice key, value; lenient_json_member(&json, &key, &value);) {
         if (slice_is(key, "correlation"))
             read.correlation = (uint32_t)slice_whole(value, 0);
         else if (slice_is(key, "device"))
@@ -102,7 +102,7 @@ static Direction direction_of(const char *name) {
 }
 
 static EventUse add_work(Reader *reader, const Event *event, WorkKind kind) {
-    Recording *recording = reader->recording;
+    ProfileFile *profile_file = reader->profile_file;
     Work work = {.kind = kind, .call = NONE};
     if (!read_times(event, &work.start, &work.end))
         return EVENT_UNUSABLE;
@@ -118,12 +118,12 @@ static EventUse add_work(Reader *reader, const Event *event, WorkKind kind) {
         work.pageable = strstr(name, "Pageable");
     } else if (kind == WORK_KERNEL && is_nccl_kernel(name)) {
         work.kind = WORK_NCCL;
-        work.exchange = recording->exchanges->len;
-        g_array_append_vals(recording->exchanges, &(Exchange){.facts = facts_read(reader->job, NULL, event->arguments)},
-                            1);
+        work.exchange = profile_file->exchanges->len;
+        g_array_append_vals(profile_file->exchanges,
+                            &(CollectiveCall){.facts = facts_read(reader->job, NULL, event->arguments)}, 1);
     }
-    recording->counts[kind]++;
-    g_array_append_val(recording->works, work);
+    profile_file->counts[kind]++;
+    g_array_append_val(profile_file->works, work);
     return EVENT_KEPT;
 }
 
@@ -167,7 +167,7 @@ static EventUse add_call(Reader *reader, const Event *event) {
     call.kind = (uint8_t)kind;
     call.correlation = read_arguments(event).correlation;
     call.thread = thread_of(reader, event);
-    g_array_append_val(reader->recording->calls, call);
+    g_array_append_val(reader->profile_file->calls, call);
     return EVENT_KEPT;
 }
 
@@ -180,7 +180,7 @@ static EventUse add_sync(Reader *reader, const Event *event) {
     Arguments arguments = read_arguments(event);
     SyncRecord sync = {arguments.correlation, stream_if_named(reader, arguments.device, arguments.stream),
                        stream_if_named(reader, arguments.device, arguments.on_stream), arguments.record};
-    g_array_append_val(reader->recording->syncs, sync);
+    g_array_append_val(reader->profile_file->syncs, sync);
     return EVENT_KEPT;
 }
 
@@ -192,7 +192,7 @@ static EventUse add_annotation(Reader *reader, const Event *event) {
     if (!read_times(event, &annotation.start, &annotation.end))
         return EVENT_UNUSABLE;
     annotation.facts = facts_read(reader->job, named ? slice_text(event->name, reader->text) : NULL, event->arguments);
-    g_array_append_val(reader->recording->annotations, annotation);
+    g_array_append_val(reader->profile_file->annotations, annotation);
     return EVENT_KEPT;
 }
 
@@ -215,18 +215,18 @@ static EventUse read_event(void *context, const Event *event) {
 }
 
 static void read_distribution(Reader *reader, Slice info) {
-    Recording *recording = reader->recording;
+    ProfileFile *profile_file = reader->profile_file;
     int64_t rank = slice_whole(slice_member(info, "rank"), -1),
             world = slice_whole(slice_member(info, "world_size"), 0);
-    recording->rank = rank < 0 ? NONE : (uint32_t)MIN(rank, MAX_RANKS);
-    recording->world = (uint32_t)CLAMP(world, 0, MAX_RANKS + 1);
-    Loose groups = loose_open(slice_member(info, "pg_config"), '[');
-    for (Slice group; loose_item(&groups, &group);) {
+    profile_file->rank = rank < 0 ? NONE : (uint32_t)MIN(rank, MAX_RANKS);
+    profile_file->world = (uint32_t)CLAMP(world, 0, MAX_RANKS + 1);
+    LenientJson groups = lenient_json_open(slice_member(info, "pg_config"), '[');
+    for (Slice group; lenient_json_item(&groups, &group);) {
         GArray *members = g_array_new(false, false, sizeof(uint32_t));
-        Loose ranks = loose_open(slice_member(group, "ranks"), '[');
-        for (Slice member; loose_item(&ranks, &member);)
+        LenientJson ranks = lenient_json_open(slice_member(group, "ranks"), '[');
+        for (Slice member; lenient_json_item(&ranks, &member);)
             g_array_append_vals(members, &(uint32_t){(uint32_t)slice_whole(member, NONE)}, 1);
-        g_hash_table_insert(recording->groups, g_strdup(slice_text(slice_member(group, "pg_name"), reader->text)),
+        g_hash_table_insert(profile_file->groups, g_strdup(slice_text(slice_member(group, "pg_name"), reader->text)),
                             members);
     }
 }
@@ -236,30 +236,30 @@ static void read_key(void *context, Slice key, Slice value) {
     if (slice_is(key, "distributedInfo")) {
         read_distribution(reader, value);
     } else if (slice_is(key, "baseTimeNanoseconds")) {
-        reader->recording->base = MAX(slice_whole(value, 0), 0);
+        reader->profile_file->base = MAX(slice_whole(value, 0), 0);
     } else if (slice_is(key, "deviceProperties") || slice_is(key, "computeProperties")) {
-        Loose devices = loose_open(value, '[');
+        LenientJson devices = lenient_json_open(value, '[');
         g_ptr_array_set_size(reader->gpu_names, 0);
-        for (Slice device; loose_item(&devices, &device);)
+        for (Slice device; lenient_json_item(&devices, &device);)
             g_ptr_array_add(reader->gpu_names, g_strdup(slice_text(slice_member(device, "name"), reader->text)));
     }
 }
 
 static void name_gpu(const Reader *reader) {
-    Recording *recording = reader->recording;
-    if (!reader->gpu_names->len || !recording->works->len)
+    ProfileFile *profile_file = reader->profile_file;
+    if (!reader->gpu_names->len || !profile_file->works->len)
         return;
-    uint32_t device = AT(recording->streams, GpuStream, AT(recording->works, Work, 0)->stream)->device;
+    uint32_t device = AT(profile_file->streams, GpuStream, AT(profile_file->works, Work, 0)->stream)->device;
     const char *name = reader->gpu_names->pdata[device < reader->gpu_names->len ? device : 0];
-    recording->gpu = *name ? g_strdup(name) : NULL;
+    profile_file->gpu = *name ? g_strdup(name) : NULL;
 }
 
-Recording *events_read(Job *job, Input *input, GError **error) {
-    g_autoptr(Recording) recording = recording_new(input_name(input));
+ProfileFile *events_read(Job *job, Input *input, GError **error) {
+    g_autoptr(ProfileFile) profile_file = profile_file_new(input_name(input));
     g_autoptr(GString) text = g_string_new(NULL);
     g_autoptr(GPtrArray) gpu_names = g_ptr_array_new_with_free_func(g_free);
-    Reader reader = {.job = job, .recording = recording, .text = text, .gpu_names = gpu_names};
-    bool read = scan_profile(input, &(Listener){read_event, read_key, &reader}, &recording->harm, error);
+    Reader reader = {.job = job, .profile_file = profile_file, .text = text, .gpu_names = gpu_names};
+    bool read = scan_profile(input, &(Listener){read_event, read_key, &reader}, &profile_file->damage, error);
     name_gpu(&reader);
     idmap_clear(&reader.streams, NULL);
     idmap_clear(&reader.threads, NULL);
@@ -268,9 +268,9 @@ Recording *events_read(Job *job, Input *input, GError **error) {
         read =
             fail_at(error, input_name(input), 0, "the file has more than the limit of %s streams; profile fewer steps",
                     text_count(MOST_STREAMS).text);
-    if (read && (recording->rank == MAX_RANKS || recording->world > MAX_RANKS))
+    if (read && (profile_file->rank == MAX_RANKS || profile_file->world > MAX_RANKS))
         read = fail_at(error, input_name(input), 0,
                        "its `distributedInfo` has more than the limit of %s ranks; correct `rank` and `world_size`",
                        text_count(MAX_RANKS).text);
-    return read ? g_steal_pointer(&recording) : NULL;
+    return read ? g_steal_pointer(&profile_file) : NULL;
 }

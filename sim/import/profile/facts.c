@@ -71,14 +71,14 @@ static uint64_t product(uint64_t a, uint64_t b) {
 
 // Of the first input, or -1.
 static int64_t elements_of(Slice dimensions) {
-    Loose loose = loose_open(slice_first(dimensions), '[');
+    LenientJson json = lenient_json_open(slice_first(dimensions), '[');
     uint64_t count = 1;
-    for (Slice size; loose_item(&loose, &size);) {
+    for (Slice size; lenient_json_item(&json, &size);) {
         if (slice_whole(size, -1) < 0)
             return -1;
         count = product(count, (uint64_t)slice_whole(size, 0));
     }
-    return loose.failed ? -1 : (int64_t)count;
+    return json.failed ? -1 : (int64_t)count;
 }
 
 static uint32_t small_number(Slice arguments, const char *key, uint32_t otherwise) {
@@ -86,11 +86,12 @@ static uint32_t small_number(Slice arguments, const char *key, uint32_t otherwis
     return number < 0 || number >= NONE ? otherwise : (uint32_t)number;
 }
 
-Facts facts_read(Job *job, const char *name, Slice arguments) {
+CollectiveFacts facts_read(Job *job, const char *name, Slice arguments) {
     g_autoptr(GString) text = g_string_new(NULL);
-    Facts facts = {.kind = kind_in(name ? name : slice_text(slice_member(arguments, "Collective name"), text)),
-                   .group_size = small_number(arguments, "Group size", 0),
-                   .sequence = small_number(arguments, "Seq", NONE)};
+    CollectiveFacts facts = {.kind =
+                                 kind_in(name ? name : slice_text(slice_member(arguments, "Collective name"), text)),
+                             .group_size = small_number(arguments, "Group size", 0),
+                             .sequence = small_number(arguments, "Seq", NONE)};
     facts.group_name = job_intern(job, slice_text(slice_member(arguments, "Process Group Name"), text));
     facts.group_ranks = job_intern(job, slice_text(slice_member(arguments, "Process Group Ranks"), text));
     facts.peer = small_number(arguments, facts.kind == OP_SEND ? "Dst Rank" : "Src Rank", NONE);
@@ -108,8 +109,8 @@ Facts facts_read(Job *job, const char *name, Slice arguments) {
     return facts;
 }
 
-static void fill_in(Facts *facts, const Facts *more) {
-    Facts had = *facts;
+static void fill_in(CollectiveFacts *facts, const CollectiveFacts *more) {
+    CollectiveFacts had = *facts;
     if (!had.group_size && !had.group_name && !had.group_ranks) {
         facts->group_size = more->group_size;
         facts->group_name = more->group_name;
@@ -132,7 +133,7 @@ static int compare_annotations(const void *a, const void *b) {
 }
 
 // The outer annotation, `record_param_comms`, knows more than the inner.
-static void annotate(const GArray *annotations, const HostCall *call, Facts *facts) {
+static void annotate(const GArray *annotations, const HostCall *call, CollectiveFacts *facts) {
     const Annotation launch = {.start = call->start, .thread = call->thread};
     uint32_t low = 0, high = annotations->len;
     while (low < high) {
@@ -149,19 +150,19 @@ static void annotate(const GArray *annotations, const HostCall *call, Facts *fac
     }
 }
 
-static const Team *team_find(Job *job, const char *name, const GArray *members, bool assumed) {
+static const ProcessGroup *process_group_find(Job *job, const char *name, const GArray *members, bool assumed) {
     GString *key = g_string_new(name);
     for (uint32_t i = 0; members && i < members->len; i++)
         g_string_append_printf(key, " %u", g_array_index(members, uint32_t, i));
-    Team *team = g_hash_table_lookup(job->teams, key->str);
-    if (team) {
+    ProcessGroup *process_group = g_hash_table_lookup(job->process_groups, key->str);
+    if (process_group) {
         g_string_free(key, true);
-        return team;
+        return process_group;
     }
-    team = g_new(Team, 1);
-    *team = (Team){g_strdup(name), members ? g_array_copy((GArray *)members) : NULL, assumed};
-    g_hash_table_insert(job->teams, g_string_free(key, false), team);
-    return team;
+    process_group = g_new(ProcessGroup, 1);
+    *process_group = (ProcessGroup){g_strdup(name), members ? g_array_copy((GArray *)members) : NULL, assumed};
+    g_hash_table_insert(job->process_groups, g_string_free(key, false), process_group);
+    return process_group;
 }
 
 // PyTorch cuts a long list short, as "[0, 8, 16, ..., 504]", so the rest follows the stride.
@@ -190,48 +191,50 @@ static bool can_be_group(const Job *job, const GArray *members, uint32_t rank) {
 }
 
 // With no word of its group, a kernel is taken to be on every rank, with those on the same `ordinal` of NCCL streams.
-static const Team *team_of(Job *job, const Recording *recording, const Facts *facts, uint32_t ordinal) {
+static const ProcessGroup *process_group_of(Job *job, const ProfileFile *profile_file, const CollectiveFacts *facts,
+                                            uint32_t ordinal) {
     bool told = facts->group_size || facts->group_name || facts->group_ranks;
     g_autofree char *name = facts->group_name ? g_strconcat("pg", job_name(job, facts->group_name), NULL)
                             : told            ? g_strdup("pg")
                                               : g_strdup_printf("nccl%u", ordinal);
     uint32_t size = MIN(facts->group_size, job->gpus);
     GArray *configured =
-        facts->group_name ? g_hash_table_lookup(recording->groups, job_name(job, facts->group_name)) : NULL;
+        facts->group_name ? g_hash_table_lookup(profile_file->groups, job_name(job, facts->group_name)) : NULL;
     g_autoptr(GArray) members = configured && configured->len && (!size || size == configured->len)
                                     ? g_array_ref(configured)
                                     : listed_members(job_name(job, facts->group_ranks), size);
     if (size == job->gpus || members->len == job->gpus || job->devices->len)
-        return team_find(job, name, NULL, false);
-    if (can_be_group(job, members, recording->rank))
-        return team_find(job, name, members, false);
+        return process_group_find(job, name, NULL, false);
+    if (can_be_group(job, members, profile_file->rank))
+        return process_group_find(job, name, members, false);
     if (!size)
-        return team_find(job, name, NULL, true);
+        return process_group_find(job, name, NULL, true);
     g_autoptr(GArray) neighbours = g_array_new(false, false, sizeof(uint32_t));
-    for (uint32_t rank = MIN(recording->rank / size * size, job->gpus - size); neighbours->len < size; rank++)
+    for (uint32_t rank = MIN(profile_file->rank / size * size, job->gpus - size); neighbours->len < size; rank++)
         g_array_append_val(neighbours, rank);
-    return team_find(job, name, neighbours, true);
+    return process_group_find(job, name, neighbours, true);
 }
 
-static void find_peer(Job *job, const Recording *recording, Exchange *exchange) {
-    const Team *team = exchange->team;
-    uint32_t size = team_size(job, team), place = exchange->facts.peer;
+static void find_peer(Job *job, const ProfileFile *profile_file, CollectiveCall *exchange) {
+    const ProcessGroup *process_group = exchange->process_group;
+    uint32_t size = process_group_size(job, process_group), place = exchange->facts.peer;
     if (size == 2)
-        place = (team->members ? g_array_index(team->members, uint32_t, 0) : 0) == recording->rank;
-    uint32_t peer = place < size && team->members ? g_array_index(team->members, uint32_t, place) : place;
-    if (place >= size || peer == recording->rank || job->devices->len)
+        place = (process_group->members ? g_array_index(process_group->members, uint32_t, 0) : 0) == profile_file->rank;
+    uint32_t peer =
+        place < size && process_group->members ? g_array_index(process_group->members, uint32_t, place) : place;
+    if (place >= size || peer == profile_file->rank || job->devices->len)
         return;
     bool sends = exchange->kind == OP_SEND;
     g_autoptr(GArray) ends = g_array_new(false, false, sizeof(uint32_t));
-    g_array_append_vals(ends, (uint32_t[]){sends ? recording->rank : peer, sends ? peer : recording->rank}, 2);
+    g_array_append_vals(ends, (uint32_t[]){sends ? profile_file->rank : peer, sends ? peer : profile_file->rank}, 2);
     exchange->peer = peer;
-    exchange->team = team_find(job, "message", ends, team->assumed);
+    exchange->process_group = process_group_find(job, "message", ends, process_group->assumed);
 }
 
-static void settle(Job *job, const Recording *recording, Work *work, Exchange *exchange) {
-    const Facts *facts = &exchange->facts;
+static void settle(Job *job, const ProfileFile *profile_file, Work *work, CollectiveCall *exchange) {
+    const CollectiveFacts *facts = &exchange->facts;
     uint8_t by_name = kind_in(job_name(job, work->name));
-    uint32_t size = team_size(job, exchange->team);
+    uint32_t size = process_group_size(job, exchange->process_group);
     exchange->kind = facts->kind ? facts->kind : by_name ? by_name : OP_ALL_REDUCE;
     exchange->kind_known = facts->kind;
     exchange->size_known = facts->sized;
@@ -241,61 +244,61 @@ static void settle(Job *job, const Recording *recording, Work *work, Exchange *e
         bytes = product(bytes, size);
     exchange->bytes = MAX(facts->sized ? bytes : (uint64_t)(work->end - work->start) * GUESSED_RATE, 1);
     if (!op_is_collective(exchange->kind))
-        find_peer(job, recording, exchange);
+        find_peer(job, profile_file, exchange);
     if (size == 1 && job->gpus > 1) // a group of one only copies
         work->kind = WORK_KERNEL;
 }
 
 // For each stream with NCCL kernels, how many such streams have a lower number.
-static uint32_t *number_streams(const Recording *recording) {
+static uint32_t *number_streams(const ProfileFile *profile_file) {
     g_autoptr(GArray) numbers = g_array_new(false, false, sizeof(uint32_t));
-    uint32_t *ordinals = g_new0(uint32_t, recording->streams->len);
-    for (uint32_t i = 0; i < recording->works->len; i++) {
-        const Work *work = AT(recording->works, Work, i);
+    uint32_t *ordinals = g_new0(uint32_t, profile_file->streams->len);
+    for (uint32_t i = 0; i < profile_file->works->len; i++) {
+        const Work *work = AT(profile_file->works, Work, i);
         if (work->kind == WORK_NCCL && !ordinals[work->stream]++)
-            g_array_append_val(numbers, AT(recording->streams, GpuStream, work->stream)->number);
+            g_array_append_val(numbers, AT(profile_file->streams, GpuStream, work->stream)->number);
     }
     g_array_sort(numbers, compare_numbers);
-    for (uint32_t stream = 0; stream < recording->streams->len; stream++)
+    for (uint32_t stream = 0; stream < profile_file->streams->len; stream++)
         if (ordinals[stream])
             ordinals[stream] =
-                (uint32_t)((uint32_t *)bsearch(&AT(recording->streams, GpuStream, stream)->number, numbers->data,
+                (uint32_t)((uint32_t *)bsearch(&AT(profile_file->streams, GpuStream, stream)->number, numbers->data,
                                                numbers->len, sizeof(uint32_t), compare_numbers) -
                            (uint32_t *)numbers->data);
     return ordinals;
 }
 
-bool facts_resolve(Job *job, Recording *recording, GError **error) {
+bool facts_resolve(Job *job, ProfileFile *profile_file, GError **error) {
     uint64_t members = 0;
-    g_autofree uint32_t *ordinals = number_streams(recording);
-    g_autoptr(GArray) found = g_steal_pointer(&recording->exchanges);
-    g_autoptr(GHashTable) teams = g_hash_table_new_full(name_hash, g_str_equal, g_free, NULL);
-    recording->exchanges = g_array_new(false, false, sizeof(Exchange));
-    g_array_sort(recording->annotations, compare_annotations);
-    for (uint32_t i = 0; i < recording->works->len; i++) {
-        Work *work = AT(recording->works, Work, i);
+    g_autofree uint32_t *ordinals = number_streams(profile_file);
+    g_autoptr(GArray) found = g_steal_pointer(&profile_file->exchanges);
+    g_autoptr(GHashTable) process_groups = g_hash_table_new_full(name_hash, g_str_equal, g_free, NULL);
+    profile_file->exchanges = g_array_new(false, false, sizeof(CollectiveCall));
+    g_array_sort(profile_file->annotations, compare_annotations);
+    for (uint32_t i = 0; i < profile_file->works->len; i++) {
+        Work *work = AT(profile_file->works, Work, i);
         if (work->kind != WORK_NCCL)
             continue;
-        Exchange exchange = {.facts = AT(found, Exchange, work->exchange)->facts, .work = i};
-        Facts *facts = &exchange.facts;
+        CollectiveCall exchange = {.facts = AT(found, CollectiveCall, work->exchange)->facts, .work = i};
+        CollectiveFacts *facts = &exchange.facts;
         if (work->call != NONE)
-            annotate(recording->annotations, AT(recording->calls, HostCall, work->call), facts);
+            annotate(profile_file->annotations, AT(profile_file->calls, HostCall, work->call), facts);
         char *key =
             g_strdup_printf("%u %u %u %u", facts->group_name, facts->group_ranks, facts->group_size, work->stream);
-        exchange.team = g_hash_table_lookup(teams, key);
-        if (!exchange.team) {
-            exchange.team = team_of(job, recording, facts, ordinals[work->stream]);
-            members += exchange.team->members ? exchange.team->members->len : 0;
+        exchange.process_group = g_hash_table_lookup(process_groups, key);
+        if (!exchange.process_group) {
+            exchange.process_group = process_group_of(job, profile_file, facts, ordinals[work->stream]);
+            members += exchange.process_group->members ? exchange.process_group->members->len : 0;
         }
-        g_hash_table_insert(teams, key, (void *)exchange.team);
+        g_hash_table_insert(process_groups, key, (void *)exchange.process_group);
         if (members > MOST_MEMBERS)
-            return fail_at(error, recording->file, 0,
+            return fail_at(error, profile_file->file, 0,
                            "its process groups have more than the limit of %s members in all; export the profile again",
                            text_count(MOST_MEMBERS).text);
-        settle(job, recording, work, &exchange);
-        work->exchange = recording->exchanges->len;
+        settle(job, profile_file, work, &exchange);
+        work->exchange = profile_file->exchanges->len;
         if (work->kind == WORK_NCCL)
-            g_array_append_val(recording->exchanges, exchange);
+            g_array_append_val(profile_file->exchanges, exchange);
     }
     return true;
 }

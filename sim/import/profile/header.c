@@ -10,7 +10,7 @@ typedef struct {
     uint64_t exchanges, sizeless, groupless, partial, subgroup, messages, custom;
     uint64_t waits[2]; // recorded, and inferred
     Nanos start, end;
-} Tally;
+} JobTotals;
 
 // Those of vLLM, SGLang, TensorRT-LLM and PyTorch's symmetric memory.
 static bool is_custom_collective(const char *name) {
@@ -22,42 +22,42 @@ static bool is_custom_collective(const char *name) {
     return false;
 }
 
-static void tally_exchanges(const Job *job, const Recording *recording, Tally *tally) {
-    for (uint32_t i = 0; i < recording->exchanges->len; i++) {
-        const Exchange *exchange = AT(recording->exchanges, Exchange, i);
+static void tally_exchanges(const Job *job, const ProfileFile *profile_file, JobTotals *tally) {
+    for (uint32_t i = 0; i < profile_file->exchanges->len; i++) {
+        const CollectiveCall *exchange = AT(profile_file->exchanges, CollectiveCall, i);
         tally->exchanges++;
         tally->sizeless += !exchange->size_known;
-        tally->groupless += exchange->team->assumed && job->gpus > 2;
+        tally->groupless += exchange->process_group->assumed && job->gpus > 2;
         tally->partial += !exchange->whole;
-        tally->subgroup += exchange->team->members != NULL;
+        tally->subgroup += exchange->process_group->members != NULL;
         tally->messages += exchange->facts.kind >= OP_SEND;
     }
 }
 
-static Tally tally_of(const Job *job) {
-    Tally tally = {.start = INT64_MAX, .end = INT64_MIN};
+static JobTotals tally_of(const Job *job) {
+    JobTotals tally = {.start = INT64_MAX, .end = INT64_MIN};
     g_autofree bool *custom = g_new(bool, job->names->len);
     for (uint32_t name = 0; name < job->names->len; name++)
         custom[name] = is_custom_collective(job_name(job, name));
-    for (uint32_t i = 0; i < job->recordings->len; i++) {
-        const Recording *recording = job->recordings->pdata[i];
+    for (uint32_t i = 0; i < job->profile_files->len; i++) {
+        const ProfileFile *profile_file = job->profile_files->pdata[i];
         for (WorkKind kind = 0; kind < WORK_NCCL; kind++)
-            tally.counts[kind] += recording->counts[kind];
-        for (uint32_t w = 0; w < recording->works->len; w++) {
-            const Work *work = AT(recording->works, Work, w);
+            tally.counts[kind] += profile_file->counts[kind];
+        for (uint32_t w = 0; w < profile_file->works->len; w++) {
+            const Work *work = AT(profile_file->works, Work, w);
             tally.custom += work->kind == WORK_KERNEL && custom[work->name];
             tally.start = MIN(tally.start, work->start);
             tally.end = MAX(tally.end, work->end);
         }
-        for (uint32_t d = 0; d < recording->dependencies->len; d++)
-            tally.waits[AT(recording->dependencies, Dependency, d)->inferred]++;
-        tally.unlaunched += recording->unlaunched;
-        tally_exchanges(job, recording, &tally);
+        for (uint32_t d = 0; d < profile_file->dependencies->len; d++)
+            tally.waits[AT(profile_file->dependencies, Dependency, d)->inferred]++;
+        tally.unlaunched += profile_file->unlaunched;
+        tally_exchanges(job, profile_file, &tally);
     }
     return tally;
 }
 
-static const char *why_fixed(const Job *job, const Tally *tally) {
+static const char *why_fixed(const Job *job, const JobTotals *tally) {
     if (job->devices->len)
         return "one process drives all its GPUs";
     if (tally->custom)
@@ -74,7 +74,7 @@ static const char *why_fixed(const Job *job, const Tally *tally) {
 }
 
 const char *header_why_fixed(const Job *job) {
-    Tally tally = tally_of(job);
+    JobTotals tally = tally_of(job);
     return why_fixed(job, &tally);
 }
 
@@ -85,7 +85,7 @@ G_GNUC_PRINTF(2, 3) static void assume(GPtrArray *list, const char *format, ...)
     va_end(arguments);
 }
 
-static void add_assumptions(const Job *job, const Tally *tally, GPtrArray *list) {
+static void add_assumptions(const Job *job, const JobTotals *tally, GPtrArray *list) {
     assume(
         list,
         "a profile has no buffers, so no race can be found or ruled out; `skew record` writes a trace that has them");
@@ -95,8 +95,8 @@ static void add_assumptions(const Job *job, const Tally *tally, GPtrArray *list)
     if (tally->unlaunched)
         assume(list, "GPU ops whose launch is not in the file (%s) were launched before it, or between its calls",
                text_count(tally->unlaunched).text);
-    if (job->recordings->len < job->gpus && !job->devices->len)
-        assume(list, "the ranks with no file (%s of %s) %s", text_count(job->gpus - job->recordings->len).text,
+    if (job->profile_files->len < job->gpus && !job->devices->len)
+        assume(list, "the ranks with no file (%s of %s) %s", text_count(job->gpus - job->profile_files->len).text,
                text_count(job->gpus).text,
                why_fixed(job, tally) ? "keep pace, and are not simulated" : "do what the recorded ones do");
     if (tally->partial > tally->sizeless)
@@ -116,14 +116,14 @@ static void add_assumptions(const Job *job, const Tally *tally, GPtrArray *list)
 }
 
 void header_emit(const Job *job, const char *title, const char *system, Nanos gap, Emitter *emitter) {
-    Tally tally = tally_of(job);
+    JobTotals tally = tally_of(job);
     g_autoptr(GArray) ranks = g_array_new(false, false, sizeof(uint32_t));
-    for (uint32_t i = 0; i < MAX(job->devices->len, job->recordings->len); i++)
-        g_array_append_vals(ranks, job->devices->len ? &i : &((Recording *)job->recordings->pdata[i])->rank, 1);
+    for (uint32_t i = 0; i < MAX(job->devices->len, job->profile_files->len); i++)
+        g_array_append_vals(ranks, job->devices->len ? &i : &((ProfileFile *)job->profile_files->pdata[i])->rank, 1);
     g_autoptr(GPtrArray) assumptions = g_ptr_array_new_with_free_func(g_free);
     add_assumptions(job, &tally, assumptions);
     ProfileRecord profile = {.ranks = rank_list(ranks),
-                             .gpu = ((Recording *)job->recordings->pdata[0])->gpu,
+                             .gpu = ((ProfileFile *)job->profile_files->pdata[0])->gpu,
                              .system = system,
                              .gpu_span_us = (double)(tally.end - tally.start) / 1e3,
                              .gap_us = given((double)gap / 1e3),

@@ -3,28 +3,28 @@
 
 #include "sim/base/hash.h"
 
-static void team_free(void *data) {
-    Team *team = data;
-    g_clear_pointer(&team->members, g_array_unref);
-    g_free(team->name);
-    g_free(team);
+static void process_group_free(void *data) {
+    ProcessGroup *process_group = data;
+    g_clear_pointer(&process_group->members, g_array_unref);
+    g_free(process_group->name);
+    g_free(process_group);
 }
 
-static void circle_free(void *data) {
-    Circle *circle = data;
-    g_array_unref(circle->gpus);
-    g_free(circle->name);
-    g_free(circle);
+static void communicator_free(void *data) {
+    Communicator *communicator = data;
+    g_array_unref(communicator->gpus);
+    g_free(communicator->name);
+    g_free(communicator);
 }
 
 Job *job_new(void) {
     Job *job = g_new(Job, 1);
-    *job = (Job){.recordings = g_ptr_array_new_with_free_func((GDestroyNotify)recording_free),
+    *job = (Job){.profile_files = g_ptr_array_new_with_free_func((GDestroyNotify)profile_file_free),
                  .devices = g_array_new(false, false, sizeof(uint32_t)),
                  .names = g_ptr_array_new_with_free_func(g_free),
                  .name_index = g_hash_table_new(name_hash, g_str_equal),
-                 .teams = g_hash_table_new_full(name_hash, g_str_equal, g_free, team_free),
-                 .circles = g_ptr_array_new_with_free_func(circle_free),
+                 .process_groups = g_hash_table_new_full(name_hash, g_str_equal, g_free, process_group_free),
+                 .communicators = g_ptr_array_new_with_free_func(communicator_free),
                  .straggler = NONE,
                  .warnings = g_ptr_array_new_with_free_func(g_free)};
     job_intern(job, "");
@@ -32,40 +32,41 @@ Job *job_new(void) {
 }
 
 void job_free(Job *job) {
-    GPtrArray *lists[] = {job->recordings, job->names, job->circles, job->warnings};
+    GPtrArray *lists[] = {job->profile_files, job->names, job->communicators, job->warnings};
     for (size_t i = 0; i < G_N_ELEMENTS(lists); i++)
         g_ptr_array_unref(lists[i]);
     g_array_unref(job->devices);
     g_hash_table_unref(job->name_index);
-    g_hash_table_unref(job->teams);
+    g_hash_table_unref(job->process_groups);
     g_free(job);
 }
 
-Recording *recording_new(const char *file) {
-    Recording *recording = g_new(Recording, 1);
-    *recording =
-        (Recording){.file = g_path_get_basename(file),
-                    .rank = NONE,
-                    .works = g_array_new(false, false, sizeof(Work)),
-                    .calls = g_array_new(false, false, sizeof(HostCall)),
-                    .syncs = g_array_new(false, false, sizeof(SyncRecord)),
-                    .streams = g_array_new(false, false, sizeof(GpuStream)),
-                    .annotations = g_array_new(false, false, sizeof(Annotation)),
-                    .exchanges = g_array_new(false, false, sizeof(Exchange)),
-                    .dependencies = g_array_new(false, false, sizeof(Dependency)),
-                    .groups = g_hash_table_new_full(name_hash, g_str_equal, g_free, (GDestroyNotify)g_array_unref)};
-    return recording;
+ProfileFile *profile_file_new(const char *file) {
+    ProfileFile *profile_file = g_new(ProfileFile, 1);
+    *profile_file =
+        (ProfileFile){.file = g_path_get_basename(file),
+                      .rank = NONE,
+                      .works = g_array_new(false, false, sizeof(Work)),
+                      .calls = g_array_new(false, false, sizeof(HostCall)),
+                      .syncs = g_array_new(false, false, sizeof(SyncRecord)),
+                      .streams = g_array_new(false, false, sizeof(GpuStream)),
+                      .annotations = g_array_new(false, false, sizeof(Annotation)),
+                      .exchanges = g_array_new(false, false, sizeof(CollectiveCall)),
+                      .dependencies = g_array_new(false, false, sizeof(Dependency)),
+                      .groups = g_hash_table_new_full(name_hash, g_str_equal, g_free, (GDestroyNotify)g_array_unref)};
+    return profile_file;
 }
 
-void recording_free(Recording *recording) {
-    GArray *arrays[] = {recording->works,       recording->calls,     recording->syncs,       recording->streams,
-                        recording->annotations, recording->exchanges, recording->dependencies};
+void profile_file_free(ProfileFile *profile_file) {
+    GArray *arrays[] = {profile_file->works,       profile_file->calls,       profile_file->syncs,
+                        profile_file->streams,     profile_file->annotations, profile_file->exchanges,
+                        profile_file->dependencies};
     for (size_t i = 0; i < G_N_ELEMENTS(arrays); i++)
         g_clear_pointer(&arrays[i], g_array_unref);
-    g_hash_table_unref(recording->groups);
-    g_free(recording->file);
-    g_free(recording->gpu);
-    g_free(recording);
+    g_hash_table_unref(profile_file->groups);
+    g_free(profile_file->file);
+    g_free(profile_file->gpu);
+    g_free(profile_file);
 }
 
 uint32_t job_intern(Job *job, const char *text) {
@@ -86,34 +87,34 @@ void job_warn(Job *job, const char *format, ...) {
     g_ptr_array_add(job->warnings, g_utf8_make_valid(text, -1));
 }
 
-uint32_t job_gpu(const Job *job, const Recording *recording, uint32_t stream) {
+uint32_t job_gpu(const Job *job, const ProfileFile *profile_file, uint32_t stream) {
     if (!job->devices->len)
-        return recording->rank;
+        return profile_file->rank;
     const uint32_t *devices = (const uint32_t *)job->devices->data;
-    const uint32_t *found = bsearch(&AT(recording->streams, GpuStream, stream)->device, devices, job->devices->len,
+    const uint32_t *found = bsearch(&AT(profile_file->streams, GpuStream, stream)->device, devices, job->devices->len,
                                     sizeof *devices, compare_numbers);
     return (uint32_t)(found - devices);
 }
 
-void recording_shift(Recording *recording, Nanos by) {
-    for (uint32_t i = 0; i < recording->works->len; i++) {
-        Work *work = AT(recording->works, Work, i);
+void profile_file_shift(ProfileFile *profile_file, Nanos by) {
+    for (uint32_t i = 0; i < profile_file->works->len; i++) {
+        Work *work = AT(profile_file->works, Work, i);
         work->start += by;
         work->end += by;
         work->issued += by;
     }
-    for (uint32_t i = 0; i < recording->calls->len; i++) {
-        AT(recording->calls, HostCall, i)->start += by;
-        AT(recording->calls, HostCall, i)->end += by;
+    for (uint32_t i = 0; i < profile_file->calls->len; i++) {
+        AT(profile_file->calls, HostCall, i)->start += by;
+        AT(profile_file->calls, HostCall, i)->end += by;
     }
 }
 
-void recording_extent(const Recording *recording, Nanos *start, Nanos *end) {
+void profile_file_extent(const ProfileFile *profile_file, Nanos *start, Nanos *end) {
     *start = INT64_MAX;
     *end = INT64_MIN;
-    for (uint32_t i = 0; i < recording->works->len; i++) {
-        *start = MIN(*start, AT(recording->works, Work, i)->start);
-        *end = MAX(*end, AT(recording->works, Work, i)->end);
+    for (uint32_t i = 0; i < profile_file->works->len; i++) {
+        *start = MIN(*start, AT(profile_file->works, Work, i)->start);
+        *end = MAX(*end, AT(profile_file->works, Work, i)->end);
     }
 }
 

@@ -1,5 +1,6 @@
-// A profiled job as plain data, and the stages that work on it in turn: each file is read into a Recording, its ops are
-// put in the order of their launch, collectives are matched across ranks, waits are found, and the trace is written.
+// A profiled job as plain data, and the stages that work on it in turn: each file is read into a ProfileFile, its ops
+// are put in the order of their launch, collectives are matched across ranks, waits are found, and the trace is
+// written.
 #pragma once
 
 #include "sim/base/idmap.h"
@@ -20,10 +21,10 @@ typedef struct {
     Nanos delay;  // from when it could start until it did
     union {
         uint64_t bytes;
-        uint32_t exchange; // of an NCCL kernel, in Recording.exchanges
+        uint32_t exchange; // of an NCCL kernel, in ProfileFile.exchanges
     };
     uint32_t correlation; // 0 for none
-    uint32_t call;        // in Recording.calls, or NONE
+    uint32_t call;        // in ProfileFile.calls, or NONE
     uint32_t name;        // in Job.names
     uint32_t previous;    // in its stream, or NONE
     uint32_t waiters;     // that need an event after it
@@ -69,13 +70,13 @@ typedef struct {
     bool sized;
     uint32_t group_name, group_ranks; // in Job.names
     uint32_t group_size, peer, sequence;
-} Facts;
+} CollectiveFacts;
 
 // A range of a host thread in which a collective is launched.
 typedef struct {
     Nanos start, end;
     uint16_t thread;
-    Facts facts;
+    CollectiveFacts facts;
 } Annotation;
 
 // A process group, or the two ends of a message.
@@ -83,28 +84,28 @@ typedef struct {
     char *name;
     GArray *members; // uint32_t, by their rank in it; NULL for every rank
     bool assumed;
-} Team;
+} ProcessGroup;
 
 // A communicator of the trace.
 typedef struct {
     char *name;
-    const Team *team;
+    const ProcessGroup *process_group;
     GArray *gpus; // uint32_t
-} Circle;
+} Communicator;
 
 // One rank's part in a collective.
 typedef struct {
-    Facts facts;
+    CollectiveFacts facts;
     uint32_t work;
-    const Team *team;
-    const Circle *circle;
+    const ProcessGroup *process_group;
+    const Communicator *communicator;
     uint8_t kind;
     uint32_t peer; // a message's other end, or NONE
     uint64_t bytes;
     bool kind_known, size_known;
-    bool whole;                 // all of the team's files are there, and it was found in each
+    bool whole;                 // all of the process group's files are there, and it was found in each
     Nanos transfer, wait, tail; // from the last recorded rank's start
-} Exchange;
+} CollectiveCall;
 
 // A stream, or the host, waits for `producer` just before the launch of `before`.
 typedef struct {
@@ -126,18 +127,18 @@ typedef struct {
     GHashTable *groups; // the name of a process group, to its members (GArray)
     uint64_t counts[WORK_NCCL];
     uint64_t untimed, unlaunched;
-    Harm harm;
-} Recording;
+    FileDamage damage;
+} ProfileFile;
 
 typedef struct {
-    GPtrArray *recordings; // by rank
+    GPtrArray *profile_files; // by rank
     uint32_t gpus;
     GArray *devices;  // uint32_t, ascending: where one process drives several GPUs, their numbers; otherwise empty
     GPtrArray *names; // char *; the first is empty
     GHashTable *name_index;
-    GHashTable *teams;  // a description, to its Team
-    GPtrArray *circles; // Circle
-    uint32_t straggler; // or NONE
+    GHashTable *process_groups; // a description, to its ProcessGroup
+    GPtrArray *communicators;   // Communicator
+    uint32_t straggler;         // or NONE
     GPtrArray *warnings;
 } Job;
 
@@ -149,17 +150,17 @@ typedef struct {
 Job *job_new(void);
 void job_free(Job *job);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Job, job_free)
-Recording *recording_new(const char *file);
-void recording_free(Recording *recording);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(Recording, recording_free)
+ProfileFile *profile_file_new(const char *file);
+void profile_file_free(ProfileFile *profile_file);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(ProfileFile, profile_file_free)
 
 uint32_t job_intern(Job *job, const char *text);
 void job_warn(Job *job, const char *format, ...) G_GNUC_PRINTF(2, 3);
 // The trace's GPU that has a stream.
-uint32_t job_gpu(const Job *job, const Recording *recording, uint32_t stream);
-void recording_shift(Recording *recording, Nanos by);
+uint32_t job_gpu(const Job *job, const ProfileFile *profile_file, uint32_t stream);
+void profile_file_shift(ProfileFile *profile_file, Nanos by);
 // From the start of its first op to the end of its last.
-void recording_extent(const Recording *recording, Nanos *start, Nanos *end);
+void profile_file_extent(const ProfileFile *profile_file, Nanos *start, Nanos *end);
 // It reorders `values` (Nanos), and gives 0 for none.
 Nanos median_of(GArray *values);
 
@@ -167,34 +168,34 @@ static inline const char *job_name(const Job *job, uint32_t name) {
     return job->names->pdata[name];
 }
 
-static inline uint32_t team_size(const Job *job, const Team *team) {
-    return team->members ? team->members->len : job->gpus;
+static inline uint32_t process_group_size(const Job *job, const ProcessGroup *process_group) {
+    return process_group->members ? process_group->members->len : job->gpus;
 }
 
 // events.c
-Recording *events_read(Job *job, Input *input, GError **error);
+ProfileFile *events_read(Job *job, Input *input, GError **error);
 
 // facts.c
 
 // What an event's `name`, if that is not NULL, and its arguments say.
-Facts facts_read(Job *job, const char *name, Slice arguments);
-// Gives each NCCL kernel its kind, its size and its team. The job's ranks must be known.
-bool facts_resolve(Job *job, Recording *recording, GError **error);
+CollectiveFacts facts_read(Job *job, const char *name, Slice arguments);
+// Gives each NCCL kernel its kind, its size and its process group. The job's ranks must be known.
+bool facts_resolve(Job *job, ProfileFile *profile_file, GError **error);
 
 // launches.c
 
 // Drops ops that have no time, joins the others to their calls, and sorts them as they were launched.
-void launches_order(Recording *recording);
+void launches_order(ProfileFile *profile_file);
 
 // match.c
 
-// Aligns the ranks' clocks, gives each exchange its circle and its times, and names the straggler.
+// Aligns the ranks' clocks, gives each exchange its communicator and its times, and names the straggler.
 void match_exchanges(Job *job);
 
 // waits.c
 
 // Finds the dependencies, and sets each op's `issued` and `delay`. It frees the calls.
-void waits_find(Recording *recording);
+void waits_find(ProfileFile *profile_file);
 
 // header.c
 

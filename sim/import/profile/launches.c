@@ -28,14 +28,14 @@ typedef struct {
     Nanos earliest, middle; // of the starts that are not 0
 } Window;
 
-static Window window_of(const Recording *recording) {
+static Window window_of(const ProfileFile *profile_file) {
     g_autoptr(GArray) starts = g_array_new(false, false, sizeof(Nanos));
-    for (uint32_t i = 0; i < recording->works->len; i++)
-        if (AT(recording->works, Work, i)->start)
-            g_array_append_val(starts, AT(recording->works, Work, i)->start);
-    for (uint32_t i = 0; !starts->len && i < recording->calls->len; i++)
-        if (AT(recording->calls, HostCall, i)->start)
-            g_array_append_val(starts, AT(recording->calls, HostCall, i)->start);
+    for (uint32_t i = 0; i < profile_file->works->len; i++)
+        if (AT(profile_file->works, Work, i)->start)
+            g_array_append_val(starts, AT(profile_file->works, Work, i)->start);
+    for (uint32_t i = 0; !starts->len && i < profile_file->calls->len; i++)
+        if (AT(profile_file->calls, HostCall, i)->start)
+            g_array_append_val(starts, AT(profile_file->calls, HostCall, i)->start);
     Nanos middle = median_of(starts);
     return (Window){starts->len ? g_array_index(starts, Nanos, 0) : 0, middle};
 }
@@ -45,9 +45,9 @@ static bool is_timed(Window window, Nanos start) {
     return ABS(start - window.middle) < DAY && (start || window.earliest < SECOND);
 }
 
-static void join_calls(Recording *recording) {
-    Window window = window_of(recording);
-    GArray *calls = recording->calls, *works = recording->works;
+static void join_calls(ProfileFile *profile_file) {
+    Window window = window_of(profile_file);
+    GArray *calls = profile_file->calls, *works = profile_file->works;
     uint32_t kept = 0;
     for (uint32_t i = 0; i < calls->len; i++)
         if (is_timed(window, AT(calls, HostCall, i)->start))
@@ -62,7 +62,7 @@ static void join_calls(Recording *recording) {
         if (is_timed(window, work.start) && (work.start || work.call == NONE || call->start <= 0))
             *AT(works, Work, kept++) = work;
     }
-    recording->untimed = works->len - kept;
+    profile_file->untimed = works->len - kept;
     g_array_set_size(works, kept);
 }
 
@@ -76,16 +76,16 @@ static int compare_in_stream(const void *a, const void *b) {
 }
 
 // A call hands its ops over as it returns, or as the first of them starts.
-static Nanos *times_of_calls(const Recording *recording, Nanos *origin) {
-    Nanos *times = g_new(Nanos, recording->calls->len);
-    for (uint32_t i = 0; i < recording->calls->len; i++)
-        times[i] = AT(recording->calls, HostCall, i)->end;
+static Nanos *times_of_calls(const ProfileFile *profile_file, Nanos *origin) {
+    Nanos *times = g_new(Nanos, profile_file->calls->len);
+    for (uint32_t i = 0; i < profile_file->calls->len; i++)
+        times[i] = AT(profile_file->calls, HostCall, i)->end;
     *origin = INT64_MAX;
-    for (uint32_t i = 0; i < recording->works->len; i++) {
-        const Work *work = AT(recording->works, Work, i);
+    for (uint32_t i = 0; i < profile_file->works->len; i++) {
+        const Work *work = AT(profile_file->works, Work, i);
         if (work->call != NONE)
             times[work->call] =
-                MIN(times[work->call], MAX(work->start, AT(recording->calls, HostCall, work->call)->start));
+                MIN(times[work->call], MAX(work->start, AT(profile_file->calls, HostCall, work->call)->start));
         *origin = MIN(*origin, work->call != NONE ? MIN(times[work->call], work->start) : work->start);
     }
     return times;
@@ -100,21 +100,21 @@ static Nanos guess_launch(const GArray *calls, const Work *work, Nanos origin) {
 }
 
 // Where two ops of a stream overlap, the later is taken to have waited for the earlier, which keeps every end.
-static void time_launches(Recording *recording) {
+static void time_launches(ProfileFile *profile_file) {
     Nanos origin = 0;
-    g_autofree Nanos *times = times_of_calls(recording, &origin);
-    Work *works = (Work *)recording->works->data;
-    for (uint32_t i = 0; i < recording->works->len; i++) {
+    g_autofree Nanos *times = times_of_calls(profile_file, &origin);
+    Work *works = (Work *)profile_file->works->data;
+    for (uint32_t i = 0; i < profile_file->works->len; i++) {
         Work *work = &works[i];
         const Work *previous = i && work[-1].stream == work->stream ? &work[-1] : NULL;
         work->start = previous ? MAX(work->start, previous->end) : work->start;
         work->end = MAX(work->end, work->start);
         work->issued = work->call != NONE
                            ? times[work->call]
-                           : MAX(guess_launch(recording->calls, work, origin), previous ? previous->issued : origin);
-        recording->unlaunched += work->call == NONE;
+                           : MAX(guess_launch(profile_file->calls, work, origin), previous ? previous->issued : origin);
+        profile_file->unlaunched += work->call == NONE;
     }
-    for (uint32_t i = recording->works->len - 1; i > 0; i--)
+    for (uint32_t i = profile_file->works->len - 1; i > 0; i--)
         if (works[i - 1].stream == works[i].stream)
             works[i - 1].issued = MIN(works[i - 1].issued, works[i].issued);
 }
@@ -124,16 +124,16 @@ static int compare_launches(const void *a, const void *b) {
     return left->issued != right->issued ? ORDER(left->issued, right->issued) : ORDER(left->start, right->start);
 }
 
-void launches_order(Recording *recording) {
-    join_calls(recording);
-    if (!recording->works->len)
+void launches_order(ProfileFile *profile_file) {
+    join_calls(profile_file);
+    if (!profile_file->works->len)
         return;
-    g_array_sort(recording->works, compare_in_stream);
-    time_launches(recording);
-    g_array_sort(recording->works, compare_launches); // a stable sort
-    g_autofree uint32_t *tails = g_new0(uint32_t, recording->streams->len);
-    for (uint32_t i = 0; i < recording->works->len; i++) {
-        Work *work = AT(recording->works, Work, i);
+    g_array_sort(profile_file->works, compare_in_stream);
+    time_launches(profile_file);
+    g_array_sort(profile_file->works, compare_launches); // a stable sort
+    g_autofree uint32_t *tails = g_new0(uint32_t, profile_file->streams->len);
+    for (uint32_t i = 0; i < profile_file->works->len; i++) {
+        Work *work = AT(profile_file->works, Work, i);
         work->previous = tails[work->stream] - 1;
         tails[work->stream] = i + 1;
     }

@@ -9,116 +9,122 @@
 
 typedef struct {
     Job *job;
-    GHashTable *circles; // by name
-    Nanos *caused;       // by GPU: how long others waited for it
+    GHashTable *communicators; // by name
+    Nanos *caused;             // by GPU: how long others waited for it
     uint64_t unmatched;
 } Matcher;
 
-static void seat_clear(void *seat) {
-    g_ptr_array_unref(((Seat *)seat)->exchanges);
+static void participant_clear(void *participant) {
+    g_ptr_array_unref(((Participant *)participant)->exchanges);
 }
 
 static void channel_free(void *channel) {
-    g_array_unref(((Channel *)channel)->seats);
+    g_array_unref(((Channel *)channel)->participants);
     g_free(channel);
 }
 
 static int compare_starts(const void *a, const void *b, void *works) {
-    return ORDER(AT((GArray *)works, Work, (*(Exchange *const *)a)->work)->start,
-                 AT((GArray *)works, Work, (*(Exchange *const *)b)->work)->start);
+    return ORDER(AT((GArray *)works, Work, (*(CollectiveCall *const *)a)->work)->start,
+                 AT((GArray *)works, Work, (*(CollectiveCall *const *)b)->work)->start);
 }
 
-static Seat *seat_in(Channel *channel, Recording *recording) {
-    GArray *seats = channel->seats;
-    if (!seats->len || AT(seats, Seat, seats->len - 1)->recording != recording)
-        g_array_append_vals(seats, &(Seat){.recording = recording, .exchanges = g_ptr_array_new()}, 1);
-    return AT(seats, Seat, seats->len - 1);
+static Participant *participant_in(Channel *channel, ProfileFile *profile_file) {
+    GArray *participants = channel->participants;
+    if (!participants->len || AT(participants, Participant, participants->len - 1)->profile_file != profile_file)
+        g_array_append_vals(participants, &(Participant){.profile_file = profile_file, .exchanges = g_ptr_array_new()},
+                            1);
+    return AT(participants, Participant, participants->len - 1);
 }
 
 static GPtrArray *find_channels(const Job *job) {
     GPtrArray *channels = g_ptr_array_new_with_free_func(channel_free);
-    g_autoptr(GHashTable) by_team = g_hash_table_new(NULL, NULL);
-    for (uint32_t i = 0; i < job->recordings->len; i++) {
-        Recording *recording = job->recordings->pdata[i];
+    g_autoptr(GHashTable) by_process_group = g_hash_table_new(NULL, NULL);
+    for (uint32_t i = 0; i < job->profile_files->len; i++) {
+        ProfileFile *profile_file = job->profile_files->pdata[i];
         g_autoptr(GPtrArray) sorted = g_ptr_array_new();
-        for (uint32_t e = 0; e < recording->exchanges->len; e++)
-            g_ptr_array_add(sorted, AT(recording->exchanges, Exchange, e));
-        g_ptr_array_sort_with_data(sorted, compare_starts, recording->works);
+        for (uint32_t e = 0; e < profile_file->exchanges->len; e++)
+            g_ptr_array_add(sorted, AT(profile_file->exchanges, CollectiveCall, e));
+        g_ptr_array_sort_with_data(sorted, compare_starts, profile_file->works);
         for (uint32_t e = 0; e < sorted->len; e++) {
-            Exchange *exchange = sorted->pdata[e];
-            // A message to an unknown peer is no collective of its team, and has a channel to itself.
+            CollectiveCall *exchange = sorted->pdata[e];
+            // A message to an unknown peer is no collective of its process group, and has a channel to itself.
             bool stray = !op_is_collective(exchange->kind) && exchange->peer == NONE;
-            Channel *channel = stray ? NULL : g_hash_table_lookup(by_team, exchange->team);
+            Channel *channel = stray ? NULL : g_hash_table_lookup(by_process_group, exchange->process_group);
             if (!channel) {
-                channel =
-                    g_memdup2(&(Channel){exchange->team, g_array_new(false, false, sizeof(Seat))}, sizeof *channel);
-                g_array_set_clear_func(channel->seats, seat_clear);
-                g_hash_table_insert(by_team, stray ? NULL : (void *)exchange->team, channel);
+                channel = g_memdup2(&(Channel){exchange->process_group, g_array_new(false, false, sizeof(Participant))},
+                                    sizeof *channel);
+                g_array_set_clear_func(channel->participants, participant_clear);
+                g_hash_table_insert(by_process_group, stray ? NULL : (void *)exchange->process_group, channel);
                 g_ptr_array_add(channels, channel);
             }
-            g_ptr_array_add(seat_in(channel, recording)->exchanges, exchange);
+            g_ptr_array_add(participant_in(channel, profile_file)->exchanges, exchange);
         }
     }
     return channels;
 }
 
-static Circle *circle_new(Job *job, const Team *team) {
-    Circle *circle = g_new(Circle, 1);
-    *circle = (Circle){g_strdup_printf("%s#%u", team->name, job->circles->len), team,
-                       g_array_new(false, false, sizeof(uint32_t))};
-    g_ptr_array_add(job->circles, circle);
-    return circle;
+static Communicator *communicator_new(Job *job, const ProcessGroup *process_group) {
+    Communicator *communicator = g_new(Communicator, 1);
+    *communicator = (Communicator){g_strdup_printf("%s#%u", process_group->name, job->communicators->len),
+                                   process_group, g_array_new(false, false, sizeof(uint32_t))};
+    g_ptr_array_add(job->communicators, communicator);
+    return communicator;
 }
 
 // A message with no partner is timed as an all-to-all of its two ends, which moves half its size each way.
-static void go_alone(Matcher *matcher, const Channel *channel, Seat *seat) {
-    const Work *work = seat_work(seat, seat->next);
-    Exchange *exchange = seat_exchange(seat, seat->next++);
-    char *key = g_strdup_printf("%p %u %u", (const void *)channel->team, seat->recording->rank, work->stream);
-    Circle *circle = g_hash_table_lookup(matcher->circles, key);
-    if (!circle) {
-        circle = circle_new(matcher->job, channel->team);
-        g_array_append_vals(circle->gpus, &(uint32_t){job_gpu(matcher->job, seat->recording, work->stream)}, 1);
+static void go_alone(Matcher *matcher, const Channel *channel, Participant *participant) {
+    const Work *work = participant_work(participant, participant->next);
+    CollectiveCall *exchange = participant_exchange(participant, participant->next++);
+    char *key = g_strdup_printf("%p %u %u", (const void *)channel->process_group, participant->profile_file->rank,
+                                work->stream);
+    Communicator *communicator = g_hash_table_lookup(matcher->communicators, key);
+    if (!communicator) {
+        communicator = communicator_new(matcher->job, channel->process_group);
+        g_array_append_vals(communicator->gpus,
+                            &(uint32_t){job_gpu(matcher->job, participant->profile_file, work->stream)}, 1);
     }
-    g_hash_table_insert(matcher->circles, key, circle);
-    exchange->circle = circle;
+    g_hash_table_insert(matcher->communicators, key, communicator);
+    exchange->communicator = communicator;
     exchange->transfer = work->end - work->start;
     if (!op_is_collective(exchange->kind)) {
         exchange->kind = OP_ALL_TO_ALL;
         exchange->bytes = MIN(2 * exchange->bytes, MAX_BYTES - 1);
     }
-    matcher->unmatched += channel->seats->len > 1;
+    matcher->unmatched += channel->participants->len > 1;
 }
 
-// The next exchange of each seat.
+// The next exchange of each participant.
 typedef struct {
-    Seat *last_to_start, *first_to_end;
+    Participant *last_to_start, *first_to_end;
     Nanos last_start, first_end, last_end;
-    const Exchange *model; // the one that says most
+    const CollectiveCall *model; // the one that says most
     bool agree, in_order, as_many_left;
 } Heads;
 
 static bool read_heads(const Channel *channel, Heads *heads) {
-    Seat *seats = AT(channel->seats, Seat, 0);
+    Participant *participants = AT(channel->participants, Participant, 0);
     *heads = (Heads){.last_start = INT64_MIN,
                      .first_end = INT64_MAX,
                      .last_end = INT64_MIN,
                      .agree = true,
                      .in_order = true,
                      .as_many_left = true};
-    for (Seat *seat = seats; seat < seats + channel->seats->len; seat++) {
-        if (seat->next == seat->exchanges->len)
+    for (Participant *participant = participants; participant < participants + channel->participants->len;
+         participant++) {
+        if (participant->next == participant->exchanges->len)
             return false;
-        const Work *work = seat_work(seat, seat->next);
-        const Exchange *exchange = seat_exchange(seat, seat->next), *model = heads->model;
-        heads->last_to_start = work->start > heads->last_start ? seat : heads->last_to_start;
-        heads->first_to_end = work->end < heads->first_end ? seat : heads->first_to_end;
+        const Work *work = participant_work(participant, participant->next);
+        const CollectiveCall *exchange = participant_exchange(participant, participant->next), *model = heads->model;
+        heads->last_to_start = work->start > heads->last_start ? participant : heads->last_to_start;
+        heads->first_to_end = work->end < heads->first_end ? participant : heads->first_to_end;
         heads->last_start = MAX(heads->last_start, work->start);
         heads->first_end = MIN(heads->first_end, work->end);
         heads->last_end = MAX(heads->last_end, work->end);
         heads->agree &= !model || exchanges_agree(model, exchange);
-        heads->in_order &= !seat->last_met || (seat->last_met < work && seat->last_met->end <= work->start);
-        heads->as_many_left &= seat->exchanges->len - seat->next == seats->exchanges->len - seats->next;
+        heads->in_order &=
+            !participant->last_met || (participant->last_met < work && participant->last_met->end <= work->start);
+        heads->as_many_left &=
+            participant->exchanges->len - participant->next == participants->exchanges->len - participants->next;
         int more =
             model ? ORDER(exchange->kind_known + exchange->size_known, model->kind_known + model->size_known) : 1;
         if (more > 0 || (!more && exchange->bytes > model->bytes))
@@ -128,22 +134,23 @@ static bool read_heads(const Channel *channel, Heads *heads) {
 }
 
 // Where partners disagree, each keeps what it recorded, for the check to report.
-static void meet(Matcher *matcher, const Channel *channel, const Circle *circle, const Heads *heads) {
-    const Exchange model = *heads->model;
-    for (Seat *seat = AT(channel->seats, Seat, 0); seat < AT(channel->seats, Seat, channel->seats->len); seat++) {
-        const Work *work = seat->last_met = seat_work(seat, seat->next);
-        Exchange *exchange = seat_exchange(seat, seat->next++);
+static void meet(Matcher *matcher, const Channel *channel, const Communicator *communicator, const Heads *heads) {
+    const CollectiveCall model = *heads->model;
+    for (Participant *participant = AT(channel->participants, Participant, 0);
+         participant < AT(channel->participants, Participant, channel->participants->len); participant++) {
+        const Work *work = participant->last_met = participant_work(participant, participant->next);
+        CollectiveCall *exchange = participant_exchange(participant, participant->next++);
         if (exchanges_agree(&model, exchange)) {
             exchange->kind = op_is_collective(exchange->kind) ? model.kind : exchange->kind;
             exchange->bytes = model.bytes;
             exchange->size_known = model.size_known;
             exchange->facts.dtype = model.facts.dtype;
         }
-        exchange->circle = circle;
-        exchange->whole = channel->seats->len == team_size(matcher->job, channel->team);
+        exchange->communicator = communicator;
+        exchange->whole = channel->participants->len == process_group_size(matcher->job, channel->process_group);
         exchange->transfer = heads->first_end - heads->last_start;
         exchange->tail = work->end - heads->first_end;
-        matcher->caused[heads->last_to_start->recording->rank] += heads->last_start - work->start;
+        matcher->caused[heads->last_to_start->profile_file->rank] += heads->last_start - work->start;
     }
 }
 
@@ -152,7 +159,8 @@ static bool are_partners(const Channel *channel, const Heads *heads) {
     bool together = heads->last_end - heads->first_end <= ENDS_TOGETHER;
     if (heads->last_start > heads->first_end || !heads->in_order)
         return false;
-    return heads->agree || (channel->team->assumed ? together && heads->as_many_left : together || heads->as_many_left);
+    return heads->agree ||
+           (channel->process_group->assumed ? together && heads->as_many_left : together || heads->as_many_left);
 }
 
 // A root or a sender may finish before its partners start, and a clock may be a little off.
@@ -163,38 +171,40 @@ static bool passed_each_other(const Heads *heads) {
 }
 
 static void match_channel(Matcher *matcher, const Channel *channel) {
-    Seat *seats = AT(channel->seats, Seat, 0), *end = seats + channel->seats->len;
-    Circle *circle = NULL;
-    for (Heads heads; channel->seats->len > 1 && read_heads(channel, &heads);) {
+    Participant *participants = AT(channel->participants, Participant, 0),
+                *end = participants + channel->participants->len;
+    Communicator *communicator = NULL;
+    for (Heads heads; channel->participants->len > 1 && read_heads(channel, &heads);) {
         if (are_partners(channel, &heads)) {
-            circle = circle ? circle : circle_new(matcher->job, channel->team);
-            meet(matcher, channel, circle, &heads);
+            communicator = communicator ? communicator : communicator_new(matcher->job, channel->process_group);
+            meet(matcher, channel, communicator, &heads);
             continue;
         }
-        for (Seat *seat = seats; seat < end; seat++)
-            if (seat == heads.first_to_end || passed_each_other(&heads))
-                go_alone(matcher, channel, seat);
+        for (Participant *participant = participants; participant < end; participant++)
+            if (participant == heads.first_to_end || passed_each_other(&heads))
+                go_alone(matcher, channel, participant);
     }
-    for (Seat *seat = seats; seat < end; seat++) {
-        while (seat->next < seat->exchanges->len)
-            go_alone(matcher, channel, seat);
-        if (circle)
-            g_array_append_val(circle->gpus, seat->recording->rank);
+    for (Participant *participant = participants; participant < end; participant++) {
+        while (participant->next < participant->exchanges->len)
+            go_alone(matcher, channel, participant);
+        if (communicator)
+            g_array_append_val(communicator->gpus, participant->profile_file->rank);
     }
 }
 
-static int compare_kinds(const Exchange *left, const Exchange *right) {
-    return left->team != right->team ? ORDER((uintptr_t)left->team, (uintptr_t)right->team)
-                                     : ORDER(left->kind, right->kind);
+static int compare_kinds(const CollectiveCall *left, const CollectiveCall *right) {
+    return left->process_group != right->process_group
+               ? ORDER((uintptr_t)left->process_group, (uintptr_t)right->process_group)
+               : ORDER(left->kind, right->kind);
 }
 
 static int largest_first(const void *a, const void *b) {
-    const Exchange *left = *(Exchange *const *)a, *right = *(Exchange *const *)b;
+    const CollectiveCall *left = *(CollectiveCall *const *)a, *right = *(CollectiveCall *const *)b;
     return compare_kinds(left, right) ? compare_kinds(left, right) : ORDER(right->bytes, left->bytes);
 }
 
-// Of one team and kind, and within a tenth in size.
-static bool are_alike(const Exchange *larger, const Exchange *smaller) {
+// Of one process group and kind, and within a tenth in size.
+static bool are_alike(const CollectiveCall *larger, const CollectiveCall *smaller) {
     return !compare_kinds(larger, smaller) && larger->bytes - smaller->bytes <= larger->bytes / 10;
 }
 
@@ -203,14 +213,14 @@ static bool are_alike(const Exchange *larger, const Exchange *smaller) {
 // transfer slow it too.
 static void separate_waiting(const Job *job) {
     g_autoptr(GPtrArray) all = g_ptr_array_new();
-    for (uint32_t i = 0; i < job->recordings->len; i++) {
-        const GArray *exchanges = ((Recording *)job->recordings->pdata[i])->exchanges;
+    for (uint32_t i = 0; i < job->profile_files->len; i++) {
+        const GArray *exchanges = ((ProfileFile *)job->profile_files->pdata[i])->exchanges;
         for (uint32_t e = 0; e < exchanges->len; e++)
-            if (AT(exchanges, Exchange, e)->size_known && AT(exchanges, Exchange, e)->transfer)
-                g_ptr_array_add(all, AT(exchanges, Exchange, e));
+            if (AT(exchanges, CollectiveCall, e)->size_known && AT(exchanges, CollectiveCall, e)->transfer)
+                g_ptr_array_add(all, AT(exchanges, CollectiveCall, e));
     }
     g_ptr_array_sort(all, largest_first);
-    Exchange **sorted = (Exchange **)all->pdata;
+    CollectiveCall **sorted = (CollectiveCall **)all->pdata;
     Nanos usual = 0;
     for (uint32_t first = 0, end = 0; first < all->len; first = end) {
         g_autoptr(GArray) times = g_array_new(false, false, sizeof(Nanos));
@@ -218,7 +228,7 @@ static void separate_waiting(const Job *job) {
             g_array_append_val(times, sorted[end]->transfer);
         Nanos median = median_of(times);
         usual = first && !compare_kinds(sorted[first - 1], sorted[first]) ? MIN(usual, median) : median;
-        for (Exchange **exchange = sorted + first; exchange < sorted + end; exchange++) {
+        for (CollectiveCall **exchange = sorted + first; exchange < sorted + end; exchange++) {
             (*exchange)->wait = (*exchange)->whole ? 0 : MAX((*exchange)->transfer - usual, 0);
             (*exchange)->transfer -= (*exchange)->wait;
         }
@@ -227,9 +237,9 @@ static void separate_waiting(const Job *job) {
 
 void match_exchanges(Job *job) {
     g_autoptr(GPtrArray) channels = find_channels(job);
-    g_autoptr(GHashTable) circles = g_hash_table_new_full(name_hash, g_str_equal, g_free, NULL);
+    g_autoptr(GHashTable) communicators = g_hash_table_new_full(name_hash, g_str_equal, g_free, NULL);
     g_autofree Nanos *caused = g_new0(Nanos, job->gpus);
-    Matcher matcher = {job, circles, caused, 0};
+    Matcher matcher = {job, communicators, caused, 0};
     clocks_align(job, channels);
     for (uint32_t i = 0; i < channels->len; i++)
         match_channel(&matcher, channels->pdata[i]);

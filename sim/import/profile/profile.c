@@ -13,31 +13,31 @@ bool profile_detect(Input *input) {
     return scan_detect(input);
 }
 
-static void warn_of_harm(Job *job, const Recording *recording) {
-    const Harm *harm = &recording->harm;
-    uint64_t damaged = harm->skipped + harm->repaired;
+static void warn_of_damage(Job *job, const ProfileFile *profile_file) {
+    const FileDamage *damage = &profile_file->damage;
+    uint64_t damaged = damage->skipped + damage->repaired;
     if (damaged)
-        job_warn(job, "%s:%" G_GUINT64_FORMAT ": %s damaged event%s: %s skipped, %s repaired", recording->file,
-                 harm->first_line, text_count(damaged).text, damaged == 1 ? "" : "s from here on",
-                 text_count(harm->skipped).text, text_count(harm->repaired).text);
-    if (harm->cut)
-        job_warn(job, "%s is cut short, so any of its events may be missing", recording->file);
-    if (recording->untimed)
-        job_warn(job, "%s: GPU ops whose time is 0, or days away, are counted and skipped: %s", recording->file,
-                 text_count(recording->untimed).text);
+        job_warn(job, "%s:%" G_GUINT64_FORMAT ": %s damaged event%s: %s skipped, %s repaired", profile_file->file,
+                 damage->first_line, text_count(damaged).text, damaged == 1 ? "" : "s from here on",
+                 text_count(damage->skipped).text, text_count(damage->repaired).text);
+    if (damage->cut)
+        job_warn(job, "%s is cut short, so any of its events may be missing", profile_file->file);
+    if (profile_file->untimed)
+        job_warn(job, "%s: GPU ops whose time is 0, or days away, are counted and skipped: %s", profile_file->file,
+                 text_count(profile_file->untimed).text);
 }
 
 // Keeps the file if it has GPU work.
 static bool add_file(Job *job, Input *input, GError **error) {
-    g_autoptr(Recording) recording = events_read(job, input, error);
-    if (!recording)
+    g_autoptr(ProfileFile) profile_file = events_read(job, input, error);
+    if (!profile_file)
         return false;
-    launches_order(recording);
-    warn_of_harm(job, recording);
-    if (recording->works->len)
-        g_ptr_array_add(job->recordings, g_steal_pointer(&recording));
+    launches_order(profile_file);
+    warn_of_damage(job, profile_file);
+    if (profile_file->works->len)
+        g_ptr_array_add(job->profile_files, g_steal_pointer(&profile_file));
     else
-        job_warn(job, "%s has %s, and is left out", recording->file, NO_GPU_WORK);
+        job_warn(job, "%s has %s, and is left out", profile_file->file, NO_GPU_WORK);
     return true;
 }
 
@@ -50,39 +50,39 @@ static uint32_t rank_in_name(const char *file) {
 }
 
 static int compare_ranks(const void *a, const void *b) {
-    return ORDER((*(Recording *const *)a)->rank, (*(Recording *const *)b)->rank);
+    return ORDER((*(ProfileFile *const *)a)->rank, (*(ProfileFile *const *)b)->rank);
 }
 
 // A file with no rank takes the one in its name, or else the lowest that is free. Of a rank's files, the first stays.
 static void assign_ranks(Job *job) {
-    GPtrArray *recordings = job->recordings;
+    GPtrArray *profile_files = job->profile_files;
     g_autoptr(GHashTable) taken = g_hash_table_new(NULL, NULL);
-    for (uint32_t i = 0; i < recordings->len; i++) {
-        Recording *recording = recordings->pdata[i];
-        if (recording->rank == NONE && recordings->len > 1)
-            recording->rank = rank_in_name(recording->file);
-        const Recording *first = g_hash_table_lookup(taken, GUINT_TO_POINTER(recording->rank));
+    for (uint32_t i = 0; i < profile_files->len; i++) {
+        ProfileFile *profile_file = profile_files->pdata[i];
+        if (profile_file->rank == NONE && profile_files->len > 1)
+            profile_file->rank = rank_in_name(profile_file->file);
+        const ProfileFile *first = g_hash_table_lookup(taken, GUINT_TO_POINTER(profile_file->rank));
         if (first) {
-            job_warn(job, "%s is left out, since %s has rank %u too; give it alone to replay it", recording->file,
+            job_warn(job, "%s is left out, since %s has rank %u too; give it alone to replay it", profile_file->file,
                      first->file, first->rank);
-            g_ptr_array_remove_index(recordings, i--);
-        } else if (recording->rank != NONE) {
-            g_hash_table_insert(taken, GUINT_TO_POINTER(recording->rank), recording);
+            g_ptr_array_remove_index(profile_files, i--);
+        } else if (profile_file->rank != NONE) {
+            g_hash_table_insert(taken, GUINT_TO_POINTER(profile_file->rank), profile_file);
         }
     }
-    for (uint32_t i = 0, lowest = 0; i < recordings->len; i++) {
-        Recording *recording = recordings->pdata[i];
+    for (uint32_t i = 0, lowest = 0; i < profile_files->len; i++) {
+        ProfileFile *profile_file = profile_files->pdata[i];
         while (g_hash_table_contains(taken, GUINT_TO_POINTER(lowest)))
             lowest++;
-        recording->rank = recording->rank == NONE ? lowest++ : recording->rank;
+        profile_file->rank = profile_file->rank == NONE ? lowest++ : profile_file->rank;
     }
-    g_ptr_array_sort(recordings, compare_ranks);
+    g_ptr_array_sort(profile_files, compare_ranks);
 }
 
-static void find_devices(Job *job, const Recording *recording) {
+static void find_devices(Job *job, const ProfileFile *profile_file) {
     g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
-    for (uint32_t i = 0; i < recording->works->len; i++) {
-        uint32_t device = AT(recording->streams, GpuStream, AT(recording->works, Work, i)->stream)->device;
+    for (uint32_t i = 0; i < profile_file->works->len; i++) {
+        uint32_t device = AT(profile_file->streams, GpuStream, AT(profile_file->works, Work, i)->stream)->device;
         if (g_hash_table_add(seen, GUINT_TO_POINTER(device)))
             g_array_append_val(job->devices, device);
     }
@@ -94,22 +94,23 @@ static void find_devices(Job *job, const Recording *recording) {
 static void count_gpus(Job *job) {
     uint32_t world = 0;
     bool differ = false;
-    for (uint32_t i = 0; i < job->recordings->len; i++) {
-        const Recording *recording = job->recordings->pdata[i];
-        differ |= world && recording->world && recording->world != world;
-        world = MAX(world, recording->world);
-        job->gpus = MAX(job->gpus, MAX(recording->world, recording->rank + 1));
-        for (uint32_t e = 0; !recording->world && e < recording->exchanges->len; e++)
-            job->gpus = MAX(job->gpus, MIN(AT(recording->exchanges, Exchange, e)->facts.group_size, MAX_RANKS));
+    for (uint32_t i = 0; i < job->profile_files->len; i++) {
+        const ProfileFile *profile_file = job->profile_files->pdata[i];
+        differ |= world && profile_file->world && profile_file->world != world;
+        world = MAX(world, profile_file->world);
+        job->gpus = MAX(job->gpus, MAX(profile_file->world, profile_file->rank + 1));
+        for (uint32_t e = 0; !profile_file->world && e < profile_file->exchanges->len; e++)
+            job->gpus =
+                MAX(job->gpus, MIN(AT(profile_file->exchanges, CollectiveCall, e)->facts.group_size, MAX_RANKS));
     }
     if (differ)
         job_warn(job, "the files differ in `world_size`, so they may not be of one job");
     if (job->gpus == 1)
-        find_devices(job, job->recordings->pdata[0]);
+        find_devices(job, job->profile_files->pdata[0]);
 }
 
 static const char *choose_system(Job *job) {
-    const char *gpu = ((Recording *)job->recordings->pdata[0])->gpu, *system = system_with_gpu(gpu);
+    const char *gpu = ((ProfileFile *)job->profile_files->pdata[0])->gpu, *system = system_with_gpu(gpu);
     const char *cure = "name the nearest system with --recorded-on";
     if (!gpu)
         job_warn(job, "the GPU is unknown, since the profile does not name it, so it replays on the default system; %s",
@@ -129,18 +130,18 @@ static bool check_options(const SkewInputOptions *options, GError **error) {
 
 // Times from different files count from different bases. They all move to the first file's, so that sums stay small.
 static void use_one_base(const Job *job) {
-    const Recording *first = job->recordings->pdata[0];
+    const ProfileFile *first = job->profile_files->pdata[0];
     Nanos origin = first->base + AT(first->works, Work, 0)->start;
-    for (uint32_t i = 0; i < job->recordings->len; i++) {
-        Recording *recording = job->recordings->pdata[i];
-        Nanos start = AT(recording->works, Work, 0)->start;
-        recording_shift(recording,
-                        CLAMP(recording->base + start - origin, -(INT64_C(1) << 58), INT64_C(1) << 58) - start);
+    for (uint32_t i = 0; i < job->profile_files->len; i++) {
+        ProfileFile *profile_file = job->profile_files->pdata[i];
+        Nanos start = AT(profile_file->works, Work, 0)->start;
+        profile_file_shift(profile_file,
+                           CLAMP(profile_file->base + start - origin, -(INT64_C(1) << 58), INT64_C(1) << 58) - start);
     }
 }
 
 static bool replay(Job *job, const char *path, const SkewInputOptions *options, Emitter *emitter, GError **error) {
-    if (!job->recordings->len)
+    if (!job->profile_files->len)
         return fail_at(error, path, 0,
                        "the profile has %s%s; profile with ProfilerActivity.CUDA, on an NVIDIA or AMD GPU", NO_GPU_WORK,
                        job->warnings->len > 1 && !g_file_test(path, G_FILE_TEST_IS_DIR)
@@ -148,13 +149,13 @@ static bool replay(Job *job, const char *path, const SkewInputOptions *options, 
                            : "");
     assign_ranks(job);
     count_gpus(job);
-    for (uint32_t i = 0; i < job->recordings->len; i++)
-        if (!facts_resolve(job, job->recordings->pdata[i], error))
+    for (uint32_t i = 0; i < job->profile_files->len; i++)
+        if (!facts_resolve(job, job->profile_files->pdata[i], error))
             return false;
     use_one_base(job);
     match_exchanges(job);
-    for (uint32_t i = 0; i < job->recordings->len; i++)
-        waits_find(job->recordings->pdata[i]);
+    for (uint32_t i = 0; i < job->profile_files->len; i++)
+        waits_find(job->profile_files->pdata[i]);
     g_autofree char *whole = g_canonicalize_filename(path, NULL), *title = g_filename_display_basename(whole);
     job_emit(job, title, options->recorded_on ? options->recorded_on : choose_system(job), emitter);
     return true;

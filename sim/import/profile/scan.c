@@ -16,7 +16,7 @@ static const char *const TOP_KEYS[] = {"traceEvents",       "schemaVersion",   "
 typedef struct {
     Input *input;
     const Listener *listener;
-    Harm *harm;
+    FileDamage *damage;
     const char *text; // the unread bytes that are in memory
     size_t length;
     bool whole; // there are no more
@@ -32,7 +32,8 @@ typedef struct {
 static bool find_key(const char *text, size_t length, const char *key) {
     for (const char *at = text; (at = memchr(at, '"', length - (size_t)(at - text))); at++) {
         Slice found;
-        if (at[1] == *key && loose_key(&(Loose){.at = at, .end = text + length}, &found) && slice_is(found, key))
+        if (at[1] == *key && lenient_json_key(&(LenientJson){.at = at, .end = text + length}, &found) &&
+            slice_is(found, key))
             return true;
     }
     return false;
@@ -46,16 +47,16 @@ bool scan_detect(Input *input) {
     const char *text = NULL;
     size_t length = 0;
     input_peek(input, HEAD_BYTES, &text, &length, NULL); // whoever reads on meets the error again
-    Loose loose = {.at = text + mark_length(text, length), .end = text + length}, list = loose;
-    if (loose_enter(&list, '['))
+    LenientJson json = {.at = text + mark_length(text, length), .end = text + length}, list = json;
+    if (lenient_json_enter(&list, '['))
         return find_key(text, length, "ph");
-    if (!loose_enter(&loose, '{'))
+    if (!lenient_json_enter(&json, '{'))
         return false;
-    for (Slice key, value; loose_member(&loose, &key, &value);)
+    for (Slice key, value; lenient_json_member(&json, &key, &value);)
         if (slice_is(key, "skew") || slice_is(key, "op"))
             return false;
-    if (!loose.failed)
-        length = (size_t)(loose.at - text);
+    if (!json.failed)
+        length = (size_t)(json.at - text);
     for (size_t i = 0; i < G_N_ELEMENTS(TOP_KEYS); i++)
         if (find_key(text, length, TOP_KEYS[i]))
             return true;
@@ -84,21 +85,21 @@ static void advance(Scanner *scanner, size_t count) {
     scanner->offset += count;
 }
 
-static void note_harm(Scanner *scanner, uint64_t *count) {
+static void note_damage(Scanner *scanner, uint64_t *count) {
     ++*count;
-    scanner->harm->first_line = scanner->harm->first_line ? scanner->harm->first_line : scanner->line;
+    scanner->damage->first_line = scanner->damage->first_line ? scanner->damage->first_line : scanner->line;
 }
 
 static void get_lost(Scanner *scanner) {
     if (!scanner->lost) {
-        note_harm(scanner, &scanner->harm->skipped);
+        note_damage(scanner, &scanner->damage->skipped);
         scanner->lost_events = 0;
     }
     scanner->lost = true;
     advance(scanner, 1);
 }
 
-static bool parse_event(Loose *loose, void *result) {
+static bool parse_event(LenientJson *json, void *result) {
     static const struct {
         const char *key;
         size_t offset;
@@ -107,8 +108,8 @@ static bool parse_event(Loose *loose, void *result) {
                    {"tid", offsetof(Event, thread)},   {"ts", offsetof(Event, start)},
                    {"dur", offsetof(Event, duration)}, {"args", offsetof(Event, arguments)}};
     *(Event *)result = (Event){0};
-    loose_enter(loose, '{');
-    for (Slice key, value; loose_member(loose, &key, &value);) {
+    lenient_json_enter(json, '{');
+    for (Slice key, value; lenient_json_member(json, &key, &value);) {
         for (size_t i = 0; i < G_N_ELEMENTS(members); i++) {
             if (*key.at != *members[i].key || !slice_is(key, members[i].key))
                 continue;
@@ -118,31 +119,31 @@ static bool parse_event(Loose *loose, void *result) {
             *member = value;
         }
     }
-    return !loose->failed;
+    return !json->failed;
 }
 
-static bool parse_key(Loose *loose, void *result) {
-    return loose_key(loose, result);
+static bool parse_key(LenientJson *json, void *result) {
+    return lenient_json_key(json, result);
 }
 
-static bool parse_member(Loose *loose, void *result) {
+static bool parse_member(LenientJson *json, void *result) {
     Slice *pair = result;
-    if (!loose_key(loose, &pair[0]) || !loose_value(loose, &pair[1]))
+    if (!lenient_json_key(json, &pair[0]) || !lenient_json_value(json, &pair[1]))
         return false;
-    Loose ahead = *loose;
-    return !pair[1].quoted || loose_enter(&ahead, ',') || loose_enter(&ahead, '}');
+    LenientJson ahead = *json;
+    return !pair[1].quoted || lenient_json_enter(&ahead, ',') || lenient_json_enter(&ahead, '}');
 }
 
 // Parses at the present place, with as much text as that takes: strictly and then, if `mend`, leniently.
-static bool attempt(Scanner *scanner, bool (*parse)(Loose *loose, void *result), bool mend, Loose *loose,
+static bool attempt(Scanner *scanner, bool (*parse)(LenientJson *json, void *result), bool mend, LenientJson *json,
                     void *result) {
     for (bool lenient = false;;) {
-        *loose = (Loose){.at = scanner->text, .end = scanner->text + scanner->length, .lenient = lenient};
-        bool parsed = parse(loose, result);
-        if (parsed && (!loose->starved || scanner->whole))
+        *json = (LenientJson){.at = scanner->text, .end = scanner->text + scanner->length, .lenient = lenient};
+        bool parsed = parse(json, result);
+        if (parsed && (!json->starved || scanner->whole))
             return true;
-        scanner->reread += (size_t)(loose->at - scanner->text);
-        if (loose->starved && !scanner->whole) {
+        scanner->reread += (size_t)(json->at - scanner->text);
+        if (json->starved && !scanner->whole) {
             if (scanner->length >= LONGEST_EVENT)
                 return refuse(scanner, "one event or value runs on past the limit of 16 MiB");
             if (!widen(scanner, MIN(4 * scanner->length, LONGEST_EVENT)))
@@ -169,31 +170,31 @@ static void note_time(Scanner *scanner, Slice start) {
 }
 
 static void read_event(Scanner *scanner) {
-    Loose loose;
+    LenientJson json;
     Event event;
-    if (!attempt(scanner, parse_event, true, &loose, &event)) {
+    if (!attempt(scanner, parse_event, true, &json, &event)) {
         get_lost(scanner);
         return;
     }
     if (scanner->lost && !event.phase.at) { // a part of the damaged event, which may have run into the top-level keys
-        scanner->reread += (size_t)(loose.at - scanner->text);
+        scanner->reread += (size_t)(json.at - scanner->text);
         get_lost(scanner);
         return;
     }
     if (event.phase.at) {
         EventUse use = scanner->listener->event(scanner->listener->context, &event);
         if (use == EVENT_UNUSABLE)
-            note_harm(scanner, &scanner->harm->skipped);
-        else if (loose.blemished || loose.lenient)
-            note_harm(scanner, &scanner->harm->repaired);
+            note_damage(scanner, &scanner->damage->skipped);
+        else if (json.blemished || json.lenient)
+            note_damage(scanner, &scanner->damage->repaired);
         note_time(scanner, event.start);
         scanner->kept += use == EVENT_KEPT;
         scanner->kept_since_tick += use == EVENT_KEPT;
         scanner->lost = false;
     } else if (event.category.at) {
-        note_harm(scanner, &scanner->harm->skipped);
+        note_damage(scanner, &scanner->damage->skipped);
     }
-    advance(scanner, (size_t)(loose.at - scanner->text));
+    advance(scanner, (size_t)(json.at - scanner->text));
 }
 
 static bool is_top_key(Slice key) {
@@ -204,20 +205,19 @@ static bool is_top_key(Slice key) {
 }
 
 static void read_key(Scanner *scanner) {
-    Loose loose;
+    LenientJson json;
     Slice pair[2];
-    bool is_key = attempt(scanner, parse_key, false, &loose, pair);
+    bool is_key = attempt(scanner, parse_key, false, &json, pair);
     if (is_key && slice_is(pair[0], "ph")) {
         get_lost(scanner);
-        scanner->harm->skipped += scanner->lost_events++ > 0;
+        scanner->damage->skipped += scanner->lost_events++ > 0;
     } else if (is_key && slice_is(pair[0], "traceEvents")) {
         scanner->lost = false;
-        advance(scanner, (size_t)(loose.at - scanner->text));
-    } else if (is_key && (!scanner->lost || is_top_key(pair[0])) &&
-               attempt(scanner, parse_member, true, &loose, pair)) {
+        advance(scanner, (size_t)(json.at - scanner->text));
+    } else if (is_key && (!scanner->lost || is_top_key(pair[0])) && attempt(scanner, parse_member, true, &json, pair)) {
         scanner->listener->key(scanner->listener->context, pair[0], pair[1]);
         scanner->lost = false;
-        advance(scanner, (size_t)(loose.at - scanner->text));
+        advance(scanner, (size_t)(json.at - scanner->text));
     } else {
         get_lost(scanner);
     }
@@ -254,8 +254,8 @@ static void check_bounds(Scanner *scanner) {
                 text_count(MOST_KEPT).text);
 }
 
-bool scan_profile(Input *input, const Listener *listener, Harm *harm, GError **error) {
-    Scanner scanner = {.input = input, .listener = listener, .harm = harm, .line = 1};
+bool scan_profile(Input *input, const Listener *listener, FileDamage *damage, GError **error) {
+    Scanner scanner = {.input = input, .listener = listener, .damage = damage, .line = 1};
     if (widen(&scanner, WINDOW_BYTES))
         advance(&scanner, mark_length(scanner.text, scanner.length));
     while (!scanner.error && widen(&scanner, WINDOW_BYTES) && scanner.length) {
@@ -273,7 +273,7 @@ bool scan_profile(Input *input, const Listener *listener, Harm *harm, GError **e
         if (!scanner.error)
             check_bounds(&scanner);
     }
-    harm->cut = !scanner.closed;
+    damage->cut = !scanner.closed;
     if (scanner.error)
         g_propagate_error(error, scanner.error);
     return !scanner.error;

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "sim/base/input.h"
-#include "sim/import/profile/loose.h"
+#include "sim/import/profile/lenient_json.h"
 
 typedef struct {
     Slice phase, category, name, process, thread, start, duration, arguments;
@@ -23,8 +23,8 @@ typedef struct {
     uint64_t skipped, repaired;
     uint64_t first_line;
     bool cut; // the file stops before its closing bracket
-} Harm;
+} FileDamage;
 
 // Whether the input begins as a profile does. It consumes nothing.
 bool scan_detect(Input *input);
-bool scan_profile(Input *input, const Listener *listener, Harm *harm, GError **error);
+bool scan_profile(Input *input, const Listener *listener, FileDamage *damage, GError **error);

@@ -1,7 +1,7 @@
 // What the host and each stream waited for: as `cuda_sync` records it, or else as the times suggest.
 //
 // The host's threads are walked as one, in their recorded order. A wait is kept only if what it waits for had ended in
-// time, so the replay of the whole is the recording itself, and what no wait explains is the op's `delay`.
+// time, so the replay of the whole is the profile file itself, and what no wait explains is the op's `delay`.
 #include "sim/import/profile/job.h"
 
 // An op that starts LATE, and PROMPTLY after an op of another stream ended, waited for that one.
@@ -23,7 +23,7 @@ typedef struct {
 } ThreadState;
 
 typedef struct {
-    Recording *recording;
+    ProfileFile *profile_file;
     Work *works;
     uint32_t next;    // the op to be launched next
     Nanos now;        // on the host
@@ -80,7 +80,7 @@ static void host_waits(Walk *walk, const HostCall *call, uint32_t producer, bool
     walk->now = wait.returned = MAX(wait.called, work->end);
     stream->synced = producer + 1;
     work->waiters += !wait.for_stream;
-    g_array_append_val(walk->recording->dependencies, wait);
+    g_array_append_val(walk->profile_file->dependencies, wait);
 }
 
 // A call that lasted, and returned just as an op ended, waited for it.
@@ -96,7 +96,7 @@ static int compare_syncs(const void *a, const void *b) {
 }
 
 static SyncRecord record_of(const Walk *walk, const HostCall *call) {
-    const GArray *syncs = walk->recording->syncs;
+    const GArray *syncs = walk->profile_file->syncs;
     SyncRecord none = {call->correlation, NONE, NONE, 0};
     const SyncRecord *found = syncs->len ? bsearch(&none, syncs->data, syncs->len, sizeof none, compare_syncs) : NULL;
     return found ? *found : none;
@@ -133,7 +133,7 @@ static void note_stream_wait(Walk *walk, const HostCall *call) {
 
 // With several GPUs in the file, nothing says whose sync it is.
 static void sync_device(Walk *walk, const HostCall *call) {
-    const GpuStream *streams = (const GpuStream *)walk->recording->streams->data;
+    const GpuStream *streams = (const GpuStream *)walk->profile_file->streams->data;
     const uint32_t *busy = (const uint32_t *)walk->busy->data;
     bool several = false;
     for (uint32_t i = 0; i < walk->busy->len; i++)
@@ -206,7 +206,7 @@ static bool stream_waits(Walk *walk, uint32_t producer, bool inferred, Nanos *re
     other->waiters++;
     *ready = MAX(*ready, other->end);
     g_array_append_vals(
-        walk->recording->dependencies,
+        walk->profile_file->dependencies,
         &(Dependency){.before = walk->next, .producer = producer, .stream = work->stream, .inferred = inferred}, 1);
     return true;
 }
@@ -254,7 +254,7 @@ static void find_stream_waits(Walk *walk, const HostCall *call, Work *work) {
 
 static void launch(Walk *walk) {
     Work *work = &walk->works[walk->next];
-    HostCall *call = work->call == NONE ? NULL : AT(walk->recording->calls, HostCall, work->call);
+    HostCall *call = work->call == NONE ? NULL : AT(walk->profile_file->calls, HostCall, work->call);
     if (call)
         explain_launch(walk, call, work);
     walk->now = work->issued = MAX(walk->now, MIN(work->issued, deadline(walk)));
@@ -285,8 +285,8 @@ static int compare_returns(const void *a, const void *b) {
 static GPtrArray *sort_calls(Walk *walk) {
     GPtrArray *waiting = g_ptr_array_new();
     g_autoptr(GArray) lengths = g_array_new(false, false, sizeof(Nanos));
-    for (uint32_t i = 0; i < walk->recording->calls->len; i++) {
-        HostCall *call = AT(walk->recording->calls, HostCall, i);
+    for (uint32_t i = 0; i < walk->profile_file->calls->len; i++) {
+        HostCall *call = AT(walk->profile_file->calls, HostCall, i);
         if (call->kind > CALL_GRAPH)
             g_ptr_array_add(waiting, call);
         else if (lengths->len < DEEP_QUEUE) // no queue is full yet
@@ -302,7 +302,7 @@ static bool returns_before(const HostCall *call, const Work *work) {
 }
 
 static void walk_clear(Walk *walk) {
-    for (uint32_t i = 0; i < walk->recording->streams->len; i++)
+    for (uint32_t i = 0; i < walk->profile_file->streams->len; i++)
         g_clear_pointer(&walk->streams[i].waits, g_array_unref);
     g_free(walk->streams);
     g_free(walk->deadlines);
@@ -313,14 +313,14 @@ static void walk_clear(Walk *walk) {
     idmap_clear(&walk->waited, NULL);
 }
 
-void waits_find(Recording *recording) {
-    uint32_t count = recording->works->len;
-    Walk walk = {.recording = recording,
-                 .works = (Work *)recording->works->data,
+void waits_find(ProfileFile *profile_file) {
+    uint32_t count = profile_file->works->len;
+    Walk walk = {.profile_file = profile_file,
+                 .works = (Work *)profile_file->works->data,
                  .now = INT64_MIN,
                  .deadlines = g_new(Nanos, count + 1),
                  .by_end = g_array_sized_new(false, false, sizeof(uint32_t), count),
-                 .streams = g_new0(StreamState, recording->streams->len),
+                 .streams = g_new0(StreamState, profile_file->streams->len),
                  .busy = g_array_new(false, false, sizeof(uint32_t))};
     walk.deadlines[count] = INT64_MAX;
     for (uint32_t i = count; i--;)
@@ -330,7 +330,7 @@ void waits_find(Recording *recording) {
     for (uint32_t i = 0; i < count; i++)
         g_array_append_val(walk.by_end, i);
     g_array_sort_with_data(walk.by_end, compare_ends, walk.works);
-    g_array_sort(recording->syncs, compare_syncs);
+    g_array_sort(profile_file->syncs, compare_syncs);
     g_autoptr(GPtrArray) calls = sort_calls(&walk);
     for (uint32_t i = 0; i < calls->len || walk.next < count;) {
         if (i < calls->len && (walk.next == count || returns_before(calls->pdata[i], &walk.works[walk.next])))
@@ -339,5 +339,5 @@ void waits_find(Recording *recording) {
             launch(&walk);
     }
     walk_clear(&walk);
-    g_clear_pointer(&recording->calls, g_array_unref);
+    g_clear_pointer(&profile_file->calls, g_array_unref);
 }

@@ -6,8 +6,8 @@
 #include <string.h>
 
 typedef struct {
-    Scribe *scribe;
-    Lane *lane;
+    TraceWriter *writer;
+    TraceThread *trace_thread;
     const cJSON *call;
     int gpu;
     OpKind kind;
@@ -33,15 +33,15 @@ static void keep_fields(const Translation *t, OpRecord *line, const char *const 
         if (record_read_member(&OP_FORMAT, field, &with_field, t->kept, &cause))
             *line = with_field;
         else
-            emitter_refuse(t->scribe->emitter, "%s", cause->message);
+            emitter_refuse(t->writer->emitter, "%s", cause->message);
     }
 }
 
 // The line with the fields that any op may have.
 static OpRecord begin(const Translation *t, OpKind kind) {
-    OpRecord line = scribe_begin(t->scribe, t->lane, kind, t->gpu);
+    OpRecord line = trace_writer_begin(t->writer, t->trace_thread, kind, t->gpu);
     if (line_has(t->call, "stream")) {
-        const char *stream = scribe_stream(t->scribe, t->lane, line_number(t->call, "stream"), t->gpu);
+        const char *stream = trace_writer_stream(t->writer, t->trace_thread, line_number(t->call, "stream"), t->gpu);
         if (strcmp(stream, "default") != 0 || t->kind == OP_ALLOC || t->kind == OP_FREE)
             line.stream = stream;
     }
@@ -51,11 +51,11 @@ static OpRecord begin(const Translation *t, OpKind kind) {
 
 static void finish(const Translation *t, OpRecord line) {
     g_autoptr(GPtrArray) places = g_ptr_array_new_with_free_func(g_free);
-    places_of(&t->scribe->recording->places, line_number(t->call, "from_stack"), places);
+    places_of(&t->writer->recording->places, line_number(t->call, "from_stack"), places);
     line.at = text_list(places);
     keep_fields(t, &line, (const char *const[]){"at", NULL});
-    emit_op(t->scribe->emitter, &line);
-    t->scribe->summary->ops++;
+    emit_op(t->writer->emitter, &line);
+    t->writer->summary->ops++;
 }
 
 static void count_kernel(MergeSummary *summary, const cJSON *call) {
@@ -72,7 +72,7 @@ static RegionList regions_of(const Translation *t, const char *key, GPtrArray *n
     g_ptr_array_add(t->kept, regions);
     uint32_t count = 0;
     cJSON_ArrayForEach(region, list) {
-        regions[count] = scribe_region(t->scribe, t->lane, region, t->gpu, named);
+        regions[count] = trace_writer_region(t->writer, t->trace_thread, region, t->gpu, named);
         count += regions[count].buf != NULL;
     }
     return (RegionList){regions, count};
@@ -88,8 +88,10 @@ static bool add_regions(const Translation *t, OpRecord *line) {
         line->early_reads = regions_of(t, "early_reads", named);
         return true;
     }
-    line->src = scribe_region(t->scribe, t->lane, cJSON_GetObjectItemCaseSensitive(t->call, "src"), t->gpu, named);
-    line->dst = scribe_region(t->scribe, t->lane, cJSON_GetObjectItemCaseSensitive(t->call, "dst"), t->gpu, named);
+    line->src = trace_writer_region(t->writer, t->trace_thread, cJSON_GetObjectItemCaseSensitive(t->call, "src"),
+                                    t->gpu, named);
+    line->dst = trace_writer_region(t->writer, t->trace_thread, cJSON_GetObjectItemCaseSensitive(t->call, "dst"),
+                                    t->gpu, named);
     return line->dst.buf && (line->src.buf || t->kind == OP_MEMSET);
 }
 
@@ -97,20 +99,20 @@ static void write_work(Translation *t) {
     OpRecord line = begin(t, t->kind);
     keep_fields(t, &line, (const char *const[]){"us", "shape", "flops", "mem_bytes", "dtype", "sms", "sync", NULL});
     if (!add_regions(t, &line)) {
-        emitter_refuse(t->scribe->emitter, "a log has a %s of a buffer that no log declares", OP_NAMES[t->kind]);
+        emitter_refuse(t->writer->emitter, "a log has a %s of a buffer that no log declares", OP_NAMES[t->kind]);
         return;
     }
     if (t->kind == OP_KERNEL)
-        count_kernel(t->scribe->summary, t->call);
+        count_kernel(t->writer->summary, t->call);
     finish(t, line);
 }
 
 static void write_nccl(Translation *t) {
-    LoggedComm *comm = call_comm(t->scribe->recording, t->call);
+    LoggedComm *comm = call_comm(t->writer->recording, t->call);
     if (!comm)
         return;
     OpRecord line = begin(t, t->kind);
-    line.comm = scribe_comm(t->scribe, comm);
+    line.comm = trace_writer_comm(t->writer, comm);
     const char *key = line_has(t->call, "root") ? "root" : "peer";
     if (line_has(t->call, key))
         line.peer = absolute_peer((uint32_t)call_partner(comm, t->call, key));
@@ -121,10 +123,11 @@ static void write_nccl(Translation *t) {
 
 // An op on a buffer is on the buffer's GPU, so a stream of another must be stood in for by one there.
 static void write_foreign_free(const Translation *t, const LoggedBuffer *buffer) {
-    const char *event = scribe_numbered(t->scribe, "event", line_number(t->call, "buf"), lane_rank(t->lane));
+    const char *event =
+        trace_writer_numbered(t->writer, "event", line_number(t->call, "buf"), trace_thread_rank(t->trace_thread));
     g_autofree char *stream = g_strdup_printf("free.%s", buffer->name);
-    OpRecord record = begin(t, OP_RECORD), wait = scribe_begin(t->scribe, t->lane, OP_WAIT, buffer->gpu),
-             release = scribe_begin(t->scribe, t->lane, OP_FREE, buffer->gpu);
+    OpRecord record = begin(t, OP_RECORD), wait = trace_writer_begin(t->writer, t->trace_thread, OP_WAIT, buffer->gpu),
+             release = trace_writer_begin(t->writer, t->trace_thread, OP_FREE, buffer->gpu);
     record.event = wait.event = event;
     wait.stream = release.stream = stream;
     release.buf = buffer->name;
@@ -134,12 +137,12 @@ static void write_foreign_free(const Translation *t, const LoggedBuffer *buffer)
 }
 
 static void write_lifetime(Translation *t) {
-    LoggedBuffer *buffer = scribe_buffer(t->scribe, line_number(t->call, "buf"));
+    LoggedBuffer *buffer = trace_writer_buffer(t->writer, line_number(t->call, "buf"));
     bool frees = t->kind == OP_FREE;
     if (!buffer || (!frees && buffer->name))
         return;
     if (frees)
-        scribe_declare_buffer(t->scribe, t->lane, buffer);
+        trace_writer_declare_buffer(t->writer, t->trace_thread, buffer);
     if (frees && line_has(t->call, "stream") && t->gpu != buffer->gpu) {
         write_foreign_free(t, buffer);
         return;
@@ -149,17 +152,18 @@ static void write_lifetime(Translation *t) {
     if (frees)
         line.buf = buffer->name;
     else
-        scribe_name_buffer(t->scribe, buffer, &line);
+        trace_writer_name_buffer(t->writer, buffer, &line);
     finish(t, line);
 }
 
 static void write_event(Translation *t) {
     uint64_t id = line_number(t->call, "event");
-    const Lane *recorder = idmap_get(&t->scribe->recording->recorders, id);
-    int owner = line_has(t->call, "from") ? line_gpu(t->call, "from") : lane_rank(recorder ? recorder : t->lane);
+    const TraceThread *recorder = idmap_get(&t->writer->recording->recorders, id);
+    int owner = line_has(t->call, "from") ? line_gpu(t->call, "from")
+                                          : trace_thread_rank(recorder ? recorder : t->trace_thread);
     OpRecord line = begin(t, t->kind);
-    line.event = scribe_numbered(t->scribe, "event", id, owner);
-    if (t->kind != OP_RECORD && (line_has(t->call, "from") || owner != lane_rank(t->lane)))
+    line.event = trace_writer_numbered(t->writer, "event", id, owner);
+    if (t->kind != OP_RECORD && (line_has(t->call, "from") || owner != trace_thread_rank(t->trace_thread)))
         line.peer = absolute_peer((uint32_t)owner);
     finish(t, line);
 }
@@ -167,11 +171,11 @@ static void write_event(Translation *t) {
 // In a trace a stream waits only for its own GPU's words, so each GPU that waits for one has a copy.
 static void write_word(Translation *t) {
     g_autofree char *key = word_key(t->call);
-    const LoggedWord *word = g_hash_table_lookup(t->scribe->recording->words, key);
-    LoggedBuffer *buffer = scribe_buffer(t->scribe, line_number(t->call, "buf"));
+    const LoggedWord *word = g_hash_table_lookup(t->writer->recording->words, key);
+    LoggedBuffer *buffer = trace_writer_buffer(t->writer, line_number(t->call, "buf"));
     if (!buffer || !word->written)
         return;
-    scribe_declare_buffer(t->scribe, t->lane, buffer);
+    trace_writer_declare_buffer(t->writer, t->trace_thread, buffer);
     g_autofree char *flag =
         g_strdup_printf("gpu%d.%s+%" PRIu64, buffer->gpu, buffer->name, line_number(t->call, "offset"));
     bool writes = t->kind == OP_WRITE_VALUE;
@@ -189,11 +193,11 @@ static void write_word(Translation *t) {
 
 // On a GPU that several processes use, each waits only for its own streams.
 static void write_device_sync(Translation *t) {
-    if (!t->scribe->recording->shared[t->gpu]) {
+    if (!t->writer->recording->shared[t->gpu]) {
         finish(t, begin(t, OP_DEVICE_SYNC));
         return;
     }
-    const GPtrArray *streams = scribe_own_streams(t->scribe, t->lane, t->gpu);
+    const GPtrArray *streams = trace_writer_own_streams(t->writer, t->trace_thread, t->gpu);
     for (uint32_t i = 0; streams && i < streams->len; i++) {
         OpRecord line = begin(t, OP_STREAM_SYNC);
         line.stream = streams->pdata[i];
@@ -201,25 +205,26 @@ static void write_device_sync(Translation *t) {
     }
 }
 
-static void write_hand_over(Scribe *scribe, OpKind kind, Lane *from, Lane *to) {
+static void write_hand_over(TraceWriter *writer, OpKind kind, TraceThread *from, TraceThread *to) {
     bool notifies = kind == OP_NOTIFY;
-    g_autofree char *flag = g_strdup_printf("%s to %s", scribe_thread(scribe, from), scribe_thread(scribe, to));
-    OpRecord line = scribe_begin(scribe, notifies ? from : to, kind, -1);
+    g_autofree char *flag =
+        g_strdup_printf("%s to %s", trace_writer_thread(writer, from), trace_writer_thread(writer, to));
+    OpRecord line = trace_writer_begin(writer, notifies ? from : to, kind, -1);
     line.flag = flag;
-    if (lane_rank(from) != lane_rank(to))
-        line.peer = absolute_peer((uint32_t)lane_rank(notifies ? to : from));
-    emit_op(scribe->emitter, &line);
+    if (trace_thread_rank(from) != trace_thread_rank(to))
+        line.peer = absolute_peer((uint32_t)trace_thread_rank(notifies ? to : from));
+    emit_op(writer->emitter, &line);
 }
 
 static void write_other(Translation *t) {
     OpRecord line = begin(t, t->kind);
     if (t->kind == OP_BARRIER)
-        line.comm =
-            scribe_barrier(t->scribe, line_text(t->call, "flag"), cJSON_GetObjectItemCaseSensitive(t->call, "ranks"));
+        line.comm = trace_writer_barrier(t->writer, line_text(t->call, "flag"),
+                                         cJSON_GetObjectItemCaseSensitive(t->call, "ranks"));
     else
         keep_fields(t, &line, (const char *const[]){"flag", "peer", NULL});
     if (line_has(t->call, "graph"))
-        line.graph = scribe_numbered(t->scribe, "graph", line_number(t->call, "graph"), t->gpu);
+        line.graph = trace_writer_numbered(t->writer, "graph", line_number(t->call, "graph"), t->gpu);
     finish(t, line);
 }
 
@@ -232,21 +237,24 @@ static void (*const WRITERS[OP_KIND_COUNT])(Translation *t) = {
     [OP_AWAIT] = write_other,         [OP_GROUP_START] = write_other, [OP_GROUP_END] = write_other,
     [OP_CAPTURE_BEGIN] = write_other, [OP_CAPTURE_END] = write_other, [OP_GRAPH_LAUNCH] = write_other};
 
-void call_translate(Scribe *scribe, Lane *lane, const cJSON *call) {
+void call_translate(TraceWriter *writer, TraceThread *trace_thread, const cJSON *call) {
     const char *op = line_text(call, "op");
     g_autoptr(GPtrArray) kept = g_ptr_array_new_with_free_func(g_free);
-    Translation t = {scribe, lane, call, line_has(call, "gpu") ? line_gpu(call, "gpu") : lane_rank(lane), 0, kept};
+    Translation t = {writer, trace_thread,
+                     call,   line_has(call, "gpu") ? line_gpu(call, "gpu") : trace_thread_rank(trace_thread),
+                     0,      kept};
     while (t.kind < OP_KIND_COUNT && strcmp(OP_NAMES[t.kind], op) != 0)
         t.kind++;
     if (strcmp(op, "after") == 0)
-        write_hand_over(scribe, OP_AWAIT, process_lane(lane->process, line_number(call, "of")), lane);
+        write_hand_over(writer, OP_AWAIT, process_trace_thread(trace_thread->process, line_number(call, "of")),
+                        trace_thread);
     else if (op_is_nccl(t.kind))
         write_nccl(&t);
     else if (t.kind < OP_KIND_COUNT && WRITERS[t.kind])
         WRITERS[t.kind](&t);
     else
-        emitter_refuse(scribe->emitter, "a log has the call `%.80s`; install skew and its virtual device together", op);
-    const GPtrArray *followers = idmap_get(&lane->followers, ++lane->calls);
+        emitter_refuse(writer->emitter, "a log has the call `%.80s`; install skew and its virtual device together", op);
+    const GPtrArray *followers = idmap_get(&trace_thread->followers, ++trace_thread->calls);
     for (uint32_t i = 0; followers && i < followers->len; i++)
-        write_hand_over(scribe, OP_NOTIFY, lane, followers->pdata[i]);
+        write_hand_over(writer, OP_NOTIFY, trace_thread, followers->pdata[i]);
 }

@@ -1,23 +1,24 @@
 // What `skew record` and the virtual device agree on. Each process that uses the device appends JSON lines to a file
 // N.log of its own, where N counts from 1.
 //
-// A line with `thread`, which is a lane of the process, is a call. It has the fields of its trace op, except that:
+// A line with `thread`, which is a trace thread of the process, is a call. It has the fields of its trace op, except
+// that:
 //   - `stream`, `buf`, `event`, `graph` and `comm` are ids, and stream 0 is the legacy stream of `gpu`;
 //   - `peer` and `root` of an NCCL op are ranks of the communicator;
 //   - a region always has `offset` and `bytes`, which bound a guess too, and may have `as`, a name for those bytes;
 //   - a kernel that may touch anything has `unanalysed`;
 //   - `from_stack`, a stack's id, may stand for `at`;
 //   - a `barrier` has `ranks` and `flag`, and a word is `buf` and `offset` in place of `flag`;
-//   - `after` (`of`, `position`) says that the lane follows that many calls of another.
-// Other lines are facts: process (`version`), lane (`lane`, `rank`, `name`), buffer (`buf`, `gpu`, `bytes`,
-// `space`), name (`buf` or `stream`, `name`), stream (`stream`, `gpu`, `blocking`, `priority`), member (`comm`,
-// `size`, `index`, `gpu`), stack (`stack`, `frames` of `file` and `offset`), shared, gap (`text`), assume (`text`) and
-// exit (`status`).
+//   - `after` (`of`, `position`) says that the trace thread follows that many calls of another.
+// Other lines are facts: process (`version`), trace thread (`trace_thread`, `rank`, `name`), buffer (`buf`, `gpu`,
+// `bytes`, `space`), name (`buf` or `stream`, `name`), stream (`stream`, `gpu`, `blocking`, `priority`), member
+// (`comm`, `size`, `index`, `gpu`), stack (`stack`, `frames` of `file` and `offset`), shared, gap (`text`), assume
+// (`text`) and exit (`status`).
 #pragma once
 
 #define RECORD_LOG_VERSION 1
 #define RECORD_MAX_GPUS 1024
-#define RECORD_MAX_LANES 512
+#define RECORD_MAX_TRACE_THREADS 512
 
 #define RECORD_FOLDER_VARIABLE "SKEW_RECORD_FOLDER"
 #define RECORD_GPUS_VARIABLE "SKEW_RECORD_GPUS"

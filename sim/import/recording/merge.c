@@ -10,7 +10,7 @@ typedef struct {
 } Head;
 
 typedef struct {
-    Scribe scribe;
+    TraceWriter writer;
     IdMap arrivals; // a hash of a channel and who uses it, to a count of the calls that have come up
     Head *heads;
     uint32_t count;
@@ -48,10 +48,10 @@ static void arrive_at_message(Merge *merge, Head *head, uint64_t channel, int ow
 }
 
 static void arrive(Merge *merge, Head *head) {
-    const Recording *recording = merge->scribe.recording;
+    const Recording *recording = merge->writer.recording;
     const cJSON *call = head->call, *ranks = cJSON_GetObjectItemCaseSensitive(call, "ranks");
     const LoggedComm *comm = call_comm(recording, call);
-    int own = comm ? line_gpu(call, "gpu") : lane_rank(process_lane_of(head->process, call));
+    int own = comm ? line_gpu(call, "gpu") : trace_thread_rank(process_trace_thread_of(head->process, call));
     uint64_t channel = comm ? line_number(call, "comm") : g_str_hash(line_text(call, "flag"));
     if (line_has(call, "peer")) {
         arrive_at_message(merge, head, channel, own, comm ? call_partner(comm, call, "peer") : line_gpu(call, "peer"),
@@ -97,7 +97,7 @@ static bool write_calls(Merge *merge, GError **error) {
             if (!head->call || !(goes[i] || stuck))
                 continue;
             any = true;
-            call_translate(&merge->scribe, process_lane_of(head->process, head->call), head->call);
+            call_translate(&merge->writer, process_trace_thread_of(head->process, head->call), head->call);
             if (!advance(merge, head, error))
                 return false;
         }
@@ -107,7 +107,7 @@ static bool write_calls(Merge *merge, GError **error) {
 
 static bool write_trace(Recording *recording, Emitter *emitter, MergeSummary *summary, GError **error) {
     Merge merge = {.count = recording->processes->len, .heads = g_new0(Head, recording->processes->len)};
-    scribe_init(&merge.scribe, recording, emitter, summary);
+    trace_writer_init(&merge.writer, recording, emitter, summary);
     bool done = true;
     for (uint32_t i = 0; i < merge.count; i++) {
         merge.heads[i] = (Head){.process = recording->processes->pdata[i],
@@ -121,7 +121,7 @@ static bool write_trace(Recording *recording, Emitter *emitter, MergeSummary *su
     }
     g_free(merge.heads);
     idmap_clear(&merge.arrivals, g_free);
-    scribe_clear(&merge.scribe);
+    trace_writer_clear(&merge.writer);
     return done;
 }
 

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-enum { MOST_PLACES = 4, OFFSETS_A_RUN = 4096 };
+enum { MOST_PLACES = 4, OFFSETS_PER_RUN = 4096 };
 
 static const char *file_of(const cJSON *frame) {
     const char *file = cJSON_GetStringValue(cJSON_GetObjectItemCaseSensitive(frame, "file"));
@@ -62,8 +62,8 @@ void places_resolve(Places *places) {
         unsigned count = 0;
         g_autofree const char **addresses = (const char **)g_hash_table_get_keys_as_array(offsets, &count);
         bool is_system = g_str_has_prefix(file, "/usr/lib") || g_str_has_prefix(file, "/lib");
-        for (unsigned first = 0; first < count && !is_system; first += OFFSETS_A_RUN)
-            run_addr2line(file, offsets, addresses + first, MIN(count - first, OFFSETS_A_RUN));
+        for (unsigned first = 0; first < count && !is_system; first += OFFSETS_PER_RUN)
+            run_addr2line(file, offsets, addresses + first, MIN(count - first, OFFSETS_PER_RUN));
     }
 }
 

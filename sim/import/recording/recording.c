@@ -49,15 +49,15 @@ cJSON *process_next(Process *process, GError **error) {
     return text ? json_parse(text, process->path, ++process->line, error) : NULL;
 }
 
-Lane *process_lane(Process *process, uint64_t number) {
-    Lane *lane = idmap_ensure(&process->lanes, number + 1, sizeof(Lane));
-    if (!lane->process)
-        *lane = (Lane){.process = process, .rank = -1};
-    return lane;
+TraceThread *process_trace_thread(Process *process, uint64_t number) {
+    TraceThread *trace_thread = idmap_ensure(&process->trace_threads, number + 1, sizeof(TraceThread));
+    if (!trace_thread->process)
+        *trace_thread = (TraceThread){.process = process, .rank = -1};
+    return trace_thread;
 }
 
-Lane *process_lane_of(Process *process, const cJSON *line) {
-    return line_has(line, "thread") ? process_lane(process, line_number(line, "thread")) : NULL;
+TraceThread *process_trace_thread_of(Process *process, const cJSON *line) {
+    return line_has(line, "thread") ? process_trace_thread(process, line_number(line, "thread")) : NULL;
 }
 
 static void note_gpu(Recording *recording, int gpu) {
@@ -112,10 +112,10 @@ static bool note_fact(Recording *recording, Process *process, const cJSON *line,
         places_add(&recording->places, line_number(line, "stack"), cJSON_GetObjectItemCaseSensitive(line, "frames"));
     } else if (line_is(line, "member")) {
         note_member(recording, line);
-    } else if (line_is(line, "lane")) {
-        Lane *lane = process_lane(process, line_number(line, "lane"));
-        note_gpu(recording, lane->rank = line_gpu(line, "rank"));
-        replace(&lane->name, line_text(line, "name"));
+    } else if (line_is(line, "trace_thread")) {
+        TraceThread *trace_thread = process_trace_thread(process, line_number(line, "trace_thread"));
+        note_gpu(recording, trace_thread->rank = line_gpu(line, "rank"));
+        replace(&trace_thread->name, line_text(line, "name"));
         process->declares_threads = true;
     } else if (line_is(line, "gap") || line_is(line, "assume")) {
         sentences_add(line_is(line, "gap") ? recording->gaps : recording->assumptions,
@@ -145,16 +145,16 @@ static void note_word(Recording *recording, const cJSON *line) {
         g_array_append_val(word->waiters, gpu);
 }
 
-static void note_after(Lane *lane, const cJSON *line) {
-    IdMap *followers = &process_lane(lane->process, line_number(line, "of"))->followers;
+static void note_after(TraceThread *trace_thread, const cJSON *line) {
+    IdMap *followers = &process_trace_thread(trace_thread->process, line_number(line, "of"))->followers;
     uint64_t position = line_number(line, "position");
     if (!idmap_get(followers, position))
         idmap_put(followers, position, g_ptr_array_new());
-    g_ptr_array_add(idmap_get(followers, position), lane);
+    g_ptr_array_add(idmap_get(followers, position), trace_thread);
 }
 
-static void note_call(Recording *recording, Lane *lane, const cJSON *line) {
-    Process *process = lane->process;
+static void note_call(Recording *recording, TraceThread *trace_thread, const cJSON *line) {
+    Process *process = trace_thread->process;
     process->has_calls = true;
     if (line_has(line, "gpu")) {
         int gpu = line_gpu(line, "gpu");
@@ -164,9 +164,9 @@ static void note_call(Recording *recording, Lane *lane, const cJSON *line) {
     }
     note_gpu(recording, line_gpu(line, "from"));
     if (line_is(line, "after")) {
-        note_after(lane, line);
+        note_after(trace_thread, line);
     } else if (line_is(line, "record")) {
-        idmap_put(&recording->recorders, line_number(line, "event"), lane);
+        idmap_put(&recording->recorders, line_number(line, "event"), trace_thread);
     } else if (line_is(line, "write_value") || line_is(line, "wait_value")) {
         note_word(recording, line);
     } else if (line_is(line, "barrier") || line_is(line, "notify") || line_is(line, "await")) {
@@ -181,15 +181,15 @@ static void note_call(Recording *recording, Lane *lane, const cJSON *line) {
 static bool read_log(Recording *recording, Process *process, GError **error) {
     g_autoptr(GError) cause = NULL;
     for (cJSON *line = NULL; !cause && (line = process_next(process, &cause)); cJSON_Delete(line)) {
-        Lane *lane = process_lane_of(process, line);
-        if (lane)
-            note_call(recording, lane, line);
+        TraceThread *trace_thread = process_trace_thread_of(process, line);
+        if (trace_thread)
+            note_call(recording, trace_thread, line);
         else
             note_fact(recording, process, line, &cause);
     }
     rewind(process->log);
     process->line = 0;
-    if (process->lanes.count > 1 && !process->declares_threads)
+    if (process->trace_threads.count > 1 && !process->declares_threads)
         sentences_add(recording->assumptions, g_strdup("Host threads order each other by starts, joins, locks and "
                                                        "barriers, and by atomics only where declared."));
     recording->callers += process->has_calls;
@@ -275,17 +275,17 @@ static void judge(Recording *recording) {
                      "skew_record_barrier, or skew_record_notify and skew_record_await"));
 }
 
-static void lane_free(void *data) {
-    Lane *lane = data;
-    idmap_clear(&lane->followers, (GDestroyNotify)g_ptr_array_unref);
-    g_free(lane->name);
-    g_free(lane);
+static void trace_thread_free(void *data) {
+    TraceThread *trace_thread = data;
+    idmap_clear(&trace_thread->followers, (GDestroyNotify)g_ptr_array_unref);
+    g_free(trace_thread->name);
+    g_free(trace_thread);
 }
 
 static void process_free(void *data) {
     Process *process = data;
     fclose(process->log);
-    idmap_clear(&process->lanes, lane_free);
+    idmap_clear(&process->trace_threads, trace_thread_free);
     g_free(process->path);
     g_free(process->prefix);
     g_free(process);

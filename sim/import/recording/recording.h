@@ -14,14 +14,14 @@ typedef struct {
     int rank; // -1 unless it is declared
     char *name;
     uint64_t calls;  // written so far
-    IdMap followers; // position to a GPtrArray of the lanes that follow that many calls
-} Lane;
+    IdMap followers; // position to a GPtrArray of the trace threads that follow that many calls
+} TraceThread;
 
 struct Process {
     char *path;
     FILE *log;
     uint32_t line;
-    IdMap lanes;
+    IdMap trace_threads;
     uint64_t work[RECORD_MAX_GPUS]; // kernels, copies and the like, by GPU
     bool uses[RECORD_MAX_GPUS];     // its streams
     int rank;
@@ -58,7 +58,7 @@ typedef struct {
 typedef struct {
     GPtrArray *processes;
     IdMap buffers, streams, comms;
-    IdMap recorders;                  // event to the lane that records it
+    IdMap recorders;                  // event to the trace thread that records it
     GHashTable *words;                // by word_key
     Process *owners[RECORD_MAX_GPUS]; // whose legacy stream is a GPU's `default`
     bool shared[RECORD_MAX_GPUS];     // by several processes
@@ -79,8 +79,8 @@ void sentences_add(GPtrArray *sentences, char *sentence);
 // The process's next line, or NULL at the end of its log or on an error. A last line that is cut short is left out.
 cJSON *process_next(Process *process, GError **error);
 // NULL for a line that is a fact.
-Lane *process_lane_of(Process *process, const cJSON *line);
-Lane *process_lane(Process *process, uint64_t number);
+TraceThread *process_trace_thread_of(Process *process, const cJSON *line);
+TraceThread *process_trace_thread(Process *process, uint64_t number);
 
 // A field that is missing, or of another type, gives 0 or "".
 uint64_t line_number(const cJSON *line, const char *key);

@@ -1,6 +1,6 @@
 // Reads the matrix that `nvidia-smi topo -m` prints, with tabs or spaces. It says how far apart the devices are, and
 // not what lies between, so this builds the simplest tree that has those distances.
-#include "sim/import/topology/survey.h"
+#include "sim/import/topology/inventory.h"
 
 #include <string.h>
 
@@ -18,7 +18,7 @@ typedef struct {
 } Device;
 
 typedef struct {
-    Survey *survey;
+    LinkInventory *inventory;
     GPtrArray *names; // of the columns
     Device *devices;
     int *cells;
@@ -80,12 +80,12 @@ static bool read_row(Matrix *matrix, char **words, uint32_t line, GError **error
     uint32_t count = matrix->names->len, given = g_strv_length(words) - 1;
     for (uint32_t column = 0; column < count; column++) {
         if (column >= given)
-            return fail_at(error, matrix->survey->file, line,
+            return fail_at(error, matrix->inventory->file, line,
                            "the row of %s has %u cells, and the header %u; save the output with no wrapped lines",
                            words[0], given, count);
         int *cell = cell_at(matrix, row, column);
         if (!read_cell(words[column + 1], cell) || (*cell == CELL_SELF) != (row == column))
-            return fail_at(error, matrix->survey->file, line,
+            return fail_at(error, matrix->inventory->file, line,
                            "`%.40s` cannot stand in column %s; a cell is NV and a number, PIX, PXB, PHB, NODE or SYS, "
                            "and X on the diagonal",
                            words[column + 1], (const char *)matrix->names->pdata[column]);
@@ -126,53 +126,53 @@ static void join_groups(Matrix *matrix) {
 }
 
 static bool build_tree(Matrix *matrix, GError **error) {
-    Survey *survey = matrix->survey;
+    LinkInventory *inventory = matrix->inventory;
     uint32_t count = matrix->names->len;
     g_autofree Unit *parents = g_new0(Unit, count);
     join_groups(matrix);
     for (uint32_t i = 0; i < count; i++) {
         Device *device = &matrix->devices[i];
         device->cpu = (Unit){UNIT_CPU, 0};
-        while (device->cpu.number < survey->counts[UNIT_CPU] && !may_share_cpu(matrix, i, device->cpu))
+        while (device->cpu.number < inventory->counts[UNIT_CPU] && !may_share_cpu(matrix, i, device->cpu))
             device->cpu.number++;
-        if (device->cpu.number == survey->counts[UNIT_CPU] &&
-            !survey_add(survey, UNIT_CPU, device->line, &device->cpu, error))
+        if (device->cpu.number == inventory->counts[UNIT_CPU] &&
+            !inventory_add(inventory, UNIT_CPU, device->line, &device->cpu, error))
             return false;
         bool leads = false;
         for (uint32_t other = i + 1; other < count; other++)
             leads |= matrix->devices[other].group == i;
         parents[i] = device->group == i ? device->cpu : parents[device->group];
-        if (leads && !survey_add(survey, UNIT_SWITCH, device->line, &parents[i], error))
+        if (leads && !inventory_add(inventory, UNIT_SWITCH, device->line, &parents[i], error))
             return false;
         if (leads)
-            survey_link(survey->pcie, parents[i], device->cpu, 0);
-        survey_link(survey->pcie, device->unit, parents[i], 0);
+            inventory_link(inventory->pcie, parents[i], device->cpu, 0);
+        inventory_link(inventory->pcie, device->unit, parents[i], 0);
     }
     return true;
 }
 
 static bool build_nvlinks(Matrix *matrix, GError **error) {
-    Survey *survey = matrix->survey;
-    uint32_t gpus = survey->counts[UNIT_GPU];
-    int most = survey->base->nccl.generation == GENERATION_VOLTA ? MOST_VOLTA_NVLINKS : MOST_NVLINKS;
+    LinkInventory *inventory = matrix->inventory;
+    uint32_t gpus = inventory->counts[UNIT_GPU];
+    int most = inventory->base->nccl.generation == GENERATION_VOLTA ? MOST_VOLTA_NVLINKS : MOST_NVLINKS;
     int first = gpus > 1 ? *cell_at(matrix, 0, 1) : 0;
     bool switched = gpus > 2 && first * (int)(gpus - 1) > most;
     for (uint32_t a = 0; a < gpus; a++) {
         for (uint32_t b = 0; b < a; b++) {
             int links = MAX(*cell_at(matrix, a, b), 0);
             if (links != MAX(*cell_at(matrix, b, a), 0))
-                return fail_at(error, survey->file, matrix->devices[a].line,
+                return fail_at(error, inventory->file, matrix->devices[a].line,
                                "GPU%u and GPU%u disagree on the NVLinks between them; make the matrix symmetric", a, b);
             switched &= links == first;
             if (links)
-                survey_link(survey->nvlinks, (Unit){UNIT_GPU, b}, (Unit){UNIT_GPU, a}, links);
+                inventory_link(inventory->nvlinks, (Unit){UNIT_GPU, b}, (Unit){UNIT_GPU, a}, links);
         }
     }
     if (switched)
-        g_array_set_size(survey->nvlinks, 0);
+        g_array_set_size(inventory->nvlinks, 0);
     for (uint32_t gpu = 0; gpu < gpus && switched; gpu++)
-        survey_link(survey->nvlinks, (Unit){UNIT_GPU, gpu}, (Unit){UNIT_NVSWITCH, 0}, first);
-    survey->knows_nvlinks = true;
+        inventory_link(inventory->nvlinks, (Unit){UNIT_GPU, gpu}, (Unit){UNIT_NVSWITCH, 0}, first);
+    inventory->knows_nvlinks = true;
     return true;
 }
 
@@ -192,11 +192,11 @@ static uint32_t read_header(Matrix *matrix, char **lines) {
 }
 
 static bool read_matrix(Matrix *matrix, char **lines, uint32_t header, GError **error) {
-    Survey *survey = matrix->survey;
+    LinkInventory *inventory = matrix->inventory;
     uint32_t count = matrix->names->len;
     for (uint32_t i = 0; i < count; i++) {
-        bool gpu = is_gpu(matrix->names->pdata[i]) && !survey->counts[UNIT_NIC];
-        if (!survey_add(survey, gpu ? UNIT_GPU : UNIT_NIC, header, &matrix->devices[i].unit, error))
+        bool gpu = is_gpu(matrix->names->pdata[i]) && !inventory->counts[UNIT_NIC];
+        if (!inventory_add(inventory, gpu ? UNIT_GPU : UNIT_NIC, header, &matrix->devices[i].unit, error))
             return false;
     }
     matrix->cells = g_new0(int, (size_t)count *count);
@@ -205,20 +205,20 @@ static bool read_matrix(Matrix *matrix, char **lines, uint32_t header, GError **
         if (!read_row(matrix, words, i + 1, error))
             return false;
     }
-    for (uint32_t gpu = 0; gpu < survey->counts[UNIT_GPU]; gpu++)
+    for (uint32_t gpu = 0; gpu < inventory->counts[UNIT_GPU]; gpu++)
         if (!matrix->devices[gpu].line)
-            return fail_at(error, survey->file, header, "the header has %s, and no row does; give the whole output",
+            return fail_at(error, inventory->file, header, "the header has %s, and no row does; give the whole output",
                            (const char *)matrix->names->pdata[gpu]);
     return build_tree(matrix, error) && build_nvlinks(matrix, error);
 }
 
-bool survey_read_smi(Survey *survey, const char *text, GError **error) {
+bool inventory_read_smi(LinkInventory *inventory, const char *text, GError **error) {
     g_auto(GStrv) lines = g_strsplit(text, "\n", -1);
     g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func(g_free);
-    Matrix matrix = {.survey = survey, .names = names};
+    Matrix matrix = {.inventory = inventory, .names = names};
     uint32_t header = read_header(&matrix, lines);
     if (!header)
-        return fail_at(error, survey->file, 1,
+        return fail_at(error, inventory->file, 1,
                        "this is no topology: no line begins with the column GPU0; give the output of `nvidia-smi topo "
                        "-m`, or NCCL's topology XML");
     g_autofree Device *devices = matrix.devices = g_new0(Device, names->len);

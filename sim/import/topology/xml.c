@@ -1,5 +1,5 @@
 // Reads NCCL's topology XML: a dump (NCCL_TOPO_DUMP_FILE), or a cloud's file that has only the PCIe tree.
-#include "sim/import/topology/survey.h"
+#include "sim/import/topology/inventory.h"
 
 #include <math.h>
 #include <string.h>
@@ -22,7 +22,7 @@ typedef struct {
 } Nvlink;
 
 typedef struct {
-    Survey *survey;
+    LinkInventory *inventory;
     GArray *elements, *nvlinks;
     GArray *open; // int: for each open tag, the element that holds what comes next
 } Reader;
@@ -86,7 +86,7 @@ static void start_tag(GMarkupParseContext *context, const char *tag, const char 
         element_at(reader, at)->net_gb_per_s += amount(names, values, "speed") / 8e3;
     } else if (strcmp(tag, "gpu") == 0 && !on_cpu) {
         element_at(reader, at)->unit.kind = UNIT_GPU;
-        reader->survey->knows_nvlinks = true;
+        reader->inventory->knows_nvlinks = true;
     } else if (strcmp(tag, "nvlink") == 0) {
         Nvlink link = {at, g_ascii_strdown(attribute(names, values, "target"), -1),
                        MIN(amount(names, values, "count"), 999),
@@ -111,13 +111,14 @@ static void guess_unclassed(Reader *reader) {
         Element *element = element_at(reader, i);
         if (element->unit.kind != UNIT_KINDS || !element->unclassed)
             continue;
-        bool nic = gpus + guessed[0] >= reader->survey->base->node.gpus;
+        bool nic = gpus + guessed[0] >= reader->inventory->base->node.gpus;
         element->unit.kind = nic ? UNIT_NIC : UNIT_GPU;
         guessed[nic]++;
     }
     if (guessed[0] + guessed[1])
-        survey_note(reader->survey, "%u devices have no class; assumed that the first %u are GPUs, and the rest NICs",
-                    guessed[0] + guessed[1], guessed[0]);
+        inventory_note(reader->inventory,
+                       "%u devices have no class; assumed that the first %u are GPUs, and the rest NICs",
+                       guessed[0] + guessed[1], guessed[0]);
 }
 
 static int by_bus(const void *a, const void *b) {
@@ -126,7 +127,7 @@ static int by_bus(const void *a, const void *b) {
 
 // GPUs and NICs go by their addresses, as nvidia-smi has them.
 static bool build_tree(Reader *reader, GError **error) {
-    Survey *survey = reader->survey;
+    LinkInventory *inventory = reader->inventory;
     g_autoptr(GPtrArray) sorted = g_ptr_array_new();
     for (int i = 0; i < (int)reader->elements->len; i++)
         if (element_at(reader, i)->unit.kind != UNIT_KINDS)
@@ -134,23 +135,24 @@ static bool build_tree(Reader *reader, GError **error) {
     g_ptr_array_sort(sorted, by_bus);
     for (uint32_t i = 0; i < sorted->len; i++) {
         Element *element = sorted->pdata[i];
-        if (!survey_add(survey, element->unit.kind, element->line, &element->unit, error))
+        if (!inventory_add(inventory, element->unit.kind, element->line, &element->unit, error))
             return false;
     }
     for (uint32_t i = 0; i < sorted->len; i++) {
         const Element *element = sorted->pdata[i];
         if (element->parent >= 0)
-            survey_link(survey->pcie, element->unit, element_at(reader, element->parent)->unit, element->gb_per_s);
+            inventory_link(inventory->pcie, element->unit, element_at(reader, element->parent)->unit,
+                           element->gb_per_s);
         if (element->unit.kind == UNIT_NIC)
-            survey->nic_gb_per_s[element->unit.number] = element->net_gb_per_s;
+            inventory->nic_gb_per_s[element->unit.number] = element->net_gb_per_s;
     }
-    return survey->counts[UNIT_GPU] ||
-           fail_at(error, survey->file, 1, "the XML has no GPU; give NCCL's topology, and not its graph file");
+    return inventory->counts[UNIT_GPU] ||
+           fail_at(error, inventory->file, 1, "the XML has no GPU; give NCCL's topology, and not its graph file");
 }
 
 // A virtual machine may name a GPU as its own target, where it is really bridged to its neighbour.
 static void build_nvlinks(const Reader *reader) {
-    Survey *survey = reader->survey;
+    LinkInventory *inventory = reader->inventory;
     double to_switch[MOST_UNITS_OF_A_KIND] = {0};
     bool paired = false;
     for (uint32_t i = 0; i < reader->nvlinks->len; i++) {
@@ -165,15 +167,15 @@ static void build_nvlinks(const Reader *reader) {
                 continue;
             paired |= other == link->from;
             to.number ^= other == link->from;
-            if (from.number < to.number && to.number < survey->counts[UNIT_GPU])
-                survey_link(survey->nvlinks, from, to, link->count);
+            if (from.number < to.number && to.number < inventory->counts[UNIT_GPU])
+                inventory_link(inventory->nvlinks, from, to, link->count);
         }
     }
-    for (uint32_t gpu = 0; gpu < survey->counts[UNIT_GPU]; gpu++)
+    for (uint32_t gpu = 0; gpu < inventory->counts[UNIT_GPU]; gpu++)
         if (to_switch[gpu] > 0)
-            survey_link(survey->nvlinks, (Unit){UNIT_GPU, gpu}, (Unit){UNIT_NVSWITCH, 0}, to_switch[gpu]);
+            inventory_link(inventory->nvlinks, (Unit){UNIT_GPU, gpu}, (Unit){UNIT_NVSWITCH, 0}, to_switch[gpu]);
     if (paired)
-        survey_note(survey, "its NVLinks lead back to their own GPU; assumed that they join neighbours in pairs");
+        inventory_note(inventory, "its NVLinks lead back to their own GPU; assumed that they join neighbours in pairs");
 }
 
 static bool parse(Reader *reader, const char *text, GError **error) {
@@ -184,15 +186,15 @@ static bool parse(Reader *reader, const char *text, GError **error) {
         return true;
     int line = 0;
     g_markup_parse_context_get_position(context, &line, NULL);
-    return fail_at(error, reader->survey->file, (uint32_t)line, "%.200s; give the whole file, as NCCL wrote it",
+    return fail_at(error, reader->inventory->file, (uint32_t)line, "%.200s; give the whole file, as NCCL wrote it",
                    cause->message);
 }
 
-bool survey_read_xml(Survey *survey, const char *text, GError **error) {
+bool inventory_read_xml(LinkInventory *inventory, const char *text, GError **error) {
     g_autoptr(GArray) elements = g_array_new(false, false, sizeof(Element)),
                       nvlinks = g_array_new(false, false, sizeof(Nvlink)),
                       open = g_array_new(false, false, sizeof(int));
-    Reader reader = {survey, elements, nvlinks, g_array_append_vals(open, &(int){-1}, 1)};
+    Reader reader = {inventory, elements, nvlinks, g_array_append_vals(open, &(int){-1}, 1)};
     bool read = parse(&reader, text, error);
     if (read)
         guess_unclassed(&reader);

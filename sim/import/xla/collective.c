@@ -34,7 +34,7 @@ const HloInstruction *collective_within(const HloInstruction *instruction) {
 static OpRecord collective_record(const Lowering *lowering, const Launch *launch, const HloInstruction *op,
                                   const GArray *group, const HloArray *array) {
     OpRecord record = launch_record(lowering, launch, trace_op(op));
-    output_set_comm(lowering->output, &record, output_team(lowering->output, group, NULL));
+    output_set_comm(lowering->output, &record, output_gpu_set(lowering->output, group, NULL));
     if (hlo_is(op, "collective-broadcast")) {
         record.peer = absolute_peer(g_array_index(group, uint32_t, 0));
         lowering->output->numbered = true;

@@ -45,7 +45,7 @@ static void put_copy(const Lowering *lowering, const Launch *launch, BufferSlice
     record.src = front_of(lowering, from, bytes);
     record.dst = front_of(lowering, to, bytes);
     record.sync = !from || !to;
-    launch_put(lowering, record, lowering->team);
+    launch_put(lowering, record, lowering->gpu_set);
 }
 
 void kernel_lower_host_transfer(const Lowering *lowering, const Launch *launch) {
@@ -93,7 +93,7 @@ void kernel_lower(const Lowering *lowering, const Launch *launch) {
     if (target && g_strv_contains(idle, target))
         return;
     if (is_plain_copy(launch)) {
-        launch_put_copies(lowering, launch, lowering->team);
+        launch_put_copies(lowering, launch, lowering->gpu_set);
         return;
     }
     double written = 0;

@@ -61,7 +61,7 @@ RegionRecord lowering_region(const Lowering *lowering, BufferSlice *slice) {
 }
 
 void lowering_put(const Lowering *lowering, OpRecord record) {
-    launch_put(lowering, record, lowering->team);
+    launch_put(lowering, record, lowering->gpu_set);
 }
 
 // Most starts return (operands, results, context). NULL if the instruction writes nothing.
@@ -117,16 +117,16 @@ OpRecord launch_record(const Lowering *lowering, const Launch *launch, OpKind ki
     return (OpRecord){kind, launch->site->name, .stream = lowering->stream, .at = text_list(launch->locations)};
 }
 
-void launch_put(const Lowering *lowering, OpRecord record, Team *team) {
-    output_set_callers(lowering->output, &record, team);
+void launch_put(const Lowering *lowering, OpRecord record, GpuSet *gpu_set) {
+    output_set_callers(lowering->output, &record, gpu_set);
     output_put(lowering->output, &record);
 }
 
-void launch_put_copies(const Lowering *lowering, const Launch *launch, Team *team) {
+void launch_put_copies(const Lowering *lowering, const Launch *launch, GpuSet *gpu_set) {
     OpRecord record = launch_record(lowering, launch, OP_MEMCPY);
     for (guint i = 0; i < launch->inputs->len; i++) {
         record.src = lowering_region(lowering, launch_access(launch->inputs, i)->slice);
         record.dst = lowering_region(lowering, launch_access(launch->outputs, i)->slice);
-        launch_put(lowering, record, team);
+        launch_put(lowering, record, gpu_set);
     }
 }

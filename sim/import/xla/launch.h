@@ -14,7 +14,7 @@ typedef struct {
     const Assignment *assignment;
     const char *prefix; // in front of buffer names, to keep modules apart
     PermuteProtocol protocol;
-    Team *team;         // the module's GPUs
+    GpuSet *gpu_set;    // the module's GPUs
     const char *stream; // where work goes now; NULL for the main stream
 } Lowering;
 
@@ -37,7 +37,7 @@ void lowering_fail(const Lowering *lowering, const HloInstruction *instruction, 
 // Appends the accesses to the arrays under tuple path `path` of an instruction's result.
 void lowering_find(const Lowering *lowering, const HloInstruction *instruction, const char *path, GArray *accesses);
 
-// Writes the module's allocations, and a view for each shared value that the survey used.
+// Writes the module's allocations, and a view for each shared value that the dry run used.
 void lowering_declare_buffers(const Lowering *lowering);
 
 RegionRecord lowering_region(const Lowering *lowering, BufferSlice *slice);
@@ -60,7 +60,7 @@ bool launch_check_paired(const Lowering *lowering, const Launch *launch);
 
 // A record with the launch's name, source lines and stream.
 OpRecord launch_record(const Lowering *lowering, const Launch *launch, OpKind kind);
-// Writes a record as an op of `team`, outside NCCL.
-void launch_put(const Lowering *lowering, OpRecord record, Team *team);
-// Copies each input to its output, on each GPU of `team`.
-void launch_put_copies(const Lowering *lowering, const Launch *launch, Team *team);
+// Writes a record as an op of `gpu_set`, outside NCCL.
+void launch_put(const Lowering *lowering, OpRecord record, GpuSet *gpu_set);
+// Copies each input to its output, on each GPU of `gpu_set`.
+void launch_put_copies(const Lowering *lowering, const Launch *launch, GpuSet *gpu_set);

@@ -11,11 +11,11 @@ typedef struct {
     GPtrArray *examples; // one more than is shown, to tell that there are more
 } Assumption;
 
-static void free_team(void *data) {
-    Team *team = data;
-    g_array_unref(team->gpus);
-    g_free(team->name);
-    g_free(team);
+static void free_gpu_set(void *data) {
+    GpuSet *gpu_set = data;
+    g_array_unref(gpu_set->gpus);
+    g_free(gpu_set->name);
+    g_free(gpu_set);
 }
 
 static void free_assumption(void *data) {
@@ -26,17 +26,17 @@ static void free_assumption(void *data) {
 }
 
 void output_init(Output *output, uint32_t ranks) {
-    *output =
-        (Output){.ranks = ranks,
-                 .names = g_string_chunk_new(4096),
-                 .teams = g_ptr_array_new_with_free_func(free_team),
-                 .assumptions = g_ptr_array_new_with_free_func(free_assumption),
-                 .team_index = g_hash_table_new_full(g_bytes_hash, g_bytes_equal, (GDestroyNotify)g_bytes_unref, NULL)};
+    *output = (Output){.ranks = ranks,
+                       .names = g_string_chunk_new(4096),
+                       .gpu_sets = g_ptr_array_new_with_free_func(free_gpu_set),
+                       .assumptions = g_ptr_array_new_with_free_func(free_assumption),
+                       .gpu_set_index =
+                           g_hash_table_new_full(g_bytes_hash, g_bytes_equal, (GDestroyNotify)g_bytes_unref, NULL)};
 }
 
 void output_clear(Output *output) {
-    g_clear_pointer(&output->team_index, g_hash_table_unref);
-    g_clear_pointer(&output->teams, g_ptr_array_unref);
+    g_clear_pointer(&output->gpu_set_index, g_hash_table_unref);
+    g_clear_pointer(&output->gpu_sets, g_ptr_array_unref);
     g_clear_pointer(&output->assumptions, g_ptr_array_unref);
     g_clear_pointer(&output->names, g_string_chunk_free);
     g_clear_error(&output->error);
@@ -85,18 +85,18 @@ void output_begin(Output *output, Emitter *emitter, const char *title) {
                                          .name = title,
                                          .fixed_ranks = {.set = output->numbered},
                                          .assumes = text_list(assumes)});
-    for (guint i = 0; i < output->teams->len; i++) {
-        const Team *team = output->teams->pdata[i];
-        if (team->declared)
-            output_put(output, &(OpRecord){OP_COMM, .comm = team->name, .ranks = rank_list(team->gpus)});
+    for (guint i = 0; i < output->gpu_sets->len; i++) {
+        const GpuSet *gpu_set = output->gpu_sets->pdata[i];
+        if (gpu_set->declared)
+            output_put(output, &(OpRecord){OP_COMM, .comm = gpu_set->name, .ranks = rank_list(gpu_set->gpus)});
     }
     if (output->staging_bytes)
         output_put(output, &(OpRecord){OP_ALLOC, .buf = STAGING, .bytes = given((double)output->staging_bytes),
                                        .space = SPACE_PINNED});
 }
 
-// "gpus 0,4" names its team in full. "gpus 0,1..7 #3" does not, so it carries a serial number.
-static char *team_name(const GArray *gpus, const char *purpose, guint serial) {
+// "gpus 0,4" names its GPU set in full. "gpus 0,1..7 #3" does not, so it carries a serial number.
+static char *gpu_set_name(const GArray *gpus, const char *purpose, guint serial) {
     GString *name = g_string_new(purpose ? purpose : "gpus");
     bool brief = gpus->len <= MAX_LISTED_RANKS;
     for (guint i = 0; i < (brief ? gpus->len : 2); i++)
@@ -106,41 +106,41 @@ static char *team_name(const GArray *gpus, const char *purpose, guint serial) {
     return g_string_free(name, false);
 }
 
-Team *output_team(Output *output, const GArray *gpus, const char *purpose) {
+GpuSet *output_gpu_set(Output *output, const GArray *gpus, const char *purpose) {
     GString *text = g_string_new(purpose);
     g_string_append_len(g_string_append_c(text, '\0'), gpus->data, (gssize)(gpus->len * sizeof(uint32_t)));
     g_autoptr(GBytes) key = g_string_free_to_bytes(text);
-    Team *team = g_hash_table_lookup(output->team_index, key);
-    if (team)
-        return team;
-    team = g_new0(Team, 1);
-    team->name = team_name(gpus, purpose, output->teams->len);
-    team->gpus = g_array_append_vals(g_array_new(false, false, sizeof(uint32_t)), gpus->data, gpus->len);
-    team->world = !purpose && gpus->len == output->ranks;
+    GpuSet *gpu_set = g_hash_table_lookup(output->gpu_set_index, key);
+    if (gpu_set)
+        return gpu_set;
+    gpu_set = g_new0(GpuSet, 1);
+    gpu_set->name = gpu_set_name(gpus, purpose, output->gpu_sets->len);
+    gpu_set->gpus = g_array_append_vals(g_array_new(false, false, sizeof(uint32_t)), gpus->data, gpus->len);
+    gpu_set->world = !purpose && gpus->len == output->ranks;
     for (guint i = 0; i < gpus->len; i++)
-        team->world = team->world && g_array_index(gpus, uint32_t, i) == i;
-    g_ptr_array_add(output->teams, team);
-    g_hash_table_insert(output->team_index, g_steal_pointer(&key), team);
-    return team;
+        gpu_set->world = gpu_set->world && g_array_index(gpus, uint32_t, i) == i;
+    g_ptr_array_add(output->gpu_sets, gpu_set);
+    g_hash_table_insert(output->gpu_set_index, g_steal_pointer(&key), gpu_set);
+    return gpu_set;
 }
 
-void output_set_comm(Output *output, OpRecord *record, Team *team) {
-    if (team->world)
+void output_set_comm(Output *output, OpRecord *record, GpuSet *gpu_set) {
+    if (gpu_set->world)
         return;
-    team->declared = output->numbered = true;
-    record->comm = team->name;
+    gpu_set->declared = output->numbered = true;
+    record->comm = gpu_set->name;
 }
 
-void output_set_ranks(Output *output, OpRecord *record, const Team *team) {
-    if (team->gpus->len == output->ranks)
+void output_set_ranks(Output *output, OpRecord *record, const GpuSet *gpu_set) {
+    if (gpu_set->gpus->len == output->ranks)
         return;
     output->numbered = true;
-    record->rank = rank_list(team->gpus);
+    record->rank = rank_list(gpu_set->gpus);
 }
 
-void output_set_callers(Output *output, OpRecord *record, Team *team) {
-    if (team->gpus->len <= MAX_LISTED_RANKS)
-        output_set_ranks(output, record, team);
+void output_set_callers(Output *output, OpRecord *record, GpuSet *gpu_set) {
+    if (gpu_set->gpus->len <= MAX_LISTED_RANKS)
+        output_set_ranks(output, record, gpu_set);
     else
-        output_set_comm(output, record, team);
+        output_set_comm(output, record, gpu_set);
 }

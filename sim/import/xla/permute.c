@@ -11,15 +11,15 @@ static const char *const PROTOCOL_NAMES[PERMUTE_COUNT] = {"nccl", "memcpy", "mem
 // The pairs whose target is `distance` GPUs after their source.
 typedef struct {
     int distance;
-    Team *sources, *targets;
+    GpuSet *sources, *targets;
 } Shift;
 
 typedef struct {
     const Lowering *lowering;
     const Launch *launch;
-    GArray *shifts; // Shift
-    Team *keepers;  // GPUs paired with themselves, or NULL
-    Team *left_out; // GPUs that nobody sends to, or NULL
+    GArray *shifts;   // Shift
+    GpuSet *keepers;  // GPUs paired with themselves, or NULL
+    GpuSet *left_out; // GPUs that nobody sends to, or NULL
 } Exchange;
 
 bool permute_parse_protocol(const char *name, PermuteProtocol *protocol, GError **error) {
@@ -51,19 +51,19 @@ static int compare_keys(const void *a, const void *b) {
 }
 
 // Each key is a distance modulo the rank count, then a GPU. Returns the GPUs from `first` that share its distance.
-static Team *team_of_run(Output *output, const GArray *keys, guint first) {
+static GpuSet *gpu_set_of_run(Output *output, const GArray *keys, guint first) {
     g_autoptr(GArray) gpus = new_gpus();
     const uint64_t *key = (const uint64_t *)(const void *)keys->data;
     for (guint i = first; i < keys->len && key[i] >> 32 == key[first] >> 32; i++) {
         uint32_t gpu = (uint32_t)key[i];
         g_array_append_val(gpus, gpu);
     }
-    return output_team(output, gpus, NULL);
+    return output_gpu_set(output, gpus, NULL);
 }
 
 static void sort_pairs(Exchange *exchange, const uint32_t *targets) {
     Output *output = exchange->lowering->output;
-    uint32_t count = exchange->lowering->team->gpus->len, ranks = output->ranks;
+    uint32_t count = exchange->lowering->gpu_set->gpus->len, ranks = output->ranks;
     g_autoptr(GArray) from = g_array_new(false, false, sizeof(uint64_t));
     g_autoptr(GArray) to = g_array_new(false, false, sizeof(uint64_t));
     bool *receives = g_new0(bool, count);
@@ -80,8 +80,8 @@ static void sort_pairs(Exchange *exchange, const uint32_t *targets) {
     g_array_sort(to, compare_keys);
     for (guint first = 0; first < from->len;) {
         int distance = (int)(g_array_index(from, uint64_t, first) >> 32);
-        Shift shift = {distance > (int)ranks / 2 ? distance - (int)ranks : distance, team_of_run(output, from, first),
-                       team_of_run(output, to, first)};
+        Shift shift = {distance > (int)ranks / 2 ? distance - (int)ranks : distance,
+                       gpu_set_of_run(output, from, first), gpu_set_of_run(output, to, first)};
         if (distance)
             g_array_append_val(exchange->shifts, shift);
         else
@@ -93,7 +93,7 @@ static void sort_pairs(Exchange *exchange, const uint32_t *targets) {
         if (!receives[gpu])
             g_array_append_val(left_out, gpu);
     g_free(receives);
-    exchange->left_out = left_out->len ? output_team(output, left_out, NULL) : NULL;
+    exchange->left_out = left_out->len ? output_gpu_set(output, left_out, NULL) : NULL;
 }
 
 static bool plan_exchange(Exchange *exchange, const char *pairs) {
@@ -112,7 +112,7 @@ static bool plan_exchange(Exchange *exchange, const char *pairs) {
 }
 
 // The sends of all inputs, or the recvs of all outputs.
-static void put_nccl(const Exchange *exchange, bool sends, Team *comm) {
+static void put_nccl(const Exchange *exchange, bool sends, GpuSet *comm) {
     const Lowering *lowering = exchange->lowering;
     const GArray *accesses = sends ? exchange->launch->inputs : exchange->launch->outputs;
     for (guint i = 0; i < accesses->len; i++) {
@@ -181,8 +181,8 @@ void permute_lower(const Lowering *lowering, const Launch *launch) {
         return;
     if (lowering->protocol == PERMUTE_NCCL) {
         lowering_put(lowering, (OpRecord){.kind = OP_GROUP_START});
-        put_nccl(&exchange, true, lowering->team);
-        put_nccl(&exchange, false, lowering->team);
+        put_nccl(&exchange, true, lowering->gpu_set);
+        put_nccl(&exchange, false, lowering->gpu_set);
         lowering_put(lowering, (OpRecord){.kind = OP_GROUP_END});
     } else {
         if (lowering->protocol != PERMUTE_MEMCPY)
@@ -213,7 +213,7 @@ void permute_lower_transfer(const Lowering *lowering, const Launch *launch) {
         output_assume(lowering->output, "pipelined sends and recvs run in every iteration", launch->site->name);
     // Each pipeline has a communicator of its own, so that it need not wait for the other or for collectives.
     bool second = permute_on_second_pipeline(launch->op);
-    Team *comm = output_team(lowering->output, lowering->team->gpus, second ? "second pipeline" : "pipeline");
+    GpuSet *comm = output_gpu_set(lowering->output, lowering->gpu_set->gpus, second ? "second pipeline" : "pipeline");
     put_nccl(&exchange, hlo_is(launch->op, "send"), comm);
     put_zeros(&exchange);
 }

@@ -72,7 +72,7 @@ static void lower_modules(const GArray *program, PermuteProtocol protocol, Outpu
         if (gpus->len < output->ranks)
             output_assume(output, "a module for fewer GPUs runs on the first ones", compiled->files->name);
         schedule_lower(&(Lowering){output, compiled->module, compiled->assignment, prefix, protocol,
-                                   output_team(output, gpus, NULL), NULL});
+                                   output_gpu_set(output, gpus, NULL), NULL});
     }
 }
 

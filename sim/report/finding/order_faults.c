@@ -81,7 +81,7 @@ static void append_match(const TextDraft *text, GString *out) {
     const Site *site = &text->finding->first;
     const Partners *partners = &text->finding->partners;
     OpKind kind = site->op->kind;
-    Words number = text_count(partners->number + 1);
+    ShortText number = text_count(partners->number + 1);
     if (kind == OP_BARRIER || op_is_collective(kind))
         g_string_append_printf(out, "%s %s on '%s'", kind == OP_BARRIER ? "barrier" : "collective", number.text,
                                comm_of(text, site));
@@ -173,8 +173,8 @@ static void describe_stuck_flag(TextDraft *text) {
                     text->finding->kind == FINDING_DEADLOCK ? "stays" : "seems to stay", text->finding->flag_value);
     const FindingOp *write = NULL;
     for (uint32_t i = 0; (write = op_of(text, i)); i++)
-        text_row(text, text_words("writes %" PRId64, write->site.op->value).text, &write->site, true);
-    text_row(text, text_words("waits for %s %" PRId64, wait->op->equals ? "==" : ">=", wait->op->value).text, wait,
+        text_row(text, text_format("writes %" PRId64, write->site.op->value).text, &write->site, true);
+    text_row(text, text_format("waits for %s %" PRId64, wait->op->equals ? "==" : ">=", wait->op->value).text, wait,
              true);
 }
 

@@ -9,7 +9,7 @@ enum { MOST_NODES_DRAWN = 16, MOST_NODE_CELLS = 2048, MOST_GPU_COLUMNS = 128 };
 typedef struct {
     const Topology *topology;
     const Outcome *outcome;
-    uint32_t links_a_node;
+    uint32_t links_per_node;
 } Machine;
 
 static const LinkUse *use_of(const Machine *machine, uint32_t link) {
@@ -27,7 +27,7 @@ static void add_board(cJSON *json, const Machine *machine) {
     cJSON *counts = cJSON_AddObjectToObject(json, "units"), *links = cJSON_AddArrayToObject(json, "links");
     for (UnitKind kind = 0; kind < UNIT_KINDS; kind++)
         json_add_integer(counts, UNIT_NAMES[kind], board->counts[kind]);
-    for (uint32_t i = 0; i < machine->links_a_node; i++) {
+    for (uint32_t i = 0; i < machine->links_per_node; i++) {
         const BoardLink *link = board_link(board, i);
         g_autofree char *owner = g_strdup_printf("%s%u", UNIT_NAMES[link->owner.kind], link->owner.number),
                         *other = g_strdup_printf("%s%u", UNIT_NAMES[link->other.kind], link->other.number);
@@ -43,10 +43,10 @@ static void add_board(cJSON *json, const Machine *machine) {
 // The mean bytes on each link of the board, over these nodes.
 static void add_view(cJSON *views, const Machine *machine, uint32_t first, uint32_t count) {
     g_autoptr(GString) bytes = g_string_new(NULL);
-    for (uint32_t link = 0; link < machine->links_a_node; link++) {
+    for (uint32_t link = 0; link < machine->links_per_node; link++) {
         double sum = 0;
         for (uint32_t node = first; node < first + count; node++)
-            sum += use_of(machine, node * machine->links_a_node + link)->bytes;
+            sum += use_of(machine, node * machine->links_per_node + link)->bytes;
         g_string_append_printf(bytes, "%.0f,", sum / count);
     }
     cJSON *view = json_append_object(views);
@@ -58,8 +58,8 @@ static void add_view(cJSON *views, const Machine *machine, uint32_t first, uint3
 static void add_nodes(cJSON *json, const Machine *machine) {
     uint32_t nodes = topology_nodes(machine->topology), a_cell = (nodes - 1) / MOST_NODE_CELLS + 1;
     g_autofree double *peaks = g_new0(double, nodes);
-    for (uint32_t link = 0; link < nodes * machine->links_a_node; link++)
-        peaks[link / machine->links_a_node] = fmax(peaks[link / machine->links_a_node], utilisation(machine, link));
+    for (uint32_t link = 0; link < nodes * machine->links_per_node; link++)
+        peaks[link / machine->links_per_node] = fmax(peaks[link / machine->links_per_node], utilisation(machine, link));
     g_autoptr(GString) cells = g_string_new(NULL);
     for (uint32_t first = 0; first < nodes; first += a_cell) {
         double peak = 0;
@@ -113,7 +113,7 @@ cJSON *page_machine(const SkewRun *run, const Outcome *outcome) {
     Machine machine = {&run->topology, outcome, run->system->board->links->len};
     cJSON *json = cJSON_CreateObject();
     json_add_integer(json, "nodes", topology_nodes(&run->topology));
-    json_add_integer(json, "gpus_a_node", MIN(run->topology.gpus_a_node, run->topology.gpus));
+    json_add_integer(json, "gpus_a_node", MIN(run->topology.gpus_per_node, run->topology.gpus));
     cJSON_AddNumberToObject(json, "time_us", picos_to_us(outcome->summary.time));
     add_board(json, &machine);
     add_nodes(json, &machine);

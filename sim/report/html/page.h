@@ -1,7 +1,7 @@
 // The one HTML page. C gives it data, as JSON; the scripts beside this file draw it.
 #pragma once
 
-#include "sim/report/sketch.h"
+#include "sim/report/timeline_view.h"
 
 // Writes the page, and frees `data`, to which it adds `kind`: the command that it reports on.
 void page_write(const char *kind, cJSON *data, FILE *out);

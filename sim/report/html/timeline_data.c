@@ -8,11 +8,11 @@
 
 enum { MOST_STEPS = 8000, LONGEST_TEXT = 160 };
 enum { FLAG_CRITICAL = 8, FLAG_STUCK = 16 }; // above the Activity
-static const SketchLimits LIMITS = {.gpus = 32, .tracks = 512, .rows = 4, .bars = 50000};
+static const TimelineViewLimits LIMITS = {.gpus = 32, .tracks = 512, .rows = 4, .bars = 50000};
 
 // Each op and each text is written once, and referred to by number.
 typedef struct {
-    const Sketch *sketch;
+    const TimelineView *view;
     const Program *program;
     GHashTable *op_numbers, *text_numbers;
     cJSON *texts;
@@ -51,7 +51,7 @@ static uint32_t op_number(Tables *tables, const Op *op) {
 }
 
 static void append_bar(GString *row, Tables *tables, const Bar *bar, Picos last_end) {
-    const TimeSpan *span = sketch_span(tables->sketch, bar->span);
+    const TimeSpan *span = timeline_view_span(tables->view, bar->span);
     const Op *op = span->site.op;
     int64_t iteration =
         op->loop && !span->site.inner ? (int64_t)iteration_at(tables->program, op, span->site.position) : -1;
@@ -63,7 +63,7 @@ static void append_bar(GString *row, Tables *tables, const Bar *bar, Picos last_
 }
 
 static void add_track(cJSON *json, Tables *tables, const Track *track) {
-    const Sketch *sketch = tables->sketch;
+    const TimelineView *view = tables->view;
     json_add_integer(json, "gpu", track->owner);
     cJSON_AddBoolToObject(json, "host", track->on_host);
     json_add_integer(json, "name", text_number(tables, program_show(tables->program, track->name)));
@@ -72,10 +72,10 @@ static void add_track(cJSON *json, Tables *tables, const Track *track) {
     for (uint32_t i = 0; i < track->bars->len; i++) {
         const Bar *bar = &g_array_index(track->bars, Bar, i);
         append_bar(bars, tables, bar, i ? bar[-1].end : 0);
-        Arrow arrow = sketch_arrow(sketch, bar->span);
+        Arrow arrow = timeline_view_arrow(view, bar->span);
         if (bar->count == 1 && arrow.from != NO_SPAN)
-            g_string_append_printf(arrows, "%u,%u,%u,%" PRId64 ",%" PRId64 ",", i, sketch->track_of[arrow.from],
-                                   op_number(tables, sketch_span(sketch, arrow.from)->site.op),
+            g_string_append_printf(arrows, "%u,%u,%u,%" PRId64 ",%" PRId64 ",", i, view->track_of[arrow.from],
+                                   op_number(tables, timeline_view_span(view, arrow.from)->site.op),
                                    nanos(arrow.arrives) - nanos(bar->start),
                                    nanos(arrow.arrives) - nanos(arrow.leaves));
     }
@@ -84,18 +84,18 @@ static void add_track(cJSON *json, Tables *tables, const Track *track) {
 }
 
 // Where a span is, as its track and its bar there; null for NO_SPAN.
-static cJSON *place_of(const Sketch *sketch, uint32_t span) {
+static cJSON *place_of(const TimelineView *view, uint32_t span) {
     if (span == NO_SPAN)
         return cJSON_CreateNull();
-    const GArray *bars = sketch_track(sketch, sketch->track_of[span])->bars;
+    const GArray *bars = timeline_view_track(view, view->track_of[span])->bars;
     int bar = 0;
     while (g_array_index(bars, Bar, bar).span != span)
         bar++;
-    return cJSON_CreateIntArray((const int[]){(int)sketch->track_of[span], bar}, 2);
+    return cJSON_CreateIntArray((const int[]){(int)view->track_of[span], bar}, 2);
 }
 
-static void add_loads(cJSON *list, const Sketch *sketch) {
-    g_autoptr(GArray) curves = load_curves(sketch, true, MOST_STEPS);
+static void add_loads(cJSON *list, const TimelineView *view) {
+    g_autoptr(GArray) curves = load_curves(view, true, MOST_STEPS);
     g_autoptr(GString) steps = g_string_new(NULL);
     for (uint32_t i = 0; i < curves->len; i++) {
         const LoadCurve *curve = &g_array_index(curves, LoadCurve, i);
@@ -105,30 +105,30 @@ static void add_loads(cJSON *list, const Sketch *sketch) {
                                    1000 * step->bytes_per_s / curve->capacity);
         }
         cJSON *json = json_append_object(list);
-        cJSON_AddStringToObject(json, "kind", LINK_NAMES[link_kind(&sketch->run->topology, curve->link)]);
+        cJSON_AddStringToObject(json, "kind", LINK_NAMES[link_kind(&view->run->topology, curve->link)]);
         page_add_numbers(json, "steps", steps);
     }
 }
 
 cJSON *page_timeline(const SkewRun *run, const Outcome *outcome) {
-    g_auto(Sketch) sketch = sketch_new(run, outcome, LIMITS);
+    g_auto(TimelineView) view = timeline_view_new(run, outcome, LIMITS);
     g_autoptr(GHashTable) op_numbers = g_hash_table_new(NULL, NULL), text_numbers = g_hash_table_new(NULL, NULL);
     g_autoptr(GString) ops = g_string_new(NULL);
     cJSON *json = cJSON_CreateObject();
-    Tables tables = {
-        &sketch, run->check->plan->program, op_numbers, text_numbers, cJSON_AddArrayToObject(json, "texts"), ops};
-    cJSON_AddNumberToObject(json, "end", (double)nanos(sketch.end));
-    cJSON_AddItemToObject(json, "notes", sketch_notes(&sketch));
+    Tables tables = {&view, run->check->plan->program, op_numbers, text_numbers, cJSON_AddArrayToObject(json, "texts"),
+                     ops};
+    cJSON_AddNumberToObject(json, "end", (double)nanos(view.end));
+    cJSON_AddItemToObject(json, "notes", timeline_view_notes(&view));
     cJSON_AddItemToObject(json, "works", cJSON_CreateStringArray(ACTIVITY_NAMES, ACTIVITY_KINDS));
     cJSON *tracks = cJSON_AddArrayToObject(json, "tracks"), *pairs = cJSON_AddArrayToObject(json, "pairs");
-    for (uint32_t track = 0; track < sketch.tracks->len; track++)
-        add_track(json_append_object(tracks), &tables, sketch_track(&sketch, track));
+    for (uint32_t track = 0; track < view.tracks->len; track++)
+        add_track(json_append_object(tracks), &tables, timeline_view_track(&view, track));
     page_add_numbers(json, "ops", ops);
-    for (uint32_t i = 0; i < sketch.pairs->len; i++) {
+    for (uint32_t i = 0; i < view.pairs->len; i++) {
         cJSON *pair = json_append_object(pairs);
-        cJSON_AddItemToObject(pair, "first", place_of(&sketch, g_array_index(sketch.pairs, SpanPair, i).first));
-        cJSON_AddItemToObject(pair, "second", place_of(&sketch, g_array_index(sketch.pairs, SpanPair, i).second));
+        cJSON_AddItemToObject(pair, "first", place_of(&view, g_array_index(view.pairs, SpanPair, i).first));
+        cJSON_AddItemToObject(pair, "second", place_of(&view, g_array_index(view.pairs, SpanPair, i).second));
     }
-    add_loads(cJSON_AddArrayToObject(json, "loads"), &sketch);
+    add_loads(cJSON_AddArrayToObject(json, "loads"), &view);
     return json;
 }

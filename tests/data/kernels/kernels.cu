@@ -1,4 +1,4 @@
-// Kernels whose accesses tests/kernel_test.c knows. They are compiled, and never run.
+// Kernels whose accesses tests/record/kernel_analysis_test.c knows. They are compiled, and never run.
 #include <cassert>
 #include <cstdio>
 

@@ -20,13 +20,13 @@ int cudaIpcOpenEventHandle(void **event, IpcHandle handle);
 
 // What the Python package calls.
 void skew_python_start(void);
-int skew_python_begin(int lane, const char *name, const char *at, bool describes);
+int skew_python_begin(int trace_thread, const char *name, const char *at, bool describes);
 void skew_python_name(const void *address, const char *name);
 void skew_python_zero(void *address, size_t bytes);
 void skew_python_settle(void *address, size_t bytes);
 bool skew_python_is_pinned(const void *address);
 void skew_python_launch(void *stream, int ordinal);
-void skew_python_end(const void *accesses, size_t count, bool on_host, double flops, double bytes, const char *dtype);
+void skew_python_end(const void *accesses, size_t count, bool on_host, double bytes, const char *work);
 
 enum { UINT64 = 5, MAXIMUM = 2 };
 
@@ -245,16 +245,16 @@ SCENARIO(scope) {
     } access = {SKEW_WRITE, (uintptr_t)x + 8, 16, 4, 64, 0, "weights"};
     OK(cudaMemcpy(x, &count, sizeof count, 0));
     OK(cudaDeviceSynchronize());
-    int lane = skew_python_begin(-1, "add", "train.py:41\ntrain.py:7", true);
+    int trace_thread = skew_python_begin(-1, "add", "train.py:41\ntrain.py:7", true);
     skew_python_name(x, "total");
     skew_python_launch(new_stream(), 0);
     launch("chase", stream, NULL, NULL);
     skew_python_launch(stream, 0);
     OK(cudaMemcpyAsync(&count, x, sizeof count, 0, stream));
     launch("chase", stream, NULL, NULL);
-    skew_python_end(&access, 1, false, 1e6, 0, "fp32");
+    skew_python_end(&access, 1, false, 0, "\"flops\":1e6,\"dtype\":\"fp32\"");
     MUST(count == 0);
     MUST(!fixed || cudaStreamSynchronize(stream) == 0);
-    skew_python_begin(lane, "sum", "train.py:42", true);
-    skew_python_end(&access, 1, true, 0, 0, "");
+    skew_python_begin(trace_thread, "sum", "train.py:42", true);
+    skew_python_end(&access, 1, true, 0, "");
 }

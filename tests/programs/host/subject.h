@@ -1,5 +1,5 @@
-// A program for tests/record_test.c to record, which needs no CUDA toolkit. Each scenario is a small program, broken
-// unless `fixed`. Calls are declared loosely here; cuda/api_tour.cu makes them through NVIDIA's own headers.
+// A program for tests/record/record_test.c to record, which needs no CUDA toolkit. Each scenario is a small program,
+// broken unless `fixed`. Calls are declared loosely here; cuda/api_tour.cu makes them through NVIDIA's own headers.
 #pragma once
 
 #include "tools/record/skew_record.h"

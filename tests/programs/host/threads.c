@@ -39,7 +39,7 @@ static void *write_only(void *context) {
     return context;
 }
 
-// More threads than a process has lanes come and go first.
+// More threads than a process has trace threads come and go first.
 SCENARIO(thread_join) {
     for (int i = 0; fixed && i < 600; i++)
         OK(pthread_join(start(write_only, fixed), NULL));

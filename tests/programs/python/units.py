@@ -2,6 +2,8 @@
 
 import itertools
 import random
+import re
+from pathlib import Path
 
 import skew_record
 from skew_record import _frames, _ranges, _ttir
@@ -70,12 +72,20 @@ def test_names_keep_nothing_alive():
 
     freed, grad = [], Tensor()
     stack = _frames.Stack()
-    assert stack.at.startswith("tests/programs/python/units.py:")
+    assert re.match(r"tests/programs/python/units.py:\d+ in test_names_keep_nothing_alive\n", stack.at)
     assert list(stack.names({id(grad)}).values()) == ["grad"]
     target = stack.target()
     assert target == "target"
     del grad
     assert freed
+
+
+def test_private_names_of_pytorch_are_in_one_file():
+    private = re.compile(r"\b(?:torch(?:\.\w+)*|op|tensor|value)\._[A-Za-z]")
+    files = {path.name: path.read_text() for path in Path(skew_record.__file__).parent.glob("*.py")}
+    assert private.search(files.pop("_private.py"))
+    del files["_inject.py"]  # which names modules before PyTorch is imported
+    assert [name for name, text in files.items() if private.search(text)] == []
 
 
 def test_declarations():

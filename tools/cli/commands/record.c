@@ -3,7 +3,7 @@
 #include "sim/trace/trace.h"
 #include "tools/cli/cli.h"
 #include "tools/cli/terminal/signals.h"
-#include "tools/record/command/subject.h"
+#include "tools/record/command/launcher.h"
 #include "tools/record/kernel/kernel.h"
 
 #include <string.h>
@@ -30,20 +30,20 @@ static bool check_annotations(const char *path, GError **error) {
     return !message || fail(error, "%s", message);
 }
 
-static bool check_usage(const Options *options, const Subject *subject, bool checks, GError **error) {
-    if (!subject->command[0])
+static bool check_usage(const Options *options, const RecordedCommand *recorded, bool checks, GError **error) {
+    if (!recorded->command[0])
         return fail(
             error,
             "there is no program to record; put it last, after `--`, as in `skew record -o job.jsonl -- ./program`");
     if (!options->output)
         return fail(error, "`skew record` needs a file for the trace; add -o FILE");
-    if (subject->gpus > RECORD_MAX_GPUS)
-        return fail(error, "--gpus cannot be %u; the virtual device has at most %d", subject->gpus, RECORD_MAX_GPUS);
+    if (recorded->gpus > RECORD_MAX_GPUS)
+        return fail(error, "--gpus cannot be %u; the virtual device has at most %d", recorded->gpus, RECORD_MAX_GPUS);
     if (checks && strcmp(options->output, "-") == 0)
         return fail(error, "--check reads the trace back, and reports on standard output; give -o a file");
     if (options->json && !checks)
         return fail(error, "--json is for the report of --check; add that, or leave out --json");
-    return check_annotations(subject->annotations, error);
+    return check_annotations(recorded->annotations, error);
 }
 
 // NULL if the program ended well.
@@ -79,14 +79,15 @@ static void print_summary(const MergeSummary *summary, const char *path) {
 }
 
 // Sets `exit_status` to the program's, as a shell gives it.
-static bool run_and_merge(const Subject *subject, Outfile *output, Emitter *emitter, int *exit_status, GError **error) {
+static bool run_and_merge(const RecordedCommand *recorded, Outfile *output, Emitter *emitter, int *exit_status,
+                          GError **error) {
     g_autoptr(LogsFolder) folder = temporary_make(make_logs_folder, error);
     int status = 0;
     bool interrupted = false;
-    if (!folder || !subject_run(subject, folder, &status, &interrupted, error))
+    if (!folder || !recorded_run(recorded, folder, &status, &interrupted, error))
         return false;
     *exit_status = WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
-    g_autofree char *title = g_strjoinv(" ", subject->command), *gap = describe_end(status, interrupted);
+    g_autofree char *title = g_strjoinv(" ", recorded->command), *gap = describe_end(status, interrupted);
     g_auto(MergeSummary) summary = {0};
     if (!merge_logs(folder, &(MergeOptions){title, gap}, emitter, &summary, error))
         return false;
@@ -116,15 +117,15 @@ static Status record(const Command *command, int argc, char **argv, GError **err
         {0}};
     if (!cli_parse(command, argc, argv, own, &options, error))
         return STATUS_BAD_INPUT;
-    Subject subject = {options.arguments, DEFAULT_GPUS, options.side_input,
-                       options.json || g_strcmp0(options.output, "-") == 0 ||
-                           g_strcmp0(options.output, "/dev/stdout") == 0};
+    RecordedCommand recorded = {options.arguments, DEFAULT_GPUS, options.side_input,
+                                options.json || g_strcmp0(options.output, "-") == 0 ||
+                                    g_strcmp0(options.output, "/dev/stdout") == 0};
     int status = STATUS_BAD_INPUT;
-    if (!cli_count("--gpus", gpus, &subject.gpus, error) || !check_usage(&options, &subject, checks, error) ||
+    if (!cli_count("--gpus", gpus, &recorded.gpus, error) || !check_usage(&options, &recorded, checks, error) ||
         !outfile_open(&output, options.output, &options, error))
         return STATUS_BAD_INPUT;
     g_autoptr(Emitter) emitter = emitter_new(options.output, output.file, (SkewProgress){0});
-    if (!run_and_merge(&subject, &output, emitter, &status, error))
+    if (!run_and_merge(&recorded, &output, emitter, &status, error))
         return (Status)status;
     g_autoptr(Program) program = emitter_finish(emitter, error);
     if (program && !checks)

@@ -44,9 +44,9 @@ static void show(const char *text) {
         bar.drawn = false;
 }
 
-static Words duration(int64_t us) {
+static ShortText duration(int64_t us) {
     int64_t seconds = MAX((us + G_USEC_PER_SEC / 2) / G_USEC_PER_SEC, 1);
-    Words words;
+    ShortText words;
     snprintf(words.text, sizeof words.text, seconds < 100 ? "%d s" : "%d min",
              (int)(seconds < 100 ? seconds : MIN((seconds + 30) / 60, INT32_MAX)));
     return words;
@@ -60,7 +60,8 @@ static void draw(const Counts *counts) {
     for (size_t cell = 0; total && cell < BAR_CELLS; cell++)
         cells[cell] = cell < done * BAR_CELLS / total ? '#' : '.';
     bool foreseen = done && done < total;
-    Words time = duration(foreseen ? (int64_t)MIN((double)spent * (double)(total - done) / (double)done, 1e15) : spent);
+    ShortText time =
+        duration(foreseen ? (int64_t)MIN((double)spent * (double)(total - done) / (double)done, 1e15) : spent);
     const char *lead = doing ? doing : "", *gap = doing ? " " : "";
     if (total && doing && total > 9999)
         snprintf(line, sizeof line, "%s [%s] %zu%%, %s%s%s", lead, cells, MIN(done, total) * 100 / total,

@@ -8,7 +8,7 @@ static bool launch(const Driver *driver, const Request *request, cudaStream_t st
     cudaLaunchAttribute dependent = {.id = cudaLaunchAttributeProgrammaticStreamSerialization,
                                      .val.programmaticStreamSerializationAllowed = 1};
     cudaLaunchConfig_t config = {.gridDim = {request->job->blocks, 1, 1},
-                                 .blockDim = {THREADS_A_BLOCK, 1, 1},
+                                 .blockDim = {THREADS_PER_BLOCK, 1, 1},
                                  .dynamicSmemBytes = request->call.variant ? driver->filling_bytes[request->device] : 0,
                                  .stream = stream,
                                  .attrs = &dependent,
@@ -20,7 +20,7 @@ static bool launch(const Driver *driver, const Request *request, cudaStream_t st
 // The kind is always given, so that CUDA refuses a freed device pointer, and does not take it for the host's. A
 // captured peer copy is a plain one, which any graph can hold.
 static bool copy(const Request *request, cudaStream_t stream, GError **error) {
-    Area src = request->src, dst = request->dst;
+    PitchedMemory src = request->src, dst = request->dst;
     const enum cudaMemcpyKind kinds[2][2] = {{cudaMemcpyHostToHost, cudaMemcpyHostToDevice},
                                              {cudaMemcpyDeviceToHost, cudaMemcpyDeviceToDevice}};
     enum cudaMemcpyKind kind = kinds[src.space == SPACE_DEVICE][dst.space == SPACE_DEVICE];
@@ -39,7 +39,7 @@ static bool copy(const Request *request, cudaStream_t stream, GError **error) {
 }
 
 static bool fill(const Request *request, cudaStream_t stream, GError **error) {
-    Area dst = request->dst;
+    PitchedMemory dst = request->dst;
     return dst.rows == 1 ? CUDA(cudaMemsetAsync, dst.address, request->byte, dst.row, stream)
                          : CUDA(cudaMemset2DAsync, dst.address, dst.pitch, request->byte, dst.row, dst.rows, stream);
 }

@@ -3,8 +3,8 @@
 #include "tools/hw/cuda/kernel.h"
 #include "tools/hw/stamps/stamps.h"
 
-extern "C" __global__ void __launch_bounds__(THREADS_A_BLOCK, 4) skew_job(Tables tables, Job job) {
-    job_run(&tables, &job, blockIdx.x, threadIdx.x, THREADS_A_BLOCK);
+extern "C" __global__ void __launch_bounds__(THREADS_PER_BLOCK, 4) skew_job(Tables tables, Job job) {
+    job_run(&tables, &job, blockIdx.x, threadIdx.x, THREADS_PER_BLOCK);
 }
 
 const void *job_kernel(void) {

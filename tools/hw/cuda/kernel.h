@@ -1,4 +1,4 @@
-// The kernel that runs a Job. Its parameters are a Tables and a Job, and its blocks have THREADS_A_BLOCK threads.
+// The kernel that runs a Job. Its parameters are a Tables and a Job, and its blocks have THREADS_PER_BLOCK threads.
 #pragma once
 
 #ifdef __cplusplus

@@ -66,7 +66,7 @@ static bool pass_first_messages(const Driver *driver, uint32_t comm, void *const
     const Script *script = driver->script;
     bool fine = NCCL(GroupStart, );
     for (uint32_t i = 0; i < script->passages->len && fine; i++) {
-        Passage pair = g_array_index(script->passages, Passage, i);
+        DataRoute pair = g_array_index(script->passages, DataRoute, i);
         fine =
             pair.comm != comm || (NCCL(Send, words[pair.from], 1, NCCL_UINT32, (int)script_place(script, comm, pair.to),
                                        comm_of(nccl, comm, pair.from), NULL) &&
@@ -96,10 +96,10 @@ bool nccl_connect(Driver *driver, GError **error) {
     for (uint32_t device = 0; device < driver->machine.devices; device++)
         if (!(words[device] = driver_allocate(driver, device, MEMORY_DEVICE, 2 * sizeof(Stamp), error)))
             return false;
-    for (uint32_t i = 0; i < script->pieces->len; i++) {
-        const Site *site = &PIECE(script, i)->site;
+    for (uint32_t i = 0; i < script->instances->len; i++) {
+        const Site *site = &INSTANCE(script, i)->site;
         g_autoptr(GError) cause = NULL;
-        if (PIECE(script, i)->work == WORK_COLLECTIVE && !comm_of(driver->nccl, site->op->comm, site->gpu) &&
+        if (INSTANCE(script, i)->work == WORK_COLLECTIVE && !comm_of(driver->nccl, site->op->comm, site->gpu) &&
             !connect_comm(driver, site->op->comm, words, &cause))
             return program_fail(script->plan->program, site->op, error, "cannot make its communicator: %s",
                                 cause->message);
@@ -129,7 +129,8 @@ bool nccl_request(const Driver *driver, const Request *request, cudaStream_t str
     if (request->call.kind != CALL_NCCL)
         return request->call.kind == CALL_GROUP_START ? NCCL(GroupStart, ) : NCCL(GroupEnd, );
     Communicator comm = comm_of(nccl, request->op->comm, request->call.gpu);
-    Area src = request->src.address ? request->src : request->dst, dst = request->dst.address ? request->dst : src;
+    PitchedMemory src = request->src.address ? request->src : request->dst,
+                  dst = request->dst.address ? request->dst : src;
     size_t count = MIN(src.row, dst.row) / sizeof(Stamp);
     int peer = (int)request->call.value;
     switch (request->op->kind) {

@@ -14,7 +14,7 @@ typedef struct {
     size_t row, rows, pitch;
     Space space;
     uint32_t device;
-} Area;
+} PitchedMemory;
 
 // A call with its addresses. A stream of NO_INDEX is the device's legacy one.
 typedef struct {
@@ -23,8 +23,8 @@ typedef struct {
     const Op *op;
     const Tables *tables;
     const Job *job;
-    Area src, dst; // `dst` is also a flag's word, and what is allocated or freed
-    uint8_t byte;  // of a memset
+    PitchedMemory src, dst; // `dst` is also a flag's word, and what is allocated or freed
+    uint8_t byte;           // of a memset
     bool captured;
 } Request;
 

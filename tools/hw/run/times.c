@@ -1,17 +1,17 @@
 // Turns the clocks that the jobs noted into times for each line and rank, on the host's clock.
 //
 // A real call lies between two jobs. Its time is that between them, less the gap that two jobs have anyway.
-#include "tools/hw/run/stage.h"
+#include "tools/hw/run/run_state.h"
 
 // With up to this many probes for each block, a thread has only a few.
-enum { MOST_QUICK_PROBES = 16 * THREADS_A_BLOCK };
+enum { MOST_QUICK_PROBES = 16 * THREADS_PER_BLOCK };
 
 typedef enum { TIME_START, TIME_OP, TIME_CALL, TIME_KINDS } TimeKind;
 
 typedef struct {
     MeasuredOp op;
-    uint64_t acts, calls;    // in the run at hand
-    double sums[TIME_KINDS]; // likewise; for the start, the first
+    uint64_t executions, calls; // in the run at hand
+    double sums[TIME_KINDS];    // likewise; for the start, the first
     GArray *runs[TIME_KINDS];
 } Row;
 
@@ -23,24 +23,24 @@ typedef struct {
     int64_t start, end; // in ns from the run's beginning
     uint32_t device;
     Row *row;
-} Lap;
+} TimedSpan;
 
 Stopwatch *stopwatch_new(void) {
     return g_new0(Stopwatch, 1);
 }
 
-static Row *row_of(Stopwatch *stopwatch, const Script *script, const Piece *piece, uint32_t rank) {
-    Row *row = idmap_ensure(&stopwatch->rows, id_pair(piece->site.op->line, rank), sizeof *row);
+static Row *row_of(Stopwatch *stopwatch, const Script *script, const OpInstance *instance, uint32_t rank) {
+    Row *row = idmap_ensure(&stopwatch->rows, id_pair(instance->site.op->line, rank), sizeof *row);
     if (row->op.line)
         return row;
-    row->op = (MeasuredOp){piece->site.op->line, rank, piece->work, .alone = true};
+    row->op = (MeasuredOp){instance->site.op->line, rank, instance->work, .alone = true};
     for (TimeKind kind = 0; kind < TIME_KINDS; kind++)
         row->runs[kind] = g_array_new(false, false, sizeof(double));
-    for (uint32_t i = 0; i < piece->touch_count; i++) {
-        const Touch *touch = TOUCH(script, piece->first_touch + i);
-        if (piece->work == WORK_KERNEL || piece->work == WORK_HOST) {
+    for (uint32_t i = 0; i < instance->touch_count; i++) {
+        const Touch *touch = TOUCH(script, instance->first_touch + i);
+        if (instance->work == WORK_KERNEL || instance->work == WORK_HOST) {
             row->op.finely_cut |=
-                touch->end - touch->begin > (uint64_t)MOST_QUICK_PROBES * JOB(script, piece->first_job)->blocks;
+                touch->end - touch->begin > (uint64_t)MOST_QUICK_PROBES * JOB(script, instance->first_job)->blocks;
             continue;
         }
         row->op.bytes = MAX(row->op.bytes, touch_real_bytes(script, touch));
@@ -49,21 +49,23 @@ static Row *row_of(Stopwatch *stopwatch, const Script *script, const Piece *piec
     return row;
 }
 
-static Lap lap_of(const Stage *stage, const Act *act) {
-    const Script *script = stage->script;
-    const Piece *piece = PIECE(script, act->piece);
-    Times first = *stage_times(stage, piece->first_job, act), last = *stage_times(stage, piece->last_job, act);
-    uint32_t device = script_device(script, act->site.gpu);
-    int64_t offset = (piece->work == WORK_HOST ? 0 : stage->clock_offsets[device]) - (int64_t)stage->began;
-    if (piece->first_job == piece->last_job)
-        return (Lap){(int64_t)first.start + offset, (int64_t)first.end + offset, device, NULL};
-    bool lengthened = g_array_index(script->turns, Turn, JOB(script, piece->last_job)->first_turn + act->turn).after_ns;
-    uint64_t end = MAX((lengthened ? last.end : last.start) - stage->gap_ns, first.end);
-    return (Lap){(int64_t)first.end + offset, (int64_t)end + offset, device, NULL};
+static TimedSpan lap_of(const RunState *run_state, const OpExecution *execution) {
+    const Script *script = run_state->script;
+    const OpInstance *instance = INSTANCE(script, execution->instance);
+    Times first = *run_state_times(run_state, instance->first_job, execution),
+          last = *run_state_times(run_state, instance->last_job, execution);
+    uint32_t device = script_device(script, execution->site.gpu);
+    int64_t offset = (instance->work == WORK_HOST ? 0 : run_state->clock_offsets[device]) - (int64_t)run_state->began;
+    if (instance->first_job == instance->last_job)
+        return (TimedSpan){(int64_t)first.start + offset, (int64_t)first.end + offset, device, NULL};
+    bool lengthened =
+        g_array_index(script->turns, Turn, JOB(script, instance->last_job)->first_turn + execution->turn).after_ns;
+    uint64_t end = MAX((lengthened ? last.end : last.start) - run_state->gap_ns, first.end);
+    return (TimedSpan){(int64_t)first.end + offset, (int64_t)end + offset, device, NULL};
 }
 
 static int compare_laps(const void *a, const void *b) {
-    const Lap *left = a, *right = b;
+    const TimedSpan *left = a, *right = b;
     if (left->device != right->device)
         return compare_numbers(&left->device, &right->device);
     return (left->start > right->start) - (left->start < right->start);
@@ -71,8 +73,8 @@ static int compare_laps(const void *a, const void *b) {
 
 static void find_company(GArray *laps) {
     g_array_sort(laps, compare_laps);
-    const Lap *longest = NULL; // of those before, the one that ends last
-    for (const Lap *lap = (const Lap *)laps->data; lap < (const Lap *)laps->data + laps->len; lap++) {
+    const TimedSpan *longest = NULL; // of those before, the one that ends last
+    for (const TimedSpan *lap = (const TimedSpan *)laps->data; lap < (const TimedSpan *)laps->data + laps->len; lap++) {
         if (longest && longest->device == lap->device && lap->start < longest->end)
             lap->row->op.alone = longest->row->op.alone = false;
         if (!longest || longest->device != lap->device || lap->end > longest->end)
@@ -80,52 +82,52 @@ static void find_company(GArray *laps) {
     }
 }
 
-// Returns when the last act ended.
-static int64_t add_acts(Stopwatch *stopwatch, const Stage *stage) {
-    const Script *script = stage->script;
-    g_autoptr(GArray) laps = g_array_new(false, false, sizeof(Lap));
+// Returns when the last execution ended.
+static int64_t add_executions(Stopwatch *stopwatch, const RunState *run_state) {
+    const Script *script = run_state->script;
+    g_autoptr(GArray) laps = g_array_new(false, false, sizeof(TimedSpan));
     int64_t last_end = 0;
-    for (uint32_t i = 0; i < script->acts->len; i++) {
-        const Act *act = ACT(script, i);
-        const Piece *piece = PIECE(script, act->piece);
-        if (piece->first_job == NO_INDEX)
+    for (uint32_t i = 0; i < script->executions->len; i++) {
+        const OpExecution *execution = EXECUTION(script, i);
+        const OpInstance *instance = INSTANCE(script, execution->instance);
+        if (instance->first_job == NO_INDEX)
             continue;
-        Lap lap = lap_of(stage, act);
-        Row *row = lap.row = row_of(stopwatch, script, piece, act->site.rank);
-        if (!row->acts++)
+        TimedSpan lap = lap_of(run_state, execution);
+        Row *row = lap.row = row_of(stopwatch, script, instance, execution->site.rank);
+        if (!row->executions++)
             row->sums[TIME_START] = (double)MAX(lap.start, 0);
         row->sums[TIME_OP] += (double)(lap.end - lap.start);
-        row->op.alone &= !act->delayed;
+        row->op.alone &= !execution->delayed;
         last_end = MAX(last_end, lap.end);
-        if (piece->work != WORK_HOST && piece->work != WORK_FLAG_WAIT)
+        if (instance->work != WORK_HOST && instance->work != WORK_FLAG_WAIT)
             g_array_append_val(laps, lap);
     }
     find_company(laps);
     return last_end;
 }
 
-void stopwatch_add_run(Stopwatch *stopwatch, const Stage *stage, Measurement *result) {
-    const Script *script = stage->script;
-    int64_t last_end = add_acts(stopwatch, stage);
-    double time_us = (double)MAX(last_end, (int64_t)(stage->calls_ended - stage->began)) / 1e3;
+void stopwatch_add_run(Stopwatch *stopwatch, const RunState *run_state, Measurement *result) {
+    const Script *script = run_state->script;
+    int64_t last_end = add_executions(stopwatch, run_state);
+    double time_us = (double)MAX(last_end, (int64_t)(run_state->calls_ended - run_state->began)) / 1e3;
     g_array_append_val(result->times_us, time_us);
-    for (uint32_t i = 0; i < script->pieces->len; i++) {
-        const Piece *piece = PIECE(script, i);
-        if (stage->call_ns[i] && !piece->captured && piece->work != WORK_NONE) {
-            Row *row = row_of(stopwatch, script, piece, piece->site.rank);
+    for (uint32_t i = 0; i < script->instances->len; i++) {
+        const OpInstance *instance = INSTANCE(script, i);
+        if (run_state->call_ns[i] && !instance->captured && instance->work != WORK_NONE) {
+            Row *row = row_of(stopwatch, script, instance, instance->site.rank);
             row->calls++;
-            row->sums[TIME_CALL] += (double)stage->call_ns[i];
+            row->sums[TIME_CALL] += (double)run_state->call_ns[i];
         }
     }
     Row *row = NULL;
     for (size_t at = 0; (row = idmap_next(&stopwatch->rows, &at));) {
-        const uint64_t counts[TIME_KINDS] = {1, row->acts, row->calls};
+        const uint64_t counts[TIME_KINDS] = {1, row->executions, row->calls};
         for (TimeKind kind = 0; kind < TIME_KINDS; kind++) {
             g_array_append_vals(row->runs[kind], &(double){row->sums[kind] / 1e3 / (double)MAX(counts[kind], 1)}, 1);
             row->sums[kind] = 0;
         }
-        row->op.count = MAX(row->acts, row->calls);
-        row->acts = row->calls = 0;
+        row->op.count = MAX(row->executions, row->calls);
+        row->executions = row->calls = 0;
     }
 }
 

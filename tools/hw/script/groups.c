@@ -5,21 +5,21 @@
 // between streams, and by a word for each op where graphs take part.
 #include "tools/hw/script/writer.h"
 
-enum { MOST_OPS_A_GROUP = 4096 };
+enum { MOST_OPS_PER_GROUP = 4096 };
 
 // An op that its group holds back.
 typedef struct {
     Site site;
-    Lineup *stream;
+    StreamState *stream;
     Touch ends[2]; // by TouchMode; a buffer of NO_INDEX where the op has none, or needs scratch
     uint64_t bytes[2];
-} Held;
+} HeldOp;
 
 // One GPU's ops of a group.
 typedef struct {
-    Held *first, *end;
+    HeldOp *first, *end;
     Bundle bundle;
-} Party;
+} GroupedOps;
 
 uint32_t script_place(const Script *script, uint32_t comm, uint32_t gpu) {
     uint32_t place = 0;
@@ -33,7 +33,7 @@ uint32_t script_peer_place(const Script *script, const Site *site) {
 }
 
 // How many bytes the real call reads and writes here.
-static void size_ends(const Writer *writer, Held *held, uint64_t size) {
+static void size_ends(const ScriptWriter *writer, HeldOp *held, uint64_t size) {
     const Op *op = held->site.op;
     uint64_t members = plan_comm_size(writer->plan, op->comm), part = MAX(size / members, 1);
     bool is_root = plan_resolve(writer->plan, op->peer, held->site.gpu) == held->site.gpu;
@@ -49,7 +49,7 @@ static bool overlap(const Touch *a, const Touch *b) {
     return a->buffer != NO_INDEX && a->buffer == b->buffer && a->begin < b->end && b->begin < a->end;
 }
 
-static bool is_in_place(const Writer *writer, const Held *held) {
+static bool is_in_place(const ScriptWriter *writer, const HeldOp *held) {
     const Touch *src = &held->ends[TOUCH_READ], *dst = &held->ends[TOUCH_WRITE];
     const Op *op = held->site.op;
     uint64_t place = script_place(writer->script, op->comm, held->site.gpu);
@@ -61,7 +61,7 @@ static bool is_in_place(const Writer *writer, const Held *held) {
 }
 
 // Keeps each region that NCCL can take as it is. Scratch stands in for the others.
-static void fit_ends(const Writer *writer, Held *held) {
+static void fit_ends(const ScriptWriter *writer, HeldOp *held) {
     for (TouchMode mode = TOUCH_READ; mode <= TOUCH_WRITE; mode++) {
         Touch *end = &held->ends[mode];
         const Allocation *allocation = end->buffer == NO_INDEX ? NULL : ALLOCATION(writer->script, end->buffer);
@@ -75,16 +75,16 @@ static void fit_ends(const Writer *writer, Held *held) {
 }
 
 // A communicator's ops on a GPU follow each other, so those with the same place in their groups can share scratch.
-static void add_pieces(Writer *writer, const Party *party) {
+static void add_instances(ScriptWriter *writer, const GroupedOps *party) {
     Script *script = writer->script;
-    for (Held *held = party->first; held < party->end; held++) {
-        piece_add(writer, &held->site)->work = WORK_COLLECTIVE;
+    for (HeldOp *held = party->first; held < party->end; held++) {
+        instance_add(writer, &held->site)->work = WORK_COLLECTIVE;
         for (TouchMode mode = TOUCH_READ; mode <= TOUCH_WRITE; mode++) {
             Touch end = held->ends[mode];
             if (end.buffer == NO_INDEX && held->bytes[mode])
                 end = scratch_touch(writer, id_pair(held->site.op->comm + 1, (uint32_t)(held - party->first)),
                                     held->site.gpu, SPACE_DEVICE, held->bytes[mode], mode);
-            for (const Held *other = party->first; other < party->end && mode == TOUCH_READ; other++)
+            for (const HeldOp *other = party->first; other < party->end && mode == TOUCH_READ; other++)
                 end.in_place |= overlap(&end, &other->ends[TOUCH_WRITE]);
             touch_add(writer, end);
             if (held->site.op->kind == OP_ALL_TO_ALL)
@@ -94,35 +94,35 @@ static void add_pieces(Writer *writer, const Party *party) {
     }
 }
 
-static Member *member_of(Writer *writer, const Held *held) {
+static Member *member_of(ScriptWriter *writer, const HeldOp *held) {
     uint64_t key = id_pair(held->site.op->comm, held->site.gpu);
     Member *member = idmap_ensure(&writer->members, key, sizeof *member);
-    uint8_t *habits = idmap_ensure(&writer->hindsight->members, key, sizeof *habits);
+    uint8_t *habits = idmap_ensure(&writer->second_pass->members, key, sizeof *habits);
     if (!member->first_stream)
         *member = (Member){.first_stream = held->stream, .ticket = NO_INDEX, .habits = *habits};
     *habits |= (member->first_stream != held->stream ? HABIT_SPREAD : 0) | (held->stream->capture ? HABIT_CAPTURED : 0);
-    writer->hindsight->changed |= *habits != member->habits;
+    writer->second_pass->changed |= *habits != member->habits;
     return member;
 }
 
-static bool is_first_of_stream(const Party *party, const Held *held) {
-    const Held *first = party->first;
+static bool is_first_of_stream(const GroupedOps *party, const HeldOp *held) {
+    const HeldOp *first = party->first;
     while (first->stream != held->stream)
         first++;
     return first == held;
 }
 
-static bool is_first_of_comm(const Party *party, const Held *held) {
-    const Held *first = party->first;
+static bool is_first_of_comm(const GroupedOps *party, const HeldOp *held) {
+    const HeldOp *first = party->first;
     while (first->site.op->comm != held->site.op->comm)
         first++;
     return first == held;
 }
 
-static void enter_party(Writer *writer, Party *party) {
-    Lineup *lead = party->first->stream;
-    add_pieces(writer, party);
-    for (const Held *held = party->first; held < party->end; held++) {
+static void enter_party(ScriptWriter *writer, GroupedOps *party) {
+    StreamState *lead = party->first->stream;
+    add_instances(writer, party);
+    for (const HeldOp *held = party->first; held < party->end; held++) {
         if (is_first_of_stream(party, held))
             stream_enter(writer, held->stream);
         if (is_first_of_stream(party, held) && held->stream != lead)
@@ -132,44 +132,44 @@ static void enter_party(Writer *writer, Party *party) {
             continue;
         follow(writer, member->last);
         if (member->ended_on && member->ended_on != lead && member->ended.capture == lead->capture)
-            signpost_await(writer, &member->ended, lead);
+            event_record_await(writer, &member->ended, lead);
         if (member->habits & HABIT_CAPTURED)
             job_add(writer, JOB_AWAIT, lead, false)->member = member;
     }
     job_add(writer, JOB_BEFORE, lead, writer->inspects)->before = AT_START;
     job_times(writer);
     if (writer->script->collectives == CARRIER_RING) {
-        const Duty *duty = job_add(writer, JOB_RING, lead, false);
-        Job *ring = JOB(writer->script, duty->job);
-        ring->first = writer->bundle.first_piece;
-        ring->count = writer->bundle.piece_count;
+        const OpJob *op_job = job_add(writer, JOB_RING, lead, false);
+        Job *ring = JOB(writer->script, op_job->job);
+        ring->first = writer->bundle.first_instance;
+        ring->count = writer->bundle.instance_count;
     }
     party->bundle = writer->bundle;
     writer->bundle = (Bundle){0};
 }
 
-static void call_nccl(Writer *writer, const Party *party) {
-    for (const Held *held = party->first; held < party->end; held++) {
-        writer->piece = party->bundle.first_piece + (uint32_t)(held - party->first);
+static void call_nccl(ScriptWriter *writer, const GroupedOps *party) {
+    for (const HeldOp *held = party->first; held < party->end; held++) {
+        writer->instance = party->bundle.first_instance + (uint32_t)(held - party->first);
         emit_own(writer, CALL_NCCL, held->stream, 0)->value = script_peer_place(writer->script, &held->site);
     }
 }
 
-static void leave_party(Writer *writer, const Party *party) {
-    Lineup *lead = party->first->stream;
+static void leave_party(ScriptWriter *writer, const GroupedOps *party) {
+    StreamState *lead = party->first->stream;
     writer->bundle = party->bundle;
-    writer->piece = party->bundle.first_piece;
+    writer->instance = party->bundle.first_instance;
     job_add(writer, JOB_AFTER, lead, writer->inspects)->after = AT_END;
     job_times(writer);
-    for (const Held *held = party->first; held < party->end; held++) {
+    for (const HeldOp *held = party->first; held < party->end; held++) {
         Member *member = member_of(writer, held);
         if (is_first_of_comm(party, held) && member->habits & HABIT_CAPTURED)
             job_add(writer, JOB_RELEASE, lead, false)->member = member;
     }
-    for (const Held *held = party->first; held < party->end; held++) {
+    for (const HeldOp *held = party->first; held < party->end; held++) {
         Member *member = member_of(writer, held);
         if (is_first_of_comm(party, held) && member->habits & HABIT_SPREAD) {
-            member->ended = signpost_set(writer, lead);
+            member->ended = event_record_set(writer, lead);
             member->ended_on = lead;
         }
         if (is_first_of_stream(party, held) && held->stream != lead)
@@ -180,15 +180,15 @@ static void leave_party(Writer *writer, const Party *party) {
 }
 
 static int compare_gpus(const void *a, const void *b) {
-    return compare_numbers(&((const Held *)a)->site.gpu, &((const Held *)b)->site.gpu);
+    return compare_numbers(&((const HeldOp *)a)->site.gpu, &((const HeldOp *)b)->site.gpu);
 }
 
-static void flush(Writer *writer, GArray *ops) {
+static void flush(ScriptWriter *writer, GArray *ops) {
     bundle_close(writer, NULL);
     g_array_sort(ops, compare_gpus); // a stable sort
-    g_autoptr(GArray) parties = g_array_new(false, false, sizeof(Party));
-    for (Held *held = (Held *)ops->data, *last = held + ops->len; held < last;) {
-        Party party = {.first = held};
+    g_autoptr(GArray) parties = g_array_new(false, false, sizeof(GroupedOps));
+    for (HeldOp *held = (HeldOp *)ops->data, *last = held + ops->len; held < last;) {
+        GroupedOps party = {.first = held};
         while (held < last && held->site.gpu == party.first->site.gpu)
             held++;
         party.end = held;
@@ -196,22 +196,22 @@ static void flush(Writer *writer, GArray *ops) {
         g_array_append_val(parties, party);
     }
     if (writer->script->collectives == CARRIER_NCCL) {
-        bool grouped = g_array_index(ops, Held, 0).site.grouped;
+        bool grouped = g_array_index(ops, HeldOp, 0).site.grouped;
         if (grouped)
             emit(writer, CALL_GROUP_START, NULL, 0);
         for (uint32_t i = 0; i < parties->len; i++)
-            call_nccl(writer, &g_array_index(parties, Party, i));
+            call_nccl(writer, &g_array_index(parties, GroupedOps, i));
         if (grouped)
             emit(writer, CALL_GROUP_END, NULL, 0);
     }
     for (uint32_t i = 0; i < parties->len; i++)
-        leave_party(writer, &g_array_index(parties, Party, i));
+        leave_party(writer, &g_array_index(parties, GroupedOps, i));
     g_array_set_size(ops, 0);
 }
 
-bool write_nccl(Writer *writer, GError **error) {
+bool write_nccl(ScriptWriter *writer, GError **error) {
     const Op *op = writer->site.op;
-    Held held = {writer->site, writer->stream, .ends = {{.buffer = NO_INDEX}, {.buffer = NO_INDEX}}};
+    HeldOp held = {writer->site, writer->stream, .ends = {{.buffer = NO_INDEX}, {.buffer = NO_INDEX}}};
     uint64_t size = 0;
     for (uint32_t i = 0; i < op->region_count; i++) {
         const Region *region = program_region(writer->program, op, i);
@@ -229,12 +229,12 @@ bool write_nccl(Writer *writer, GError **error) {
     *ops = g_array_append_val(*ops ? *ops : g_array_new(false, false, sizeof held), held);
     if (!held.site.grouped)
         flush(writer, *ops);
-    return (*ops)->len <= MOST_OPS_A_GROUP ||
+    return (*ops)->len <= MOST_OPS_PER_GROUP ||
            program_fail(writer->program, op, error, "`skew hw` runs groups of at most %d ops; split this one",
-                        MOST_OPS_A_GROUP);
+                        MOST_OPS_PER_GROUP);
 }
 
-void write_group(Writer *writer) {
+void write_group(ScriptWriter *writer) {
     GArray *ops = writer->held[writer->thread];
     if (writer->site.op->kind == OP_GROUP_START)
         writer->depth[writer->thread]++;
@@ -243,35 +243,35 @@ void write_group(Writer *writer) {
 }
 
 // Partners pass data to each other, so all their buffers are kin.
-static void relate_acts(Script *script, uint32_t a, uint32_t b) {
-    const Touch *left = TOUCH(script, PIECE(script, ACT(script, a)->piece)->first_touch),
-                *right = TOUCH(script, PIECE(script, ACT(script, b)->piece)->first_touch);
+static void relate_executions(Script *script, uint32_t a, uint32_t b) {
+    const Touch *left = TOUCH(script, INSTANCE(script, EXECUTION(script, a)->instance)->first_touch),
+                *right = TOUCH(script, INSTANCE(script, EXECUTION(script, b)->instance)->first_touch);
     for (uint32_t i = 0; i < 4; i++)
         if (left[i / 2].buffer != NO_INDEX && right[i % 2].buffer != NO_INDEX)
             layout_relate(script, left[i / 2].buffer, right[i % 2].buffer);
 }
 
-void meeting_seat(Writer *writer, uint32_t index) {
+void match_add(ScriptWriter *writer, uint32_t index) {
     Script *script = writer->script;
-    Act *act = ACT(script, index);
-    const Op *op = act->site.op;
+    OpExecution *execution = EXECUTION(script, index);
+    const Op *op = execution->site.op;
     bool is_collective = op_is_collective(op->kind), receives = op->kind == OP_RECV;
-    uint32_t own = act->site.gpu, peer = plan_resolve(writer->plan, op->peer, own);
-    act->seat = is_collective ? script_place(script, op->comm, own) : receives;
-    uint32_t *meeting = is_collective ? sequence_next(writer, SEQUENCE_COLLECTIVE, op->comm, 0, 0, act->seat)
-                                      : sequence_next(writer, SEQUENCE_MESSAGE, op->comm, receives ? peer : own,
-                                                      receives ? own : peer, act->seat);
-    if (*meeting == NO_INDEX) {
-        *meeting = script->meetings->len;
-        GArray *seats = g_array_new(false, false, sizeof(uint32_t));
-        while (seats->len < (is_collective ? plan_comm_size(writer->plan, op->comm) : 2))
-            g_array_append_vals(seats, &(uint32_t){NO_INDEX}, 1);
-        g_ptr_array_add(script->meetings, seats);
+    uint32_t own = execution->site.gpu, peer = plan_resolve(writer->plan, op->peer, own);
+    execution->participant = is_collective ? script_place(script, op->comm, own) : receives;
+    uint32_t *match = is_collective ? sequence_next(writer, SEQUENCE_COLLECTIVE, op->comm, 0, 0, execution->participant)
+                                    : sequence_next(writer, SEQUENCE_MESSAGE, op->comm, receives ? peer : own,
+                                                    receives ? own : peer, execution->participant);
+    if (*match == NO_INDEX) {
+        *match = script->matches->len;
+        GArray *participants = g_array_new(false, false, sizeof(uint32_t));
+        while (participants->len < (is_collective ? plan_comm_size(writer->plan, op->comm) : 2))
+            g_array_append_vals(participants, &(uint32_t){NO_INDEX}, 1);
+        g_ptr_array_add(script->matches, participants);
     }
-    act->meeting = *meeting;
-    const GArray *seats = script->meetings->pdata[*meeting];
-    g_array_index(seats, uint32_t, act->seat) = index;
-    for (uint32_t seat = 0; seat < seats->len; seat++)
-        if (g_array_index(seats, uint32_t, seat) != NO_INDEX)
-            relate_acts(script, index, g_array_index(seats, uint32_t, seat));
+    execution->match = *match;
+    const GArray *participants = script->matches->pdata[*match];
+    g_array_index(participants, uint32_t, execution->participant) = index;
+    for (uint32_t participant = 0; participant < participants->len; participant++)
+        if (g_array_index(participants, uint32_t, participant) != NO_INDEX)
+            relate_executions(script, index, g_array_index(participants, uint32_t, participant));
 }

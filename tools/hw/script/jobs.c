@@ -1,26 +1,26 @@
-// Pieces, jobs and their turns, and where a witness's delays go.
+// Instances, jobs and their turns, and where a witness's delays go.
 #include "tools/hw/script/writer.h"
 
 // A job that holds no SMs has a block for this many probes.
-enum { PROBES_A_BLOCK = 8 * THREADS_A_BLOCK };
+enum { PROBES_PER_BLOCK = 8 * THREADS_PER_BLOCK };
 
 // Long enough for the host to queue two more jobs.
 enum { CLOCK_HOLD_NS = 200000 };
 
-Piece *piece_add(Writer *writer, const Site *site) {
+OpInstance *instance_add(ScriptWriter *writer, const Site *site) {
     Script *script = writer->script;
-    Piece piece = {*site, WORK_NONE, false, script->touches->len, 0, NO_INDEX, NO_INDEX};
+    OpInstance instance = {*site, WORK_NONE, false, script->touches->len, 0, NO_INDEX, NO_INDEX};
     writer->site = *site;
-    writer->piece = g_array_append_val(script->pieces, piece)->len - 1;
-    if (!writer->bundle.piece_count++)
-        writer->bundle.first_piece = writer->piece;
-    return PIECE(script, writer->piece);
+    writer->instance = g_array_append_val(script->instances, instance)->len - 1;
+    if (!writer->bundle.instance_count++)
+        writer->bundle.first_instance = writer->instance;
+    return INSTANCE(script, writer->instance);
 }
 
-Duty *job_add(Writer *writer, JobKind kind, Lineup *stream, bool touches) {
+OpJob *job_add(ScriptWriter *writer, JobKind kind, StreamState *stream, bool touches) {
     Script *script = writer->script;
     Bundle *bundle = &writer->bundle;
-    const Piece *first = PIECE(script, bundle->first_piece), *last = first + bundle->piece_count - 1;
+    const OpInstance *first = INSTANCE(script, bundle->first_instance), *last = first + bundle->instance_count - 1;
     Job job = {.kind = kind,
                .number = script->jobs->len,
                .blocks = !stream || kind == JOB_DEATH,
@@ -28,21 +28,22 @@ Duty *job_add(Writer *writer, JobKind kind, Lineup *stream, bool touches) {
                .count = touches ? last->first_touch + last->touch_count - first->first_touch : 0};
     g_array_append_val(script->jobs, job);
     emit(writer, stream ? CALL_JOB : CALL_HOST_JOB, stream, job.number)->own = kind == JOB_WORK;
-    if (!bundle->duties)
-        bundle->duties = g_array_new(false, false, sizeof(Duty));
-    g_array_append_vals(bundle->duties, &(Duty){.job = job.number}, 1);
-    return &g_array_index(bundle->duties, Duty, bundle->duties->len - 1);
+    if (!bundle->op_jobs)
+        bundle->op_jobs = g_array_new(false, false, sizeof(OpJob));
+    g_array_append_vals(bundle->op_jobs, &(OpJob){.job = job.number}, 1);
+    return &g_array_index(bundle->op_jobs, OpJob, bundle->op_jobs->len - 1);
 }
 
-void job_times(Writer *writer) {
-    for (uint32_t i = 0; i < writer->bundle.piece_count; i++) {
-        Piece *piece = PIECE(writer->script, writer->bundle.first_piece + i);
-        piece->last_job = writer->script->jobs->len - 1;
-        piece->first_job = MIN(piece->first_job, piece->last_job);
+void job_times(ScriptWriter *writer) {
+    for (uint32_t i = 0; i < writer->bundle.instance_count; i++) {
+        OpInstance *instance = INSTANCE(writer->script, writer->bundle.first_instance + i);
+        instance->last_job = writer->script->jobs->len - 1;
+        instance->first_job = MIN(instance->first_job, instance->last_job);
     }
 }
 
-uint32_t *sequence_next(Writer *writer, Sequence sequence, uint32_t object, uint32_t from, uint32_t to, uint32_t side) {
+uint32_t *sequence_next(ScriptWriter *writer, MatchKind sequence, uint32_t object, uint32_t from, uint32_t to,
+                        uint32_t side) {
     uint64_t key = (((uint64_t)object * 8 + sequence) * MOST_SCRIPT_THREADS + from) * MOST_SCRIPT_THREADS + to;
     uint32_t *taken = idmap_ensure(&writer->turns_taken, key * MOST_SCRIPT_THREADS + side, sizeof *taken);
     GArray *slots = idmap_get(&writer->sequences, key);
@@ -53,7 +54,7 @@ uint32_t *sequence_next(Writer *writer, Sequence sequence, uint32_t object, uint
     return &g_array_index(slots, uint32_t, (*taken)++);
 }
 
-uint32_t signal_word(Writer *writer, const Site *site) {
+uint32_t signal_word(ScriptWriter *writer, const Site *site) {
     bool waits = site->op->kind == OP_WAIT_SIGNAL;
     uint32_t peer = plan_resolve(writer->plan, site->op->peer, site->gpu), to = waits ? site->gpu : peer;
     uint32_t *word = sequence_next(writer, SEQUENCE_SIGNAL, site->op->object, waits ? peer : site->gpu, to, waits);
@@ -62,7 +63,7 @@ uint32_t signal_word(Writer *writer, const Site *site) {
     return *word;
 }
 
-uint64_t delay_ns(const Writer *writer, const Site *site, unsigned phases, bool called) {
+uint64_t delay_ns(const ScriptWriter *writer, const Site *site, unsigned phases, bool called) {
     Node node = {.site = *site, .role = ROLE_STREAM, .thread = called ? &(Thread){0} : NULL};
     Picos sum = 0;
     for (Phase phase = 0; phase < PHASE_COUNT; phase++)
@@ -70,12 +71,12 @@ uint64_t delay_ns(const Writer *writer, const Site *site, unsigned phases, bool 
     return ((uint64_t)sum + 999) / 1000;
 }
 
-void pause_for(Writer *writer, uint64_t ns) {
+void pause_for(ScriptWriter *writer, uint64_t ns) {
     if (ns)
         emit(writer, CALL_PAUSE, NULL, 0)->value = ns;
 }
 
-static bool is_named_by_a_delay(const Writer *writer) {
+static bool is_named_by_a_delay(const ScriptWriter *writer) {
     const GArray *delays = writer->options->delays ? writer->options->delays->delays : NULL;
     for (uint32_t i = 0; delays && i < delays->len; i++)
         if (g_array_index(delays, Delay, i).line == writer->site.op->line)
@@ -83,74 +84,74 @@ static bool is_named_by_a_delay(const Writer *writer) {
     return false;
 }
 
-void hold_stream(Writer *writer, unsigned phases) {
+void hold_stream(ScriptWriter *writer, unsigned phases) {
     if (writer->stream->capture ? is_named_by_a_delay(writer) : delay_ns(writer, &writer->site, phases, true))
         job_add(writer, JOB_BEFORE, writer->stream, false)->before = phases;
 }
 
 // A group waits for its longest delay.
-static uint64_t bundle_delay(Writer *writer, uint32_t first_act, unsigned phases) {
+static uint64_t bundle_delay(ScriptWriter *writer, uint32_t first_execution, unsigned phases) {
     uint64_t longest = 0;
-    for (uint32_t i = first_act; i < writer->script->acts->len && writer->delays; i++) {
-        Act *act = ACT(writer->script, i);
-        uint64_t ns = delay_ns(writer, &act->site, phases, !act->site.inner && !act->site.grouped);
-        act->delayed |= ns > 0;
+    for (uint32_t i = first_execution; i < writer->script->executions->len && writer->delays; i++) {
+        OpExecution *execution = EXECUTION(writer->script, i);
+        uint64_t ns = delay_ns(writer, &execution->site, phases, !execution->site.inner && !execution->site.grouped);
+        execution->delayed |= ns > 0;
         longest = MAX(longest, ns);
     }
     return longest;
 }
 
-static uint32_t duty_word(Writer *writer, const Duty *duty, const Site *site) {
-    JobKind kind = JOB(writer->script, duty->job)->kind;
+static uint32_t op_job_word(ScriptWriter *writer, const OpJob *op_job, const Site *site) {
+    JobKind kind = JOB(writer->script, op_job->job)->kind;
     if (kind != JOB_AWAIT && kind != JOB_RELEASE)
         return NO_INDEX;
-    if (!duty->member)
+    if (!op_job->member)
         return signal_word(writer, site);
     if (kind == JOB_RELEASE)
-        duty->member->ticket = writer->script->words++;
-    return duty->member->ticket;
+        op_job->member->ticket = writer->script->words++;
+    return op_job->member->ticket;
 }
 
-void bundle_run(Writer *writer, const Bundle *bundle, const Site *launch) {
+void bundle_run(ScriptWriter *writer, const Bundle *bundle, const Site *launch) {
     Script *script = writer->script;
-    uint32_t first_act = script->acts->len, first_meant = script->meants->len;
-    uint32_t turn = JOB(script, g_array_index(bundle->duties, Duty, 0).job)->turn_count;
-    for (uint32_t i = bundle->first_piece; i < bundle->first_piece + bundle->piece_count; i++) {
-        Act act = {PIECE(script, i)->site, i, turn, script->meants->len, .meeting = NO_INDEX};
+    uint32_t first_execution = script->executions->len, first_expected_read = script->expected_reads->len;
+    uint32_t turn = JOB(script, g_array_index(bundle->op_jobs, OpJob, 0).job)->turn_count;
+    for (uint32_t i = bundle->first_instance; i < bundle->first_instance + bundle->instance_count; i++) {
+        OpExecution execution = {INSTANCE(script, i)->site, i, turn, script->expected_reads->len, .match = NO_INDEX};
         if (launch) {
-            act.site.inner = act.site.position + 1;
-            act.site.position = launch->position;
-            act.site.rank = launch->rank;
+            execution.site.inner = execution.site.position + 1;
+            execution.site.position = launch->position;
+            execution.site.rank = launch->rank;
         }
-        g_array_append_val(script->acts, act);
-        g_array_set_size(script->meants, script->meants->len + PIECE(script, i)->touch_count);
-        if (PIECE(script, i)->work == WORK_COLLECTIVE)
-            meeting_seat(writer, script->acts->len - 1);
+        g_array_append_val(script->executions, execution);
+        g_array_set_size(script->expected_reads, script->expected_reads->len + INSTANCE(script, i)->touch_count);
+        if (INSTANCE(script, i)->work == WORK_COLLECTIVE)
+            match_add(writer, script->executions->len - 1);
     }
-    for (uint32_t i = 0; i < bundle->duties->len; i++) {
-        const Duty *duty = &g_array_index(bundle->duties, Duty, i);
-        Turn made = {.before_ns = bundle_delay(writer, first_act, duty->before),
-                     .after_ns = bundle_delay(writer, first_act, duty->after),
-                     .hold_ns = duty->hold_ns,
-                     .act = first_act,
-                     .first_meant = first_meant,
-                     .word = duty_word(writer, duty, &ACT(script, first_act)->site)};
+    for (uint32_t i = 0; i < bundle->op_jobs->len; i++) {
+        const OpJob *op_job = &g_array_index(bundle->op_jobs, OpJob, i);
+        Turn made = {.before_ns = bundle_delay(writer, first_execution, op_job->before),
+                     .after_ns = bundle_delay(writer, first_execution, op_job->after),
+                     .hold_ns = op_job->hold_ns,
+                     .execution = first_execution,
+                     .first_expected_read = first_expected_read,
+                     .word = op_job_word(writer, op_job, &EXECUTION(script, first_execution)->site)};
         g_array_append_val(script->turns, made);
-        g_array_append_val(writer->turn_jobs, duty->job);
-        JOB(script, duty->job)->turn_count++;
+        g_array_append_val(writer->turn_jobs, op_job->job);
+        JOB(script, op_job->job)->turn_count++;
     }
 }
 
-void bundle_close(Writer *writer, Recording *capture) {
+void bundle_close(ScriptWriter *writer, Capture *capture) {
     Bundle bundle = writer->bundle;
     writer->bundle = (Bundle){0};
-    for (uint32_t i = 0; i < bundle.piece_count; i++)
-        PIECE(writer->script, bundle.first_piece + i)->captured = capture;
-    if (bundle.duties && capture) {
+    for (uint32_t i = 0; i < bundle.instance_count; i++)
+        INSTANCE(writer->script, bundle.first_instance + i)->captured = capture;
+    if (bundle.op_jobs && capture) {
         g_array_append_val(capture->bundles, bundle);
-    } else if (bundle.duties) {
+    } else if (bundle.op_jobs) {
         bundle_run(writer, &bundle, NULL);
-        g_array_unref(bundle.duties);
+        g_array_unref(bundle.op_jobs);
     }
 }
 
@@ -158,11 +159,11 @@ static uint32_t blocks_for_probes(const Script *script, const Job *job) {
     uint64_t most = 0;
     for (uint32_t i = 0; i < job->count; i++)
         most = MAX(most, TOUCH(script, job->first + i)->end - TOUCH(script, job->first + i)->begin);
-    uint32_t share = MAX(script->machine.sms / script_ranks_a_device(script), 1);
-    return (uint32_t)CLAMP(most / PROBES_A_BLOCK, 1, share);
+    uint32_t share = MAX(script->machine.sms / script_ranks_per_device(script), 1);
+    return (uint32_t)CLAMP(most / PROBES_PER_BLOCK, 1, share);
 }
 
-void jobs_finish(Writer *writer) {
+void jobs_finish(ScriptWriter *writer) {
     Script *script = writer->script;
     uint32_t turns = 0;
     for (uint32_t i = 0; i < script->jobs->len; i++) {

@@ -6,7 +6,7 @@
 #include "tools/hw/script/script.h"
 
 // A large buffer has about this many probes, or one for each cell if it has more cells.
-enum { PROBES_WANTED = THREADS_A_BLOCK };
+enum { PROBES_WANTED = THREADS_PER_BLOCK };
 // Scaling leaves buffers at least this large.
 enum { LEAST_SCALED_BYTES = 1 << 20 };
 

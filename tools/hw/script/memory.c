@@ -4,9 +4,9 @@
 #include "tools/hw/script/writer.h"
 
 typedef struct {
-    Mark call;          // its CALL_ALLOC
-    Lineup *stream;     // of that
-    GPtrArray *streams; // those of its `record_stream` ops, or NULL
+    CallPosition call;   // its CALL_ALLOC
+    StreamState *stream; // of that
+    GPtrArray *streams;  // those of its `record_stream` ops, or NULL
 } Lifetime;
 
 #define LIFETIME(writer, index) (&g_array_index((writer)->lives, Lifetime, index))
@@ -15,19 +15,19 @@ static void lifetime_clear(void *lifetime) {
     g_clear_pointer(&((Lifetime *)lifetime)->streams, g_ptr_array_unref);
 }
 
-void memory_begin(Writer *writer) {
+void memory_begin(ScriptWriter *writer) {
     writer->lives = g_array_new(false, true, sizeof(Lifetime));
     g_array_set_clear_func(writer->lives, lifetime_clear);
 }
 
-static uint32_t allocation_add(Writer *writer, const Site *site, uint64_t bytes, Space space) {
+static uint32_t allocation_add(ScriptWriter *writer, const Site *site, uint64_t bytes, Space space) {
     GArray *allocations = writer->script->allocations;
     Allocation allocation = {*site, bytes, space, .kin = allocations->len, .grain = bytes};
     g_array_set_size(writer->lives, allocations->len + 1);
     return g_array_append_val(allocations, allocation)->len - 1;
 }
 
-Touch scratch_touch(Writer *writer, uint64_t user, uint32_t gpu, Space space, uint64_t bytes, TouchMode mode) {
+Touch scratch_touch(ScriptWriter *writer, uint64_t user, uint32_t gpu, Space space, uint64_t bytes, TouchMode mode) {
     uint64_t key = id_hash(id_hash(id_hash(user) + bytes) + id_pair(gpu, 2 * space + mode));
     uint32_t *known = idmap_ensure(&writer->scratch, key, sizeof *known);
     if (!*known) {
@@ -43,7 +43,7 @@ static uint32_t index_of(const Buffer *buffer) {
     return GPOINTER_TO_UINT(buffer->shadow);
 }
 
-bool touch_locate(Writer *writer, const Region *region, Touch *touch, GError **error) {
+bool touch_locate(ScriptWriter *writer, const Region *region, Touch *touch, GError **error) {
     Place place;
     if (!buffers_locate(&writer->buffers, &writer->site, region, &place, error))
         return false;
@@ -59,23 +59,23 @@ static bool is_in_reach(const Script *script, const Allocation *allocation, uint
     return script->machine.peers || script_device(script, allocation->alloc.gpu) == script_device(script, gpu);
 }
 
-Touch *touch_add(Writer *writer, Touch touch) {
+Touch *touch_add(ScriptWriter *writer, Touch touch) {
     Script *script = writer->script;
     touch.hidden = touch.buffer == NO_INDEX || !is_in_reach(script, ALLOCATION(script, touch.buffer), writer->site.gpu);
-    PIECE(script, writer->piece)->touch_count++;
+    INSTANCE(script, writer->instance)->touch_count++;
     g_array_append_val(script->touches, touch);
     return TOUCH(script, script->touches->len - 1);
 }
 
 // A job on all of a buffer, in a stream or on the host.
-static Duty *job_on_whole(Writer *writer, JobKind kind, Lineup *stream, uint32_t buffer) {
+static OpJob *job_on_whole(ScriptWriter *writer, JobKind kind, StreamState *stream, uint32_t buffer) {
     touch_add(writer, (Touch){.end = ALLOCATION(writer->script, buffer)->bytes, .buffer = buffer})->hidden = false;
-    Duty *duty = job_add(writer, kind, stream, true);
-    duty->before = stream && writer->thread < writer->plan->threads->len ? AT_START | AT_END : 0;
-    return duty;
+    OpJob *op_job = job_add(writer, kind, stream, true);
+    op_job->before = stream && writer->thread < writer->plan->threads->len ? AT_START | AT_END : 0;
+    return op_job;
 }
 
-bool write_alloc(Writer *writer, GError **error) {
+bool write_alloc(ScriptWriter *writer, GError **error) {
     const Op *op = writer->site.op;
     Buffer *buffer = buffers_define(&writer->buffers, &writer->site, error);
     if (!buffer || op->kind == OP_VIEW)
@@ -99,7 +99,7 @@ bool write_alloc(Writer *writer, GError **error) {
 }
 
 // The implicit sync of cudaFree is made explicit, since CUDA only may make it.
-static bool free_at_once(Writer *writer, uint32_t index) {
+static bool free_at_once(ScriptWriter *writer, uint32_t index) {
     const Allocation *allocation = ALLOCATION(writer->script, index);
     bool on_device = allocation->space == SPACE_DEVICE;
     if (on_device && !allocation->streamed)
@@ -111,14 +111,14 @@ static bool free_at_once(Writer *writer, uint32_t index) {
 }
 
 // Nothing waits for a free, so one that follows several streams goes in a stream of the backend's own.
-static bool free_in_stream(Writer *writer, uint32_t index) {
+static bool free_in_stream(ScriptWriter *writer, uint32_t index) {
     const GPtrArray *others = LIFETIME(writer, index)->streams;
-    Lineup *own = writer->stream, *stream = others ? stream_named(writer, own->gpu, NAME_NONE) : own;
+    StreamState *own = writer->stream, *stream = others ? stream_named(writer, own->gpu, NAME_NONE) : own;
     stream_enter(writer, own);
     if (others)
         stream_join(writer, own, stream);
     for (uint32_t i = 0; others && i < others->len; i++) {
-        Lineup *other = others->pdata[i];
+        StreamState *other = others->pdata[i];
         if (other != own && !other->capture) {
             stream_enter(writer, other);
             stream_join(writer, other, stream);
@@ -132,7 +132,7 @@ static bool free_in_stream(Writer *writer, uint32_t index) {
     return stream == LIFETIME(writer, index)->stream;
 }
 
-bool write_free(Writer *writer, GError **error) {
+bool write_free(ScriptWriter *writer, GError **error) {
     const Buffer *buffer = buffers_find(&writer->buffers, &writer->site, true, error);
     if (!buffer)
         return false;
@@ -146,7 +146,7 @@ bool write_free(Writer *writer, GError **error) {
     return true;
 }
 
-bool write_record_stream(Writer *writer, GError **error) {
+bool write_record_stream(ScriptWriter *writer, GError **error) {
     const Buffer *buffer = buffers_find(&writer->buffers, &writer->site, false, error);
     Lifetime *lifetime = buffer ? LIFETIME(writer, index_of(buffer)) : NULL;
     if (lifetime && !lifetime->streams)
@@ -156,18 +156,18 @@ bool write_record_stream(Writer *writer, GError **error) {
     return buffer;
 }
 
-static void write_aside(Writer *writer, JobKind kind, uint32_t index) {
+static void write_aside(ScriptWriter *writer, JobKind kind, uint32_t index) {
     const Allocation *allocation = ALLOCATION(writer->script, index);
     writer->thread = writer->plan->threads->len + (kind != JOB_BIRTH);
-    piece_add(writer, &allocation->alloc);
+    instance_add(writer, &allocation->alloc);
     job_on_whole(writer, kind,
                  allocation->space == SPACE_DEVICE ? stream_named(writer, allocation->alloc.gpu, NAME_DEFAULT) : NULL,
                  index);
     bundle_close(writer, NULL);
-    ACT(writer->script, writer->script->acts->len - 1)->final = kind != JOB_BIRTH;
+    EXECUTION(writer->script, writer->script->executions->len - 1)->final = kind != JOB_BIRTH;
 }
 
-void write_first_and_last(Writer *writer) {
+void write_first_and_last(ScriptWriter *writer) {
     for (uint32_t i = 0; i < writer->script->allocations->len; i++) {
         const Allocation *allocation = ALLOCATION(writer->script, i);
         if (allocation->scratch)

@@ -19,8 +19,8 @@ typedef struct {
 static uint32_t passage(Router *router, uint32_t from, uint32_t to) {
     Script *script = router->script;
     uint32_t comm = router->op->comm;
-    Passage made = {comm, plan_comm_gpu(script->plan, comm, from % router->members),
-                    plan_comm_gpu(script->plan, comm, to % router->members)};
+    DataRoute made = {comm, plan_comm_gpu(script->plan, comm, from % router->members),
+                      plan_comm_gpu(script->plan, comm, to % router->members)};
     uint64_t key = id_pair(2 * comm + op_is_collective(router->op->kind), made.from * MOST_SCRIPT_THREADS + made.to);
     if (!idmap_get(&router->passages, key))
         idmap_put(&router->passages, key, GUINT_TO_POINTER(g_array_append_val(script->passages, made)->len));
@@ -32,24 +32,24 @@ static uint64_t first_word(const Script *script, const Touch *touch) {
 }
 
 // Adds a leg for one of `parts` equal parts of the data. An end that is only one part long has it at its start.
-static Leg *add_leg(Router *router, uint32_t part, uint32_t parts, bool reads, bool writes) {
+static RingStep *add_leg(Router *router, uint32_t part, uint32_t parts, bool reads, bool writes) {
     Script *script = router->script;
     uint64_t each = (router->words + parts - 1) / parts, at = MIN(part % parts * each, router->words);
-    Leg leg = {.in = NO_INDEX,
-               .out = NO_INDEX,
-               .src = reads ? router->src->buffer : NO_INDEX,
-               .dst = writes ? router->dst->buffer : NO_INDEX,
-               .src_word = first_word(script, router->src) + (router->op->kind == OP_ALL_GATHER ? 0 : at),
-               .dst_word = first_word(script, router->dst) + (router->op->kind == OP_REDUCE_SCATTER ? 0 : at),
-               .words = MIN(each, router->words - at)};
+    RingStep leg = {.in = NO_INDEX,
+                    .out = NO_INDEX,
+                    .src = reads ? router->src->buffer : NO_INDEX,
+                    .dst = writes ? router->dst->buffer : NO_INDEX,
+                    .src_word = first_word(script, router->src) + (router->op->kind == OP_ALL_GATHER ? 0 : at),
+                    .dst_word = first_word(script, router->dst) + (router->op->kind == OP_REDUCE_SCATTER ? 0 : at),
+                    .words = MIN(each, router->words - at)};
     Task *task = &g_array_index(script->tasks, Task, script->tasks->len - 1);
     task->leg_count++;
     task->chunks = (each + SLOT_WORDS - 1) / SLOT_WORDS;
     g_array_append_val(script->legs, leg);
-    return &g_array_index(script->legs, Leg, script->legs->len - 1);
+    return &g_array_index(script->legs, RingStep, script->legs->len - 1);
 }
 
-static void link_leg(Router *router, Leg *leg, bool receives, bool sends) {
+static void link_leg(Router *router, RingStep *leg, bool receives, bool sends) {
     if (receives)
         leg->in = passage(router, router->place + router->members - 1, router->place);
     if (sends)
@@ -81,13 +81,13 @@ static void route_all_to_all(Router *router) {
     }
 }
 
-static void route(Router *router, const Piece *piece) {
+static void route(Router *router, const OpInstance *instance) {
     Script *script = router->script;
-    const Op *op = router->op = piece->site.op;
+    const Op *op = router->op = instance->site.op;
     router->members = plan_comm_size(script->plan, op->comm);
-    router->place = script_place(script, op->comm, piece->site.gpu);
-    router->peer = script_peer_place(script, &piece->site);
-    router->src = TOUCH(script, piece->first_touch);
+    router->place = script_place(script, op->comm, instance->site.gpu);
+    router->peer = script_peer_place(script, &instance->site);
+    router->src = TOUCH(script, instance->first_touch);
     router->dst = router->src + 1;
     router->words = MAX(touch_real_bytes(script, router->src), touch_real_bytes(script, router->dst)) / sizeof(Stamp);
     g_array_append_vals(script->tasks, &(Task){.first_leg = script->legs->len}, 1);
@@ -112,31 +112,31 @@ static bool share_fifos(const Script *script, const Site *a, const Site *b) {
 
 static void route_job(Router *router, Job *job) {
     Script *script = router->script;
-    const Piece *pieces = PIECE(script, job->first);
+    const OpInstance *instances = INSTANCE(script, job->first);
     g_autofree bool *routed = g_new0(bool, job->count);
-    job->first = script->lanes->len;
+    job->first = script->ring_channels->len;
     for (uint32_t first = 0; first < job->count; first++) {
-        RingLane lane = {script->tasks->len, 0};
-        for (uint32_t i = first; i < job->count && (lane.task_count || !routed[first]); i++) {
-            if (share_fifos(script, &pieces[first].site, &pieces[i].site)) {
-                route(router, &pieces[i]);
+        RingChannel ring_channel = {script->tasks->len, 0};
+        for (uint32_t i = first; i < job->count && (ring_channel.task_count || !routed[first]); i++) {
+            if (share_fifos(script, &instances[first].site, &instances[i].site)) {
+                route(router, &instances[i]);
                 routed[i] = true;
-                lane.task_count++;
+                ring_channel.task_count++;
             }
         }
-        if (lane.task_count)
-            g_array_append_val(script->lanes, lane);
+        if (ring_channel.task_count)
+            g_array_append_val(script->ring_channels, ring_channel);
     }
-    job->count = script->lanes->len - job->first;
+    job->count = script->ring_channels->len - job->first;
 }
 
 // NCCL has its own rings, so of these routes only the pairs are kept.
 static void find_pairs(Router *router) {
     Script *script = router->script;
-    for (uint32_t i = 0; i < script->pieces->len; i++) {
-        OpKind kind = PIECE(script, i)->site.op->kind;
-        if (PIECE(script, i)->work == WORK_COLLECTIVE && (kind == OP_ALL_TO_ALL || !op_is_collective(kind)))
-            route(router, PIECE(script, i));
+    for (uint32_t i = 0; i < script->instances->len; i++) {
+        OpKind kind = INSTANCE(script, i)->site.op->kind;
+        if (INSTANCE(script, i)->work == WORK_COLLECTIVE && (kind == OP_ALL_TO_ALL || !op_is_collective(kind)))
+            route(router, INSTANCE(script, i));
         g_array_set_size(script->tasks, 0);
         g_array_set_size(script->legs, 0);
     }
@@ -146,15 +146,15 @@ void routes_plan(Script *script) {
     Router router = {.script = script};
     if (script->collectives == CARRIER_NCCL)
         find_pairs(&router);
-    uint32_t most_lanes = 1;
+    uint32_t most_ring_channels = 1;
     for (uint32_t i = 0; i < script->jobs->len; i++) {
         if (JOB(script, i)->kind == JOB_RING) {
             route_job(&router, JOB(script, i));
-            most_lanes = MAX(most_lanes, JOB(script, i)->count);
+            most_ring_channels = MAX(most_ring_channels, JOB(script, i)->count);
         }
     }
     idmap_clear(&router.passages, NULL);
-    uint32_t blocks = most_lanes * script_ranks_a_device(script);
+    uint32_t blocks = most_ring_channels * script_ranks_per_device(script);
     script->channels = CLAMP(script->machine.sms / blocks, 1, MOST_CHANNELS);
     for (uint32_t i = 0; i < script->jobs->len; i++)
         if (JOB(script, i)->kind == JOB_RING)

@@ -6,9 +6,9 @@
 #define ARRAY_OF(type) g_array_new(false, true, sizeof(type))
 // clang-format off
 #define SCRIPT_ARRAYS(X) \
-    X(pieces, Piece) X(acts, Act) X(allocations, Allocation) X(streams, ScriptStream) X(events, uint32_t) \
-    X(passages, Passage) X(ledger, int32_t) X(jobs, Job) X(turns, Turn) X(touches, Touch) \
-    X(meants, Meant) X(runs, Run) X(lanes, RingLane) X(tasks, Task) X(legs, Leg)
+    X(instances, OpInstance) X(executions, OpExecution) X(allocations, Allocation) X(streams, ScriptStream) X(events, uint32_t) \
+    X(passages, DataRoute) X(ledger, int32_t) X(jobs, Job) X(turns, Turn) X(touches, Touch) \
+    X(expected_reads, ExpectedRead) X(runs, StampRun) X(ring_channels, RingChannel) X(tasks, Task) X(legs, RingStep)
 // clang-format on
 
 static bool waits_on_host(const Op *op) {
@@ -30,7 +30,7 @@ static bool goes_in_stream(const Op *op) {
     }
 }
 
-static void write_host_meeting(Writer *writer) {
+static void write_host_match(ScriptWriter *writer) {
     const Site *site = &writer->site;
     const Op *op = site->op;
     bool awaits = op->kind == OP_AWAIT;
@@ -47,7 +47,7 @@ static void write_host_meeting(Writer *writer) {
         emit_own(writer, CALL_AWAIT, NULL, *counter)->value = awaits ? 1 : plan_comm_size(writer->plan, op->comm);
 }
 
-static uint32_t flag_word(Writer *writer) {
+static uint32_t flag_word(ScriptWriter *writer) {
     const Site *site = &writer->site;
     uint32_t gpu = site->op->kind == OP_WAIT_VALUE ? site->gpu : plan_resolve(writer->plan, site->op->peer, site->gpu);
     uint32_t *known = idmap_ensure(&writer->flags, id_pair(site->op->object, gpu), sizeof *known);
@@ -57,9 +57,9 @@ static uint32_t flag_word(Writer *writer) {
 }
 
 // A graph fixes the address of a stream memory operation, so there a job finds each launch's word for a signal.
-static void write_flag(Writer *writer) {
+static void write_flag(ScriptWriter *writer) {
     const Op *op = writer->site.op;
-    Lineup *stream = writer->stream;
+    StreamState *stream = writer->stream;
     bool waits = op->kind == OP_WAIT_SIGNAL || op->kind == OP_WAIT_VALUE, is_value = op_is_value(op->kind);
     stream_enter(writer, stream);
     if (waits) {
@@ -79,12 +79,12 @@ static void write_flag(Writer *writer) {
     if (waits) {
         job_add(writer, JOB_AFTER, stream, false)->after = AT_END;
         job_times(writer);
-        PIECE(writer->script, writer->piece)->work = WORK_FLAG_WAIT;
+        INSTANCE(writer->script, writer->instance)->work = WORK_FLAG_WAIT;
     }
 }
 
 // The ops that cannot fail.
-static void write_order(Writer *writer) {
+static void write_order(ScriptWriter *writer) {
     OpKind kind = writer->site.op->kind;
     if (kind == OP_STREAM)
         write_stream(writer);
@@ -97,7 +97,7 @@ static void write_order(Writer *writer) {
     else if (kind == OP_DEVICE_SYNC)
         host_await_gpu(writer);
     else if (kind >= OP_BARRIER && kind <= OP_AWAIT)
-        write_host_meeting(writer);
+        write_host_match(writer);
     else if (kind >= OP_SIGNAL && kind <= OP_WAIT_VALUE)
         write_flag(writer);
     else if (kind == OP_CAPTURE_BEGIN)
@@ -108,7 +108,7 @@ static void write_order(Writer *writer) {
         write_group(writer);
 }
 
-static bool write_op(Writer *writer, GError **error) {
+static bool write_op(ScriptWriter *writer, GError **error) {
     OpKind kind = writer->site.op->kind;
     switch (kind) {
     case OP_ALLOC:
@@ -135,13 +135,13 @@ static bool write_op(Writer *writer, GError **error) {
     }
 }
 
-static bool write_call(Writer *writer, const Cursor *cursor, GError **error) {
+static bool write_call(ScriptWriter *writer, const Cursor *cursor, GError **error) {
     const Op *op = cursor->op;
     Site site = {op, cursor->position, .rank = cursor->rank, .gpu = plan_resolve(writer->plan, op->gpu, cursor->rank)};
     writer->thread = plan_thread(writer->plan, site.rank, op->thread);
-    Lineup *stream = writer->stream = goes_in_stream(op) ? stream_named(writer, site.gpu, op->stream) : NULL;
-    piece_add(writer, &site);
-    double think_us = program_pace(writer->program, op).call_us - writer->options->system->host.launch_us;
+    StreamState *stream = writer->stream = goes_in_stream(op) ? stream_named(writer, site.gpu, op->stream) : NULL;
+    instance_add(writer, &site);
+    double think_us = program_measured_times(writer->program, op).call_us - writer->options->system->host.launch_us;
     if (think_us > 0) { // a profile's host was busy for this long before the call
         ScriptCall *pause = emit(writer, CALL_PAUSE, NULL, 0);
         pause->value = (uint64_t)(think_us * 1e3);
@@ -157,7 +157,7 @@ static bool write_call(Writer *writer, const Cursor *cursor, GError **error) {
     return true;
 }
 
-static bool write_calls(Writer *writer, GError **error) {
+static bool write_calls(ScriptWriter *writer, GError **error) {
     g_autoptr(GArray) none = ARRAY_OF(uint32_t);
     Plan in_line_order = *writer->plan;
     in_line_order.one_cursor = true;
@@ -169,8 +169,8 @@ static bool write_calls(Writer *writer, GError **error) {
         fine = write_call(writer, cursor, error);
     buffers_clear(&writer->buffers);
     cursors_clear(&cursors);
-    for (uint32_t i = 0; fine && i < writer->recordings->len; i++) {
-        const Recording *capture = writer->recordings->pdata[i];
+    for (uint32_t i = 0; fine && i < writer->captures->len; i++) {
+        const Capture *capture = writer->captures->pdata[i];
         fine = !capture->open || program_fail(writer->program, capture->begin.op, error,
                                               "this capture never ends, so no real run can; add a `capture_end`");
     }
@@ -199,7 +199,7 @@ static Script *script_begin(const SkewCheck *check, const Machine *machine) {
     script->calls = g_ptr_array_new_with_free_func((GDestroyNotify)g_array_unref);
     while (script->calls->len < script->counters)
         g_ptr_array_add(script->calls, ARRAY_OF(ScriptCall));
-    script->meetings = g_ptr_array_new_with_free_func((GDestroyNotify)g_array_unref);
+    script->matches = g_ptr_array_new_with_free_func((GDestroyNotify)g_array_unref);
     script->notes = g_ptr_array_new_with_free_func(g_free);
     script->makers = g_hash_table_new(NULL, NULL);
 #define MAKE(member, type) script->member = ARRAY_OF(type);
@@ -213,46 +213,47 @@ void script_free(Script *script) {
 #define DROP(member, type) g_array_unref(script->member);
     SCRIPT_ARRAYS(DROP)
     g_ptr_array_unref(script->calls);
-    g_ptr_array_unref(script->meetings);
+    g_ptr_array_unref(script->matches);
     g_ptr_array_unref(script->notes);
     g_hash_table_unref(script->makers);
     g_free(script);
 }
 
 static void recording_free(void *data) {
-    Recording *capture = data;
+    Capture *capture = data;
     for (uint32_t i = 0; i < capture->bundles->len; i++)
-        g_array_unref(g_array_index(capture->bundles, Bundle, i).duties);
+        g_array_unref(g_array_index(capture->bundles, Bundle, i).op_jobs);
     g_array_unref(capture->bundles);
     g_free(capture);
 }
 
 // cudaFree keeps other threads out of the driver while it waits for the device, which may be waiting for them.
-static void writer_init(Writer *writer, Script *script, const ScriptOptions *options, Hindsight *hindsight) {
+static void writer_init(ScriptWriter *writer, Script *script, const ScriptOptions *options,
+                        SecondPassFlags *second_pass) {
     const Plan *plan = script->plan;
-    bool emulates = script_ranks_a_device(script) > 1 || hindsight->redeclare || hindsight->overtakes;
+    bool emulates = script_ranks_per_device(script) > 1 || second_pass->redeclare || second_pass->overtakes;
     bool waits_on_device = has_op_between(plan->program, OP_SIGNAL, OP_RECV);
-    *writer =
-        (Writer){script,
-                 plan->program,
-                 plan,
-                 options,
-                 hindsight,
-                 .emulates = emulates,
-                 .defers_frees = emulates || (waits_on_device && script->machine.origin != ORIGIN_VIRTUAL),
-                 .inspects = options->delays || script->check->verdict != SKEW_CLEAN || script->check->interleaves,
-                 .streams_of = g_new(GPtrArray *, plan->ranks),
-                 .synced_by = g_new0(uint32_t, plan->ranks),
-                 .recordings = g_ptr_array_new_with_free_func(recording_free),
-                 .held = g_new0(GArray *, plan->threads->len),
-                 .depth = g_new0(uint32_t, plan->threads->len),
-                 .turn_jobs = ARRAY_OF(uint32_t)};
+    *writer = (ScriptWriter){script,
+                             plan->program,
+                             plan,
+                             options,
+                             second_pass,
+                             .emulates = emulates,
+                             .defers_frees = emulates || (waits_on_device && script->machine.origin != ORIGIN_VIRTUAL),
+                             .inspects =
+                                 options->delays || script->check->verdict != SKEW_CLEAN || script->check->interleaves,
+                             .streams_of = g_new(GPtrArray *, plan->ranks),
+                             .synced_by = g_new0(uint32_t, plan->ranks),
+                             .captures = g_ptr_array_new_with_free_func(recording_free),
+                             .held = g_new0(GArray *, plan->threads->len),
+                             .depth = g_new0(uint32_t, plan->threads->len),
+                             .turn_jobs = ARRAY_OF(uint32_t)};
     for (uint32_t gpu = 0; gpu < plan->ranks; gpu++)
         writer->streams_of[gpu] = g_ptr_array_new();
     memory_begin(writer);
 }
 
-static void writer_clear(Writer *writer) {
+static void writer_clear(ScriptWriter *writer) {
     IdMap *owning[] = {&writer->streams, &writer->events,  &writer->flags,
                        &writer->members, &writer->scratch, &writer->turns_taken};
     for (size_t i = 0; i < G_N_ELEMENTS(owning); i++)
@@ -263,7 +264,7 @@ static void writer_clear(Writer *writer) {
         g_ptr_array_unref(writer->streams_of[gpu]);
     for (uint32_t i = 0; i < writer->plan->threads->len; i++)
         g_clear_pointer(&writer->held[i], g_array_unref);
-    g_ptr_array_unref(writer->recordings);
+    g_ptr_array_unref(writer->captures);
     g_array_unref(writer->lives);
     g_array_unref(writer->turn_jobs);
     g_free(writer->streams_of);
@@ -287,17 +288,17 @@ static void note_crowding(Script *script) {
                                         most, MOST_CONNECTIONS));
 }
 
-// NULL with no error if hindsight has changed.
+// NULL with no error if second pass has changed.
 static Script *write_script(const SkewCheck *check, const Machine *machine, const ScriptOptions *options,
-                            Hindsight *hindsight, GError **error) {
+                            SecondPassFlags *second_pass, GError **error) {
     g_autoptr(Script) script = script_begin(check, machine);
-    Writer writer;
-    writer_init(&writer, script, options, hindsight);
-    hindsight->changed = false;
+    ScriptWriter writer;
+    writer_init(&writer, script, options, second_pass);
+    second_pass->changed = false;
     bool fine = !options->delays || (writer.delays = delays_bind(options->delays, check->plan, NULL, error));
     fine = fine && write_calls(&writer, error);
-    hindsight->changed &= fine;
-    fine = fine && !hindsight->changed && layout_buffers(script, options->scale, error);
+    second_pass->changed &= fine;
+    fine = fine && !second_pass->changed && layout_buffers(script, options->scale, error);
     if (fine) {
         routes_plan(script);
         jobs_finish(&writer);
@@ -317,11 +318,11 @@ Script *script_new(const SkewCheck *check, const Machine *machine, const ScriptO
                 text_count(MAX(plan->ranks, plan->threads->len)).text);
         return NULL;
     }
-    Hindsight hindsight = {0};
+    SecondPassFlags second_pass = {0};
     Script *script = NULL;
     do
-        script = write_script(check, machine, options, &hindsight, error);
-    while (hindsight.changed);
-    idmap_clear(&hindsight.members, g_free);
+        script = write_script(check, machine, options, &second_pass, error);
+    while (second_pass.changed);
+    idmap_clear(&second_pass.members, g_free);
     return script;
 }

@@ -1,8 +1,9 @@
 // A trace as the calls that each host thread makes on one machine, with the tables that its kernels need. All that the
 // backend decides is decided here, before a device is touched.
 //
-// A piece is one line on one rank in one iteration. An act is one time that a piece runs: once, or in a graph at each
-// launch. A job is a launch of the backend's kernel, which does a piece's work or stands beside its real call.
+// An op instance is one line on one rank in one iteration. An execution is one time that an op instance runs: once, or
+// in a graph at each launch. A job is a launch of the backend's kernel, which does an op instance's work or stands
+// beside its real call.
 #pragma once
 
 #include "sim/check/check.h"
@@ -63,9 +64,9 @@ typedef enum {
 
 typedef struct {
     uint8_t kind;
-    bool own; // it is the piece's own call, and not one that the backend adds
+    bool own; // it is the op instance's own call, and not one that the backend adds
     bool variant;
-    uint32_t piece, object;
+    uint32_t instance, object;
     uint32_t gpu, stream; // the latter may be NO_INDEX
     uint64_t value;
 } ScriptCall;
@@ -76,17 +77,18 @@ typedef struct {
     bool captured;
     uint32_t first_touch, touch_count; // a copy and an NCCL op have two, `src` and `dst`; a memset has one
     uint32_t first_job, last_job;      // that time it, or NO_INDEX
-} Piece;
+} OpInstance;
 
 typedef struct {
     Site site;
-    uint32_t piece;
+    uint32_t instance;
     uint32_t turn; // among those of each of its jobs
-    uint32_t first_meant;
-    uint32_t meeting, seat; // of an NCCL op. A send has seat 0, a recv 1, and others their place in the communicator
+    uint32_t first_expected_read;
+    uint32_t match,
+        participant; // of an NCCL op. A send has participant 0, a recv 1, and others their place in the communicator
     bool delayed;
     bool final; // it checks what a buffer ends up with
-} Act;
+} OpExecution;
 
 typedef struct {
     Site alloc;     // for scratch, the first op to need it
@@ -114,27 +116,27 @@ typedef struct {
 // Data goes from one GPU to another, in this communicator.
 typedef struct {
     uint32_t comm, from, to;
-} Passage;
+} DataRoute;
 
 typedef struct {
     const SkewCheck *check;
     const Plan *plan;
     Machine machine;
-    Carrier collectives;
+    CollectiveBackend collectives;
     uint64_t scale;
     uint32_t channels; // of the ring
 
     // GArrays of ScriptCall: one for each of Plan.threads, then one to set up and one to check the final contents.
     GPtrArray *calls;
-    GArray *pieces, *acts, *allocations, *streams;
+    GArray *instances, *executions, *allocations, *streams;
     GArray *events; // uint32_t: the GPU of each
     uint32_t words, counters, graphs;
-    GPtrArray *meetings; // GArrays of uint32_t: the act in each seat, or NO_INDEX
-    GArray *passages;    // the ring's FIFOs, or the pairs that NCCL's sends and receives connect
-    GArray *ledger;      // int32_t, in line order: a streamed allocation plus 1, negated where its memory comes back
+    GPtrArray *matches; // GArrays of uint32_t: the execution in each participant, or NO_INDEX
+    GArray *passages;   // the ring's FIFOs, or the pairs that NCCL's sends and receives connect
+    GArray *ledger;     // int32_t, in line order: a streamed allocation plus 1, negated where its memory comes back
 
-    GArray *jobs, *turns, *touches, *meants, *runs, *lanes, *tasks, *legs;
-    GHashTable *makers; // a stamp that a sum or a memset makes, to its act plus 1
+    GArray *jobs, *turns, *touches, *expected_reads, *runs, *ring_channels, *tasks, *legs;
+    GHashTable *makers; // a stamp that a sum or a memset makes, to its execution plus 1
     uint64_t unchecked; // reads whose right data is not known in full
     GPtrArray *notes;   // char *
 } Script;
@@ -152,8 +154,8 @@ Script *script_new(const SkewCheck *check, const Machine *machine, const ScriptO
 void script_free(Script *script);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Script, script_free)
 
-#define PIECE(script, index) (&g_array_index((script)->pieces, Piece, index))
-#define ACT(script, index) (&g_array_index((script)->acts, Act, index))
+#define INSTANCE(script, index) (&g_array_index((script)->instances, OpInstance, index))
+#define EXECUTION(script, index) (&g_array_index((script)->executions, OpExecution, index))
 #define ALLOCATION(script, index) (&g_array_index((script)->allocations, Allocation, index))
 #define TOUCH(script, index) (&g_array_index((script)->touches, Touch, index))
 #define JOB(script, index) (&g_array_index((script)->jobs, Job, index))
@@ -162,7 +164,7 @@ static inline uint32_t script_device(const Script *script, uint32_t gpu) {
     return gpu % script->machine.devices;
 }
 
-static inline uint32_t script_ranks_a_device(const Script *script) {
+static inline uint32_t script_ranks_per_device(const Script *script) {
     return (script->plan->ranks + script->machine.devices - 1) / script->machine.devices;
 }
 
@@ -191,8 +193,8 @@ static inline uint64_t touch_real_bytes(const Script *script, const Touch *touch
 }
 
 // A memset can stamp only with a byte.
-static inline uint8_t memset_byte(uint32_t piece) {
-    return (uint8_t)(piece % UINT8_MAX + 1);
+static inline uint8_t memset_byte(uint32_t instance) {
+    return (uint8_t)(instance % UINT8_MAX + 1);
 }
 
 // The GPU's place in the communicator's declared order.
@@ -209,7 +211,8 @@ void layout_relate(Script *script, uint32_t a, uint32_t b);
 // Makes `bytes` a whole number of the allocation's probes.
 void layout_divide(Allocation *allocation, uint64_t bytes);
 
-// routes.c: finds the passages, and gives each ring job, which has its pieces in place of lanes, its lanes.
+// routes.c: finds the passages, and gives each ring job, which has its op instances in place of ring channels, its ring
+// channels.
 void routes_plan(Script *script);
 
 // expect.c: finds what each read should see.

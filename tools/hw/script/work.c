@@ -3,12 +3,12 @@
 
 #include <math.h>
 
-static bool refuse_buffer(const Writer *writer, const Region *region, const char *why, GError **error) {
+static bool refuse_buffer(const ScriptWriter *writer, const Region *region, const char *why, GError **error) {
     return program_fail(writer->program, writer->site.op, error, "`%s` %s",
                         program_show(writer->program, region->buffer), why);
 }
 
-static bool add_region(Writer *writer, const Region *region, GError **error) {
+static bool add_region(ScriptWriter *writer, const Region *region, GError **error) {
     Script *script = writer->script;
     Touch found;
     if (!touch_locate(writer, region, &found, error))
@@ -35,14 +35,14 @@ static bool add_region(Writer *writer, const Region *region, GError **error) {
     return true;
 }
 
-bool write_kernel(Writer *writer, GError **error) {
+bool write_kernel(ScriptWriter *writer, GError **error) {
     Script *script = writer->script;
     const Op *op = writer->site.op;
     for (uint32_t i = 0; i < op->region_count; i++)
         if (!add_region(writer, program_region(writer->program, op, i), error))
             return false;
     const SkewSystem *system = writer->options->system;
-    Lineup *stream = op->kind == OP_KERNEL ? writer->stream : NULL;
+    StreamState *stream = op->kind == OP_KERNEL ? writer->stream : NULL;
     Demand demand = {op->us * system->host.scale, 0, 0};
     bool is_dependent = false;
     if (stream) {
@@ -53,38 +53,38 @@ bool write_kernel(Writer *writer, GError **error) {
         stream_enter(writer, stream);
         stream->after_kernel = true;
     }
-    Duty *duty = job_add(writer, JOB_WORK, stream, true);
-    *duty = (Duty){duty->job, AT_START, AT_END, .hold_ns = (uint64_t)(fmin(demand.us, MAX_US) * 1e3)};
+    OpJob *op_job = job_add(writer, JOB_WORK, stream, true);
+    *op_job = (OpJob){op_job->job, AT_START, AT_END, .hold_ns = (uint64_t)(fmin(demand.us, MAX_US) * 1e3)};
     job_times(writer);
-    PIECE(script, writer->piece)->work = stream ? WORK_KERNEL : WORK_HOST;
-    JOB(script, duty->job)->is_dependent = is_dependent;
+    INSTANCE(script, writer->instance)->work = stream ? WORK_KERNEL : WORK_HOST;
+    JOB(script, op_job->job)->is_dependent = is_dependent;
     if (demand.sms > 0) {
         GArray *calls = script->calls->pdata[writer->thread];
-        double share = demand.sms / system->gpu.sms * script->machine.sms / script_ranks_a_device(script);
-        JOB(script, duty->job)->blocks = (uint32_t)fmax(share + 1e-6, 1);
+        double share = demand.sms / system->gpu.sms * script->machine.sms / script_ranks_per_device(script);
+        JOB(script, op_job->job)->blocks = (uint32_t)fmax(share + 1e-6, 1);
         g_array_index(calls, ScriptCall, calls->len - 1).variant = true;
     }
     return true;
 }
 
 // If the host waits for the call, the job after it is outside the op, so the op's end can only be put off beforehand.
-static ScriptCall *emit_timed(Writer *writer, CallKind kind, Work work, bool host_waits_first) {
-    Lineup *stream = writer->stream;
+static ScriptCall *emit_timed(ScriptWriter *writer, CallKind kind, Work work, bool host_waits_first) {
+    StreamState *stream = writer->stream;
     bool blocks = work == WORK_BLOCKING_COPY;
-    PIECE(writer->script, writer->piece)->work = work;
+    INSTANCE(writer->script, writer->instance)->work = work;
     job_add(writer, JOB_BEFORE, stream, writer->inspects)->before = blocks ? AT_START | AT_END : AT_START;
     job_times(writer);
     if (host_waits_first)
         host_await_tail(writer, stream);
     emit_own(writer, kind, stream, 0);
-    Mark own = mark_now(writer);
+    CallPosition own = mark_now(writer);
     job_add(writer, JOB_AFTER, stream, writer->inspects && !blocks)->after = blocks ? 0 : AT_END;
     job_times(writer);
     return &g_array_index((GArray *)writer->script->calls->pdata[own.thread], ScriptCall, own.calls - 1);
 }
 
 // The `src` or `dst` of a copy or a memset, or scratch if the op has only a size.
-static bool locate_end(Writer *writer, TouchMode mode, Touch *touch, GError **error) {
+static bool locate_end(ScriptWriter *writer, TouchMode mode, Touch *touch, GError **error) {
     const Op *op = writer->site.op;
     bool writes = mode == TOUCH_WRITE;
     if (op->region_count)
@@ -96,7 +96,7 @@ static bool locate_end(Writer *writer, TouchMode mode, Touch *touch, GError **er
     return true;
 }
 
-bool write_memset(Writer *writer, GError **error) {
+bool write_memset(ScriptWriter *writer, GError **error) {
     Touch dst;
     if (!locate_end(writer, TOUCH_WRITE, &dst, error))
         return false;
@@ -127,7 +127,7 @@ static Work copy_work(const Op *op, const Allocation *from, const Allocation *to
     return rule.staged ? WORK_STAGED_COPY : rule.waits_after ? WORK_BLOCKING_COPY : WORK_PINNED_COPY;
 }
 
-bool write_copy(Writer *writer, GError **error) {
+bool write_copy(ScriptWriter *writer, GError **error) {
     Script *script = writer->script;
     const Op *op = writer->site.op;
     Touch src, dst;
@@ -152,7 +152,7 @@ bool write_copy(Writer *writer, GError **error) {
     pause_for(writer, delay_ns(writer, &host_part, ~0U, true));
 
     // The asynchronous forms only may wait where the format says that they do.
-    Lineup *stream = writer->stream;
+    StreamState *stream = writer->stream;
     CopyRule rule = copy_rule(from->space, to->space, op->sync);
     bool waits = rule.waits_before || rule.waits_after;
     bool on_hosts = from->space != SPACE_DEVICE && to->space != SPACE_DEVICE;

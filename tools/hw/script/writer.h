@@ -8,7 +8,7 @@
 // A thread has made this many calls. Zeroed, it is no call.
 typedef struct {
     uint32_t thread, calls;
-} Mark;
+} CallPosition;
 
 // A job that belongs to an op, and what each of its turns needs.
 typedef struct {
@@ -16,14 +16,14 @@ typedef struct {
     uint8_t before, after; // a bit for each Phase whose delay goes there
     uint64_t hold_ns;
     struct Member *member; // of a JOB_AWAIT or JOB_RELEASE that keeps a communicator's order; NULL for a signal
-} Duty;
+} OpJob;
 
 enum { AT_START = 1 << PHASE_START, AT_END = 1 << PHASE_END };
 
-// One op, or one GPU's ops of a group. Its pieces follow each other, and so do their touches.
+// One op, or one GPU's ops of a group. Its op instances follow each other, and so do their touches.
 typedef struct {
-    uint32_t first_piece, piece_count;
-    GArray *duties; // or NULL
+    uint32_t first_instance, instance_count;
+    GArray *op_jobs; // or NULL
 } Bundle;
 
 typedef struct {
@@ -31,8 +31,8 @@ typedef struct {
     bool open;
     Site begin;
     GArray *bundles;
-    Mark last; // its end, or its latest launch
-} Recording;
+    CallPosition last; // its end, or its latest launch
+} Capture;
 
 typedef struct {
     uint32_t stream, gpu;
@@ -42,28 +42,28 @@ typedef struct {
     bool unfenced;     // it is blocking, and has work that the default stream does not follow yet
     uint64_t ops;
     uint64_t default_ops; // how many of the default stream's it follows
-    Recording *capture;
-    Mark last;
+    Capture *capture;
+    CallPosition last;
     uint32_t calls, pacer; // since the job that the host will next wait for
-} Lineup;
+} StreamState;
 
 // One record of an event. Each has a CUDA event of its own, unless `from` names it.
 typedef struct {
     uint32_t event;
-    Recording *capture;
-    Mark call;
-} Signpost;
+    Capture *capture;
+    CallPosition call;
+} EventRecord;
 
 // A member's ops are in several streams, or some are in a graph.
 enum { HABIT_SPREAD = 1, HABIT_CAPTURED = 2 };
 
 // One GPU's part in a communicator.
 typedef struct Member {
-    Lineup *first_stream;
-    Signpost ended; // its latest op, with HABIT_SPREAD
-    Lineup *ended_on;
+    StreamState *first_stream;
+    EventRecord ended; // its latest op, with HABIT_SPREAD
+    StreamState *ended_on;
     uint32_t ticket; // the word that its latest op sets, with HABIT_CAPTURED
-    Mark last;
+    CallPosition last;
     uint8_t habits;
 } Member;
 
@@ -73,14 +73,14 @@ typedef struct {
     bool redeclare; // a stream changes between blocking and not, which no real one can
     bool overtakes; // a thread feeds a GPU on a later line than another syncs it, so a real sync may wait for that too
     bool changed;
-} Hindsight;
+} SecondPassFlags;
 
 typedef struct {
     Script *script;
     const Program *program;
     const Plan *plan;
     const ScriptOptions *options;
-    Hindsight *hindsight;
+    SecondPassFlags *second_pass;
     Delays *delays;
     Buffers buffers;
     bool emulates;     // the legacy stream and device syncs, with streams and events
@@ -88,96 +88,97 @@ typedef struct {
     bool inspects;     // the jobs beside a real call look at its buffers
 
     // The op at hand.
-    uint32_t thread, piece;
+    uint32_t thread, instance;
     Site site;
     Bundle bundle;
-    Lineup *stream;
+    StreamState *stream;
 
     IdMap streams, events, graphs, flags, members, scratch, turns_taken, sequences;
     GPtrArray **streams_of; // by GPU
     uint32_t *synced_by;    // likewise: the latest thread to sync it, plus 1
-    GPtrArray *recordings;
+    GPtrArray *captures;
     GArray *lives;   // memory.c: by allocation
     GArray **held;   // groups.c: by thread
     uint32_t *depth; // of its groups
     GArray *turn_jobs;
-} Writer;
+} ScriptWriter;
 
 // calls.c
-ScriptCall *emit(Writer *writer, CallKind kind, Lineup *stream, uint32_t object);
-// The same, for the piece's own call.
-ScriptCall *emit_own(Writer *writer, CallKind kind, Lineup *stream, uint32_t object);
-Mark mark_now(const Writer *writer);
+ScriptCall *emit(ScriptWriter *writer, CallKind kind, StreamState *stream, uint32_t object);
+// The same, for the op instance's own call.
+ScriptCall *emit_own(ScriptWriter *writer, CallKind kind, StreamState *stream, uint32_t object);
+CallPosition mark_now(const ScriptWriter *writer);
 // Holds this thread until another has made a call that line order puts first.
-void follow(Writer *writer, Mark mark);
+void follow(ScriptWriter *writer, CallPosition mark);
 // The stream, made on first use.
-Lineup *stream_named(Writer *writer, uint32_t gpu, Name name);
+StreamState *stream_named(ScriptWriter *writer, uint32_t gpu, Name name);
 // Gives the stream's next op its order with the legacy stream, or with the blocking ones.
-void stream_enter(Writer *writer, Lineup *stream);
-Signpost signpost_set(Writer *writer, Lineup *stream);
-void signpost_await(Writer *writer, const Signpost *signpost, Lineup *stream);
+void stream_enter(ScriptWriter *writer, StreamState *stream);
+EventRecord event_record_set(ScriptWriter *writer, StreamState *stream);
+void event_record_await(ScriptWriter *writer, const EventRecord *event_record, StreamState *stream);
 // Makes `then` wait for what `first` holds.
-void stream_join(Writer *writer, Lineup *first, Lineup *then);
+void stream_join(ScriptWriter *writer, StreamState *first, StreamState *then);
 // The host waits for the stream's own ops, for its earlier work, or for all streams of the op's GPU.
-void host_await_tail(Writer *writer, Lineup *stream);
-void host_await_stream(Writer *writer, Lineup *stream);
-void host_await_gpu(Writer *writer);
-void write_stream(Writer *writer);
-void write_record(Writer *writer);
-void write_wait(Writer *writer);
-void write_capture_begin(Writer *writer);
-void write_capture_end(Writer *writer);
-bool write_graph_launch(Writer *writer, GError **error);
+void host_await_tail(ScriptWriter *writer, StreamState *stream);
+void host_await_stream(ScriptWriter *writer, StreamState *stream);
+void host_await_gpu(ScriptWriter *writer);
+void write_stream(ScriptWriter *writer);
+void write_record(ScriptWriter *writer);
+void write_wait(ScriptWriter *writer);
+void write_capture_begin(ScriptWriter *writer);
+void write_capture_end(ScriptWriter *writer);
+bool write_graph_launch(ScriptWriter *writer, GError **error);
 
 // jobs.c
-// Adds a piece, makes it the one at hand, and adds it to the bundle at hand.
-Piece *piece_add(Writer *writer, const Site *site);
+// Adds an op instance, makes it the one at hand, and adds it to the bundle at hand.
+OpInstance *instance_add(ScriptWriter *writer, const Site *site);
 // Launches a job for the bundle at hand, on all its touches or none. With no stream, the host does it.
-Duty *job_add(Writer *writer, JobKind kind, Lineup *stream, bool touches);
-// Makes the job just added the last that times the bundle's pieces and, if there is none yet, the first.
-void job_times(Writer *writer);
+OpJob *job_add(ScriptWriter *writer, JobKind kind, StreamState *stream, bool touches);
+// Makes the job just added the last that times the bundle's op instances and, if there is none yet, the first.
+void job_times(ScriptWriter *writer);
 // Runs the bundle at hand now or, in a capture, at each launch.
-void bundle_close(Writer *writer, Recording *capture);
+void bundle_close(ScriptWriter *writer, Capture *capture);
 // `launch` is NULL outside a graph.
-void bundle_run(Writer *writer, const Bundle *bundle, const Site *launch);
+void bundle_run(ScriptWriter *writer, const Bundle *bundle, const Site *launch);
 
-typedef enum { SEQUENCE_SIGNAL, SEQUENCE_NOTIFY, SEQUENCE_BARRIER, SEQUENCE_COLLECTIVE, SEQUENCE_MESSAGE } Sequence;
+typedef enum { SEQUENCE_SIGNAL, SEQUENCE_NOTIFY, SEQUENCE_BARRIER, SEQUENCE_COLLECTIVE, SEQUENCE_MESSAGE } MatchKind;
 // The k-th call for each `side` gets the same slot, which begins as NO_INDEX.
-uint32_t *sequence_next(Writer *writer, Sequence sequence, uint32_t object, uint32_t from, uint32_t to, uint32_t side);
+uint32_t *sequence_next(ScriptWriter *writer, MatchKind sequence, uint32_t object, uint32_t from, uint32_t to,
+                        uint32_t side);
 
 // The word of a `signal` or `wait_signal`. Each pair has its own.
-uint32_t signal_word(Writer *writer, const Site *site);
+uint32_t signal_word(ScriptWriter *writer, const Site *site);
 // The delays for these phases (a bit each). An op that is not `called` has that of its call at its start.
-uint64_t delay_ns(const Writer *writer, const Site *site, unsigned phases, bool called);
-void pause_for(Writer *writer, uint64_t ns);
+uint64_t delay_ns(const ScriptWriter *writer, const Site *site, unsigned phases, bool called);
+void pause_for(ScriptWriter *writer, uint64_t ns);
 // Holds the stream for the delays of an op that has no job to take them.
-void hold_stream(Writer *writer, unsigned phases);
+void hold_stream(ScriptWriter *writer, unsigned phases);
 // Sorts the turns by job, and gives each job its blocks.
-void jobs_finish(Writer *writer);
+void jobs_finish(ScriptWriter *writer);
 
 // memory.c
 
 // All of a scratch buffer, for an op that lacks a region. Ops that give the same `user`, size and mode share one, and
 // so must follow each other.
-Touch scratch_touch(Writer *writer, uint64_t user, uint32_t gpu, Space space, uint64_t bytes, TouchMode mode);
+Touch scratch_touch(ScriptWriter *writer, uint64_t user, uint32_t gpu, Space space, uint64_t bytes, TouchMode mode);
 // Finds a region of the op at hand. Its touch counts bytes until the buffers are laid out.
-bool touch_locate(Writer *writer, const Region *region, Touch *touch, GError **error);
-// Adds it to the piece at hand. One that the op's GPU cannot reach is hidden.
-Touch *touch_add(Writer *writer, Touch touch);
-bool write_alloc(Writer *writer, GError **error);
-bool write_free(Writer *writer, GError **error);
-bool write_record_stream(Writer *writer, GError **error);
+bool touch_locate(ScriptWriter *writer, const Region *region, Touch *touch, GError **error);
+// Adds it to the op instance at hand. One that the op's GPU cannot reach is hidden.
+Touch *touch_add(ScriptWriter *writer, Touch touch);
+bool write_alloc(ScriptWriter *writer, GError **error);
+bool write_free(ScriptWriter *writer, GError **error);
+bool write_record_stream(ScriptWriter *writer, GError **error);
 // The calls that give the buffers their first contents, and those that check their last.
-void write_first_and_last(Writer *writer);
-void memory_begin(Writer *writer);
+void write_first_and_last(ScriptWriter *writer);
+void memory_begin(ScriptWriter *writer);
 
 // work.c
-bool write_kernel(Writer *writer, GError **error);
-bool write_memset(Writer *writer, GError **error);
-bool write_copy(Writer *writer, GError **error);
+bool write_kernel(ScriptWriter *writer, GError **error);
+bool write_memset(ScriptWriter *writer, GError **error);
+bool write_copy(ScriptWriter *writer, GError **error);
 
 // groups.c
-bool write_nccl(Writer *writer, GError **error);
-void write_group(Writer *writer);
-// Seats an NCCL op's act opposite its partners.
-void meeting_seat(Writer *writer, uint32_t index);
+bool write_nccl(ScriptWriter *writer, GError **error);
+void write_group(ScriptWriter *writer);
+// Adds an NCCL op's execution to the match that has those of its partners.
+void match_add(ScriptWriter *writer, uint32_t index);

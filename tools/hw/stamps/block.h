@@ -9,7 +9,7 @@ typedef struct {
     const Job *job;
     Turn turn;
     uint32_t block, thread, threads; // the last two count within the block
-} Hand;
+} JobThread;
 
 #ifdef __CUDACC__
 
@@ -103,7 +103,7 @@ SHARED void block_idle_until(uint64_t deadline) {
 }
 
 // Holds the whole block.
-SHARED void block_hold_until(const Hand *hand, uint64_t deadline) {
+SHARED void block_hold_until(const JobThread *hand, uint64_t deadline) {
     if (!hand->thread)
         block_idle_until(deadline);
     block_sync();

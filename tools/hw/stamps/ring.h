@@ -8,7 +8,7 @@
 
 enum { WORDS_AT_ONCE = 8 }; // that a thread loads before it stores any
 
-SHARED void ring_sum(const Hand *hand, const volatile uint32_t *in, const volatile uint32_t *src,
+SHARED void ring_sum(const JobThread *hand, const volatile uint32_t *in, const volatile uint32_t *src,
                      volatile uint32_t *dst, volatile uint32_t *out, uint32_t words) {
     for (uint32_t first = hand->thread; first < words; first += WORDS_AT_ONCE * hand->threads) {
         uint32_t came[WORDS_AT_ONCE], own[WORDS_AT_ONCE];
@@ -35,7 +35,7 @@ SHARED volatile uint32_t *ring_words(const Tables *tables, uint32_t buffer, uint
 }
 
 // A chunk passes even if the leg has no words for it, so that small ops order ranks as large ones do.
-SHARED void ring_pass(const Hand *hand, const Leg *leg, uint64_t chunk) {
+SHARED void ring_pass(const JobThread *hand, const RingStep *leg, uint64_t chunk) {
     const Tables *tables = hand->tables;
     uint32_t channel = hand->block % tables->channels;
     volatile Fifo *in = leg->in == NO_INDEX ? NULL : tables->fifos[leg->in] + channel;
@@ -60,11 +60,11 @@ SHARED void ring_pass(const Hand *hand, const Leg *leg, uint64_t chunk) {
     }
 }
 
-SHARED void ring_run(const Hand *hand) {
+SHARED void ring_run(const JobThread *hand) {
     const Tables *tables = hand->tables;
-    RingLane lane = tables->lanes[hand->job->first + hand->block / tables->channels];
-    for (uint32_t i = 0; i < lane.task_count; i++) {
-        Task task = tables->tasks[lane.first_task + i];
+    RingChannel ring_channel = tables->ring_channels[hand->job->first + hand->block / tables->channels];
+    for (uint32_t i = 0; i < ring_channel.task_count; i++) {
+        Task task = tables->tasks[ring_channel.first_task + i];
         for (uint64_t chunk = hand->block % tables->channels; chunk < task.chunks; chunk += tables->channels)
             for (uint32_t leg = 0; leg < task.leg_count; leg++)
                 ring_pass(hand, &tables->legs[task.first_leg + leg], chunk);

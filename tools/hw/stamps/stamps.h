@@ -7,19 +7,19 @@
 #include "tools/hw/stamps/ring.h"
 
 typedef enum {
-    DEED_LOOK,      // at whether the buffer is alive, and no more
-    DEED_CHECK,     // that a read sees what it should
-    DEED_BEGIN,     // a write
-    DEED_END,       // it
-    DEED_BEGIN_ADD, // an atomic
-    DEED_UNDO_ADD,
-    DEED_ADD,
-    DEED_MASK,
-} Deed;
+    ACTION_LOOK,      // at whether the buffer is alive, and no more
+    ACTION_CHECK,     // that a read sees what it should
+    ACTION_BEGIN,     // a write
+    ACTION_END,       // it
+    ACTION_BEGIN_ADD, // an atomic
+    ACTION_UNDO_ADD,
+    ACTION_ADD,
+    ACTION_MASK,
+} StampAction;
 
 // The run that holds probe `at`.
-SHARED Run run_at(const Tables *tables, Meant meant, uint64_t at) {
-    uint32_t low = meant.first_run, high = low + meant.run_count - 1;
+SHARED StampRun run_at(const Tables *tables, ExpectedRead expected_read, uint64_t at) {
+    uint32_t low = expected_read.first_run, high = low + expected_read.run_count - 1;
     while (low < high) {
         uint32_t middle = (low + high) / 2;
         if (tables->runs[middle].end <= at)
@@ -30,75 +30,75 @@ SHARED Run run_at(const Tables *tables, Meant meant, uint64_t at) {
     return tables->runs[low];
 }
 
-SHARED void change(const Hand *hand, volatile uint32_t *word, Deed deed) {
-    Stamp writing = stamp_of(hand->turn.act, STAMP_WRITING), done = stamp_of(hand->turn.act, STAMP_DONE);
-    if (deed == DEED_BEGIN) {
+SHARED void change(const JobThread *hand, volatile uint32_t *word, StampAction action) {
+    Stamp writing = stamp_of(hand->turn.execution, STAMP_WRITING), done = stamp_of(hand->turn.execution, STAMP_DONE);
+    if (action == ACTION_BEGIN) {
         *word = writing;
-    } else if (deed == DEED_END) {
+    } else if (action == ACTION_END) {
         Stamp seen = *word;
-        *word = seen == writing || seen == done ? done : stamp_of(hand->turn.act, STAMP_SPOILED);
-    } else if (deed == DEED_MASK) {
+        *word = seen == writing || seen == done ? done : stamp_of(hand->turn.execution, STAMP_SPOILED);
+    } else if (action == ACTION_MASK) {
         *word = *word ^ STAMP_MASK;
     } else {
-        block_add(word, deed == DEED_ADD ? done : deed == DEED_BEGIN_ADD ? writing : 0 - writing);
+        block_add(word, action == ACTION_ADD ? done : action == ACTION_BEGIN_ADD ? writing : 0 - writing);
     }
 }
 
-// Does the deed to this thread's probes of the job's touch with this index.
-SHARED void sweep(const Hand *hand, uint32_t index, Deed deed) {
+// Does the action to this thread's probes of the job's touch with this index.
+SHARED void sweep(const JobThread *hand, uint32_t index, StampAction action) {
     const Tables *tables = hand->tables;
     Touch touch = tables->touches[hand->job->first + index];
     uint64_t hands = (uint64_t)hand->job->blocks * hand->threads, own = hand->block * hand->threads + hand->thread;
     uint64_t at = touch.begin + (own + hands - touch.begin % hands) % hands, state = 0;
     if (at >= touch.end || touch.hidden)
         return;
-    volatile Fault *fault = &tables->faults[hand->turn.first_meant + index];
-    Meant meant = tables->meants[hand->turn.first_meant + index];
+    volatile Fault *fault = &tables->faults[hand->turn.first_expected_read + index];
+    ExpectedRead expected_read = tables->expected_reads[hand->turn.first_expected_read + index];
     uint64_t pitch = tables->stores[touch.buffer].pitch / sizeof(Stamp);
     volatile uint32_t *words = buffer_words(tables, touch.buffer, &state);
     if (!words)
         *(state == LIFE_DEAD ? &fault->dead : &fault->unborn) = 1;
-    if (!words || deed == DEED_LOOK || (deed == DEED_CHECK && !meant.run_count))
+    if (!words || action == ACTION_LOOK || (action == ACTION_CHECK && !expected_read.run_count))
         return;
-    for (Run run = {0, 0, 0}; at < touch.end; at += hands) {
+    for (StampRun run = {0, 0, 0}; at < touch.end; at += hands) {
         if (touch.stride && (at - touch.begin) % touch.stride >= touch.row)
             continue;
-        if (deed != DEED_CHECK) {
-            change(hand, &words[at * pitch], deed);
+        if (action != ACTION_CHECK) {
+            change(hand, &words[at * pitch], action);
             continue;
         }
         Stamp seen = words[at * pitch];
         if (at >= run.end)
-            run = run_at(tables, meant, at);
-        if (run.known && seen != run.stamp && seen != stamp_of(hand->turn.act, STAMP_WRITING)) {
+            run = run_at(tables, expected_read, at);
+        if (run.known && seen != run.stamp && seen != stamp_of(hand->turn.execution, STAMP_WRITING)) {
             fault->stamps = (uint64_t)seen << 32 | run.stamp;
             return;
         }
     }
 }
 
-SHARED void sweep_all(const Hand *hand, TouchMode mode, Deed deed) {
+SHARED void sweep_all(const JobThread *hand, TouchMode mode, StampAction action) {
     for (uint32_t i = 0; i < hand->job->count; i++)
         if (hand->tables->touches[hand->job->first + i].mode == mode)
-            sweep(hand, i, deed);
+            sweep(hand, i, action);
 }
 
-SHARED void work_begin(const Hand *hand) {
-    sweep_all(hand, TOUCH_READ, DEED_CHECK);
-    sweep_all(hand, TOUCH_WRITE, DEED_BEGIN);
-    sweep_all(hand, TOUCH_ATOMIC, DEED_BEGIN_ADD);
+SHARED void work_begin(const JobThread *hand) {
+    sweep_all(hand, TOUCH_READ, ACTION_CHECK);
+    sweep_all(hand, TOUCH_WRITE, ACTION_BEGIN);
+    sweep_all(hand, TOUCH_ATOMIC, ACTION_BEGIN_ADD);
 }
 
-SHARED void work_end(const Hand *hand) {
-    sweep_all(hand, TOUCH_ATOMIC, DEED_UNDO_ADD);
-    sweep_all(hand, TOUCH_EARLY_READ, DEED_CHECK);
-    sweep_all(hand, TOUCH_READ, DEED_CHECK);
-    sweep_all(hand, TOUCH_WRITE, DEED_END);
-    sweep_all(hand, TOUCH_ATOMIC, DEED_ADD);
+SHARED void work_end(const JobThread *hand) {
+    sweep_all(hand, TOUCH_ATOMIC, ACTION_UNDO_ADD);
+    sweep_all(hand, TOUCH_EARLY_READ, ACTION_CHECK);
+    sweep_all(hand, TOUCH_READ, ACTION_CHECK);
+    sweep_all(hand, TOUCH_WRITE, ACTION_END);
+    sweep_all(hand, TOUCH_ATOMIC, ACTION_ADD);
 }
 
 // The second pass takes about as long as the first, so it begins that much before the end.
-SHARED void work(const Hand *hand, uint64_t start) {
+SHARED void work(const JobThread *hand, uint64_t start) {
     uint64_t length = hand->turn.hold_ns + hand->turn.after_ns * hand->tables->stretch;
     work_begin(hand);
     block_hold_until(hand, start + length - (block_now() - start));
@@ -107,21 +107,21 @@ SHARED void work(const Hand *hand, uint64_t start) {
 
 // A real call cannot be made to last longer. So for a delay of its end, what it wrote is unreadable for that long,
 // and what it read must stay as it was.
-SHARED void follow_call(const Hand *hand, uint64_t start) {
+SHARED void follow_call(const JobThread *hand, uint64_t start) {
     if (hand->turn.after_ns) {
-        sweep_all(hand, TOUCH_WRITE, DEED_MASK);
+        sweep_all(hand, TOUCH_WRITE, ACTION_MASK);
         block_hold_until(hand, start + hand->turn.after_ns * hand->tables->stretch);
     }
-    sweep_all(hand, TOUCH_WRITE, hand->turn.after_ns ? DEED_MASK : DEED_LOOK);
+    sweep_all(hand, TOUCH_WRITE, hand->turn.after_ns ? ACTION_MASK : ACTION_LOOK);
     for (uint32_t i = 0; i < hand->job->count; i++) {
         const Touch *touch = &hand->tables->touches[hand->job->first + i];
         if (touch->mode == TOUCH_READ)
-            sweep(hand, i, touch->in_place ? DEED_LOOK : DEED_CHECK);
+            sweep(hand, i, touch->in_place ? ACTION_LOOK : ACTION_CHECK);
     }
 }
 
 // Its one touch is the whole buffer, which others cannot reach yet.
-SHARED void give_birth(const Hand *hand) {
+SHARED void give_birth(const JobThread *hand) {
     Touch whole = hand->tables->touches[hand->job->first];
     volatile uint32_t *words = (volatile uint32_t *)hand->tables->lives[whole.buffer].address;
     uint64_t pitch = hand->tables->stores[whole.buffer].pitch / sizeof(Stamp);
@@ -132,7 +132,7 @@ SHARED void give_birth(const Hand *hand) {
 }
 
 // For the last block to leave.
-SHARED void publish(const Hand *hand) {
+SHARED void publish(const JobThread *hand) {
     const Tables *tables = hand->tables;
     JobKind kind = (JobKind)hand->job->kind;
     if (kind != JOB_BIRTH && kind != JOB_DEATH && kind != JOB_RELEASE)
@@ -142,18 +142,18 @@ SHARED void publish(const Hand *hand) {
         tables->words[hand->turn.word] = 1;
         return;
     }
-    volatile Life *life = &tables->lives[tables->touches[hand->job->first].buffer];
+    volatile AllocationState *life = &tables->lives[tables->touches[hand->job->first].buffer];
     if (life->state != LIFE_DEAD)
         life->state = kind == JOB_BIRTH ? LIFE_ALIVE : LIFE_DEAD;
 }
 
-SHARED void act(const Hand *hand, uint64_t start) {
+SHARED void execution(const JobThread *hand, uint64_t start) {
     JobKind kind = (JobKind)hand->job->kind;
     if (kind == JOB_WORK) {
         work(hand, start);
     } else if (kind == JOB_BEFORE) {
-        sweep_all(hand, TOUCH_READ, DEED_CHECK);
-        sweep_all(hand, TOUCH_WRITE, DEED_LOOK);
+        sweep_all(hand, TOUCH_READ, ACTION_CHECK);
+        sweep_all(hand, TOUCH_WRITE, ACTION_LOOK);
     } else if (kind == JOB_AFTER) {
         follow_call(hand, start);
     } else if (kind == JOB_BIRTH) {
@@ -170,16 +170,16 @@ SHARED void act(const Hand *hand, uint64_t start) {
 // One thread's part in one turn of a job. A graph's launches never overlap, so neither do a job's turns.
 SHARED void job_run(const Tables *tables, const Job *job, uint32_t block, uint32_t thread, uint32_t threads) {
     uint64_t start = block_now();
-    volatile Tally *tally = &tables->tallies[job->number];
+    volatile JobProgress *tally = &tables->tallies[job->number];
     uint32_t turn = job->first_turn + (job->turn_count > 1 ? tally->turns_done : 0);
-    Hand hand = {tables, job, tables->turns[turn], block, thread, threads};
+    JobThread hand = {tables, job, tables->turns[turn], block, thread, threads};
     if (hand.turn.before_ns) {
         block_hold_until(&hand, start + hand.turn.before_ns * tables->stretch);
         start = block_now();
     }
     if (job->kind == JOB_WORK) {
         block_admit_next();
-        sweep_all(&hand, TOUCH_EARLY_READ, DEED_CHECK);
+        sweep_all(&hand, TOUCH_EARLY_READ, ACTION_CHECK);
         if (job->is_dependent) {
             block_await_previous();
             start = block_now();
@@ -187,7 +187,7 @@ SHARED void job_run(const Tables *tables, const Job *job, uint32_t block, uint32
     }
     if (!block && !thread)
         tables->times[turn].start = start;
-    act(&hand, start);
+    execution(&hand, start);
     block_sync();
     if (thread ||
         (job->blocks > 1 && block_count(&tables->tallies[job->number].blocks_done) % job->blocks != job->blocks - 1))

@@ -14,7 +14,7 @@
 
 #define NO_INDEX UINT32_MAX
 
-enum { THREADS_A_BLOCK = 256 };
+enum { THREADS_PER_BLOCK = 256 };
 
 // A word of data. It says who wrote it, and whether that write had ended.
 typedef uint32_t Stamp;
@@ -29,8 +29,8 @@ typedef enum {
 // While a delay lengthens a real copy or collective, what it wrote is xor'd with this.
 #define STAMP_MASK 0xA5C3965AU
 
-// `number` is an act's, or for STAMP_FIRST a buffer's. The mixing (MurmurHash3's finaliser) is one to one, and keeps
-// sums of stamps from being stamps.
+// `number` is an execution's, or for STAMP_FIRST a buffer's. The mixing (MurmurHash3's finaliser) is one to one, and
+// keeps sums of stamps from being stamps.
 SHARED Stamp stamp_of(uint32_t number, StampState state) {
     uint32_t word = (number + 1) * STAMP_STATES + state;
     word = (word ^ word >> 16) * 0x85EBCA6BU;
@@ -39,15 +39,15 @@ SHARED Stamp stamp_of(uint32_t number, StampState state) {
 }
 
 typedef struct {
-    uint64_t address; // 0 if its Life has it
+    uint64_t address; // 0 if its AllocationState has it
     uint64_t pitch;
-} Store;
+} BufferAddress;
 
 // Of a buffer that is allocated or freed during the run.
 typedef enum { LIFE_UNBORN, LIFE_ALIVE, LIFE_DEAD } LifeState;
 typedef struct {
     uint64_t address, state;
-} Life;
+} AllocationState;
 
 typedef enum { TOUCH_READ, TOUCH_WRITE, TOUCH_ATOMIC, TOUCH_EARLY_READ } TouchMode;
 
@@ -66,16 +66,16 @@ typedef struct {
     uint64_t end;
     Stamp stamp;
     uint32_t known;
-} Run;
+} StampRun;
 
 // What one read should see: runs that cover it, or none.
 typedef struct {
     uint32_t first_run, run_count;
-} Meant;
+} ExpectedRead;
 
 // What went wrong with one access. Zeroed, nothing did.
 typedef struct {
-    uint64_t stamps; // the one seen, and below it the one meant; written at once, since threads race to note theirs
+    uint64_t stamps; // the one seen, and below it the one expected; written at once, since threads race to note theirs
     uint32_t unborn, dead;
 } Fault;
 
@@ -93,7 +93,7 @@ typedef enum {
 // One launch of the kernel. In a graph it runs once for each launch of that, and counts its own turns.
 typedef struct {
     uint32_t kind, number, blocks;
-    uint32_t first, count; // its touches, or for a ring its lanes
+    uint32_t first, count; // its touches, or for a ring its ring channels
     uint32_t first_turn, turn_count;
     uint32_t is_dependent; // it may begin while the stream's previous kernel runs
 } Job;
@@ -102,8 +102,8 @@ typedef struct {
 typedef struct {
     uint64_t before_ns, after_ns; // a witness's delays, to be stretched
     uint64_t hold_ns;
-    uint32_t act;
-    uint32_t first_meant; // there is one, and a Fault, for each of the job's touches
+    uint32_t execution;
+    uint32_t first_expected_read; // there is one, and a Fault, for each of the job's touches
     uint32_t word;
 } Turn;
 
@@ -114,7 +114,7 @@ typedef struct {
 
 typedef struct {
     uint32_t blocks_done, turns_done;
-} Tally;
+} JobProgress;
 
 // Data passes from one rank to another through a FIFO for each channel, as in NCCL.
 enum { FIFO_SLOTS = 4, SLOT_WORDS = 1 << 14 };
@@ -127,7 +127,7 @@ typedef struct {
 typedef struct {
     uint32_t in, out, src, dst;
     uint64_t src_word, dst_word, words;
-} Leg;
+} RingStep;
 
 // One op: for each slot's worth of data, all its legs in turn.
 typedef struct {
@@ -135,25 +135,25 @@ typedef struct {
     uint64_t chunks;
 } Task;
 
-// Tasks that share FIFOs, and so go one after another. A lane has a block for each channel.
+// Tasks that share FIFOs, and so go one after another. A ring channel has a block for each channel.
 typedef struct {
     uint32_t first_task, task_count;
-} RingLane;
+} RingChannel;
 
 typedef struct {
     // Each device has a copy of these.
-    const Store *stores;
+    const BufferAddress *stores;
     const Touch *touches;
     const Turn *turns;
-    const Meant *meants;
-    const Run *runs;
-    const RingLane *lanes;
+    const ExpectedRead *expected_reads;
+    const StampRun *runs;
+    const RingChannel *ring_channels;
     const Task *tasks;
-    const Leg *legs;
+    const RingStep *legs;
     Fifo *const *fifos;
-    Tally *tallies;
+    JobProgress *tallies;
     // These are in pinned memory, where the host can read them even if the devices hang.
-    volatile Life *lives;
+    volatile AllocationState *lives;
     volatile Fault *faults;
     volatile Times *times;
     volatile uint64_t *words;

@@ -1,9 +1,9 @@
 // As in CUDA, a host function has another thread, since it may wait for its caller. One that does not has returned when
-// the call that launches it does. A stream's host functions run in order, in a lane that first waits for the stream, so
-// that a lock or a semaphore passes that order on. Their own calls are not recorded.
+// the call that launches it does. A stream's host functions run in order, in a trace thread that first waits for the
+// stream, so that a lock or a semaphore passes that order on. Their own calls are not recorded.
 #include "callbacks.h"
 
-#include "lanes.h"
+#include "trace_threads.h"
 
 #include <inttypes.h>
 #include <pthread.h>
@@ -18,10 +18,10 @@ typedef struct {
     uint64_t turn, event; // no event is 0
 } Callback;
 
-static void wait_in_lane(Stream *stream, uint64_t event) {
-    if (stream->callback_lane)
-        lane_adopt(stream->callback_lane - 1);
-    stream->callback_lane = lane_keep() + 1;
+static void wait_in_trace_thread(Stream *stream, uint64_t event) {
+    if (stream->callback_trace_thread)
+        trace_thread_adopt(stream->callback_trace_thread - 1);
+    stream->callback_trace_thread = trace_thread_keep() + 1;
     TEXT fields = {0};
     text_add(&fields, ",\"event\":%" PRIu64, event);
     call_write_unlabelled("event_sync", NULL, &fields);
@@ -34,7 +34,7 @@ static void *run(void *context) {
     while (callback.stream->callbacks_done < callback.turn)
         session_yield();
     if (callback.event)
-        wait_in_lane(callback.stream, callback.event);
+        wait_in_trace_thread(callback.stream, callback.event);
     call_pause(true);
     session_unlock(NULL);
     if (callback.takes_status)
@@ -49,7 +49,7 @@ static void *run(void *context) {
 
 void callback_run(Stream *stream, HostFunction host, const Handle *status_for) {
     Callback callback = {stream, host, status_for, status_for ? *status_for : NULL, stream->callbacks, 0};
-    if (!call_is_paused() && !lane_is_declared() && !lanes_handed_over()) {
+    if (!call_is_paused() && !trace_thread_is_declared() && !trace_threads_handed_over()) {
         TEXT fields = {0};
         text_add(&fields, ",\"event\":%" PRIu64, callback.event = session_new_id());
         call_write_unlabelled("record", &stream->place, &fields);

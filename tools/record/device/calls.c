@@ -1,7 +1,7 @@
 #include "calls.h"
 
-#include "lanes.h"
 #include "stacks.h"
+#include "trace_threads.h"
 
 #include <inttypes.h>
 
@@ -51,8 +51,8 @@ static void write_body(const char *body, size_t length) {
     if (self.diverted) {
         text_add(self.diverted, "%.*s\n", (int)length, body);
     } else if (!self.paused) {
-        int lane = lane_begin_call(&self.held);
-        text_add(&self.held, "{\"thread\":%d,%.*s}\n", lane, (int)length, body);
+        int trace_thread = trace_thread_begin_call(&self.held);
+        text_add(&self.held, "{\"thread\":%d,%.*s}\n", trace_thread, (int)length, body);
         flush();
     }
 }
@@ -64,7 +64,7 @@ static void write_call(const char *op, const Place *place, const char *name, con
         text_add(&body, ",\"gpu\":%d,\"stream\":%" PRIu64, place->gpu, place->id);
     text_add_field(&body, "name", name);
     text_add_lines(&body, "at", at);
-    if (!at && !self.paused && !lanes_handed_over())
+    if (!at && !self.paused && !trace_threads_handed_over())
         text_add(&body, ",\"from_stack\":%" PRIu64, stack_current());
     if (fields)
         text_append(&body, fields);

@@ -1,9 +1,9 @@
 // NCCL's ops. None meets its partners: whether they match is for the check to say.
 #include "comms.h"
-#include "lanes.h"
 #include "mail.h"
 #include "regions.h"
 #include "streams.h"
+#include "trace_threads.h"
 
 #include <inttypes.h>
 
@@ -51,18 +51,18 @@ static bool add_side(Text *fields, const char *key, const void *address, size_t 
     return valid || !bytes;
 }
 
-static Topic next_topic(const Call *call) {
+static MessageKey next_topic(const Call *call) {
     Comm *comm = call->comm;
     if (call->kind == SEND)
-        return (Topic){comm->id, comm->sent[call->peer]++, call->peer};
-    return call->kind == RECV ? (Topic){comm->id, comm->received[call->peer]++, comm->rank}
-                              : (Topic){comm->id, comm->collectives++, -1};
+        return (MessageKey){comm->id, comm->sent[call->peer]++, call->peer};
+    return call->kind == RECV ? (MessageKey){comm->id, comm->received[call->peer]++, comm->rank}
+                              : (MessageKey){comm->id, comm->collectives++, -1};
 }
 
-static void move_data(const Call *call, Topic topic) {
+static void move_data(const Call *call, MessageKey topic) {
     const Comm *comm = call->comm;
     size_t bytes = call->count * TYPES[call->type].bytes;
-    if (!lanes_handed_over() || call->type > LAST_INTEGER_TYPE || !bytes || bytes > MOST_MAILED_BYTES)
+    if (!trace_threads_handed_over() || call->type > LAST_INTEGER_TYPE || !bytes || bytes > MOST_MAILED_BYTES)
         return;
     if (source_bytes(call)) {
         mail_settle(call->from, source_bytes(call));
@@ -96,7 +96,7 @@ static int issue(Call call, Handle handle) {
         return NCCL_INVALID_ARGUMENT;
     group_note_op();
     stream_call(stream, ops[call.kind], NULL, &fields);
-    Topic topic = next_topic(&call);
+    MessageKey topic = next_topic(&call);
     if (!stream->capture)
         move_data(&call, topic);
     return SUCCESS;

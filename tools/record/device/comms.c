@@ -20,7 +20,7 @@ typedef struct {
 
 typedef struct {
     Comm *parent, *child;
-    Topic topic;
+    MessageKey topic;
     Choice choice;
 } Split;
 

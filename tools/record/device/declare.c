@@ -1,9 +1,9 @@
 // What programs declare through skew_record.h, and what the Python package says besides.
 #include "events.h"
-#include "lanes.h"
 #include "launches.h"
 #include "mail.h"
 #include "ordinals.h"
+#include "trace_threads.h"
 
 static bool is_rank(int rank) {
     if (rank < 0 || rank >= RECORD_MAX_GPUS)
@@ -43,7 +43,7 @@ static void declare_stream(void *handle, const char *name) {
 static void declare_thread(int rank, const char *name) {
     LOCKED;
     if (is_rank(rank))
-        lane_declare(rank, name && *name ? name : "main");
+        trace_thread_declare(rank, name && *name ? name : "main");
 }
 
 static void declare_from(int rank) {
@@ -87,24 +87,25 @@ static void declare_pause(int paused) {
     call_pause(paused);
 }
 
-API const SkewRecorder skew_recorder_v1 = {
-    declare_kernel,  declare_host,   call_label,    declare_buffer, declare_stream, declare_thread, declare_from,
-    declare_barrier, declare_notify, declare_await, lane_release,   lane_acquire,   declare_pause};
+API const SkewRecorder skew_recorder_v1 = {declare_kernel, declare_host,   call_label,           declare_buffer,
+                                           declare_stream, declare_thread, declare_from,         declare_barrier,
+                                           declare_notify, declare_await,  trace_thread_release, trace_thread_acquire,
+                                           declare_pause};
 
 // The rest is for the Python package alone, which comes with the device, and may change with it.
 
 API void skew_python_start(void) {
     LOCKED;
-    lanes_hand_over(lane_current());
+    trace_threads_hand_over(trace_thread_current());
 }
 
 API void skew_python_new_thread(void) {
-    lane_claim();
+    trace_thread_claim();
 }
 
 API void skew_python_acquire_all(void) {
     LOCKED;
-    lane_acquire_all();
+    trace_thread_acquire_all();
 }
 
 API void skew_python_gap(const char *text) {
@@ -138,15 +139,16 @@ API void skew_python_zero(void *address, size_t bytes) {
     memory_zero(address, bytes);
 }
 
-// A thread that has no lane of its own, such as autograd's, works in `lane`. Returns the thread's lane.
-API int skew_python_begin(int lane, const char *name, const char *at, bool describes) {
+// A thread that has no trace thread of its own, such as autograd's, works in `trace_thread`. Returns the thread's trace
+// thread.
+API int skew_python_begin(int trace_thread, const char *name, const char *at, bool describes) {
     static _Thread_local bool borrows;
     LOCKED;
-    borrows |= lane >= 0 && lane_is_bystander();
+    borrows |= trace_thread >= 0 && trace_thread_is_bystander();
     if (borrows)
-        lane_adopt(lane);
+        trace_thread_adopt(trace_thread);
     scope_begin(name, at, describes);
-    return lane_current();
+    return trace_thread_current();
 }
 
 API void skew_python_name(const void *address, const char *name) {

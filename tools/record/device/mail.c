@@ -17,7 +17,7 @@ static struct {
     size_t count;
 } mail;
 
-static Text path_of(Topic topic, int from) {
+static Text path_of(MessageKey topic, int from) {
     Text path = {0};
     text_add(&path, "%s/%" PRIu64 ".%" PRIu64 ".%d.%d.mail", session_folder(), topic.comm, topic.number, from,
              topic.to);
@@ -41,10 +41,10 @@ static bool others_run(void) {
 
 void mail_join(uint64_t comm, int rank) {
     set_running(true);
-    mail_send((Topic){comm, 0, JOINED}, rank, &mail.owner, sizeof mail.owner);
+    mail_send((MessageKey){comm, 0, JOINED}, rank, &mail.owner, sizeof mail.owner);
 }
 
-void mail_send(Topic topic, int from, const void *data, size_t bytes) {
+void mail_send(MessageKey topic, int from, const void *data, size_t bytes) {
     TEXT path = path_of(topic, from);
     TEXT draft = {0};
     text_add(&draft, "%s.draft", path.bytes);
@@ -55,7 +55,7 @@ void mail_send(Topic topic, int from, const void *data, size_t bytes) {
 }
 
 // Returns 1 if it has read the bytes, 0 if the message is too short, and -1 if there is none.
-static int read_message(Topic topic, int from, size_t offset, void *data, size_t bytes) {
+static int read_message(MessageKey topic, int from, size_t offset, void *data, size_t bytes) {
     TEXT path = path_of(topic, from);
     int file = open(path.bytes, O_RDONLY | O_CLOEXEC);
     if (file < 0)
@@ -65,13 +65,13 @@ static int read_message(Topic topic, int from, size_t offset, void *data, size_t
     return whole;
 }
 
-static bool may_yet_send(Topic topic, int from) {
+static bool may_yet_send(MessageKey topic, int from) {
     pid_t sender = 0;
-    return read_message((Topic){topic.comm, 0, JOINED}, from, 0, &sender, sizeof sender) < 0 || sender == mail.owner ||
-           others_run();
+    return read_message((MessageKey){topic.comm, 0, JOINED}, from, 0, &sender, sizeof sender) < 0 ||
+           sender == mail.owner || others_run();
 }
 
-bool mail_receive(Topic topic, int from, size_t offset, void *data, size_t bytes) {
+bool mail_receive(MessageKey topic, int from, size_t offset, void *data, size_t bytes) {
     int result = read_message(topic, from, offset, data, bytes);
     if (result >= 0)
         return result;

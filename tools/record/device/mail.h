@@ -10,19 +10,19 @@
 typedef struct {
     uint64_t comm, number;
     int to; // -1 for a collective
-} Topic;
+} MessageKey;
 
 // Says that this process may yet send.
 void mail_join(uint64_t comm, int rank);
-void mail_send(Topic topic, int from, const void *data, size_t bytes);
+void mail_send(MessageKey topic, int from, const void *data, size_t bytes);
 // Waits for `bytes` at `offset` of a message, and returns false if they will not come.
-bool mail_receive(Topic topic, int from, size_t offset, void *data, size_t bytes);
+bool mail_receive(MessageKey topic, int from, size_t offset, void *data, size_t bytes);
 
 typedef enum { COMBINE_SUM, COMBINE_PRODUCT, COMBINE_MAX, COMBINE_MIN, COMBINE_AVERAGE, COMBINE_CONCATENATE } Combine;
 
 // Memory that is to get a part of the messages of some ranks.
 typedef struct {
-    Topic topic;
+    MessageKey topic;
     int first, count; // the senders
     size_t offset, bytes;
     Combine combine;

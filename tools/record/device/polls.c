@@ -1,8 +1,8 @@
 #include "polls.h"
 
 #include "calls.h"
-#include "lanes.h"
 #include "memory.h"
+#include "trace_threads.h"
 
 // A query is answered "done" after so many in a row, or a few in a row over some time, or so many in all. Allocators
 // ask once an allocation, inside PyTorch's ops, and must not be, until they have pinned much more memory, which
@@ -35,7 +35,7 @@ static bool bystander_keeps_asking(Polls *polls) {
 }
 
 bool polls_insist(Polls *polls) {
-    return lane_is_bystander() ? bystander_keeps_asking(polls) : keeps_asking(polls);
+    return trace_thread_is_bystander() ? bystander_keeps_asking(polls) : keeps_asking(polls);
 }
 
 void polls_release_bystanders(void) {

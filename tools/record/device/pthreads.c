@@ -1,6 +1,6 @@
 // The order that pthread calls and GNU OpenMP give host threads. Each function passes its call on unchanged.
-#include "lanes.h"
 #include "stacks.h"
+#include "trace_threads.h"
 
 #include <dlfcn.h>
 #include <pthread.h>
@@ -25,14 +25,14 @@ static void *find_next(void **cache, const char *name) {
     })
 
 static void give(const void *key) {
-    if (lane_follows_pthreads())
-        lane_release(key);
+    if (trace_thread_follows_pthreads())
+        trace_thread_release(key);
 }
 
 // Passes on `result`, and takes the key if that is 0.
 static int take(const void *key, int result) {
-    if (result == 0 && lane_follows_pthreads())
-        lane_acquire(key);
+    if (result == 0 && trace_thread_follows_pthreads())
+        trace_thread_acquire(key);
     return result;
 }
 
@@ -94,18 +94,18 @@ API int pthread_barrier_wait(pthread_barrier_t *barrier) {
 typedef struct {
     void *(*run)(void *);
     void *argument;
-    Bequest *bequest;
+    InheritedClock *inherited_clock;
 } Start;
 
 static void end_thread(UNUSED void *context) {
     give((const void *)pthread_self());
-    lane_end_thread();
+    trace_thread_end_thread();
 }
 
 static void *run_thread(void *context) {
     Start start = *(Start *)context;
     free(context);
-    lane_inherit(start.bequest);
+    trace_thread_inherit(start.inherited_clock);
     void *result = NULL;
     pthread_cleanup_push(end_thread, NULL);
     result = start.run(start.argument);
@@ -114,10 +114,10 @@ static void *run_thread(void *context) {
 }
 
 API int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*run)(void *), void *argument) {
-    Start *start = duplicate(&(Start){run, argument, lane_bequeath()}, sizeof(Start));
+    Start *start = duplicate(&(Start){run, argument, trace_thread_bequeath()}, sizeof(Start));
     int result = REAL(pthread_create)(thread, attributes, run_thread, start);
     if (result != 0) {
-        free(start->bequest);
+        free(start->inherited_clock);
         free(start);
     }
     return result;
@@ -144,12 +144,12 @@ typedef struct {
     void (*run)(void *);
     void *argument;
     char started, ended, met; // keys
-} Team;
+} OpenMpTeam;
 
-static _Thread_local Team *team_here;
+static _Thread_local OpenMpTeam *team_here;
 
 static void run_member(void *context) {
-    Team *team = context, *outer = team_here;
+    OpenMpTeam *team = context, *outer = team_here;
     team_here = team;
     take(&team->started, 0);
     team->run(team->argument);
@@ -158,8 +158,8 @@ static void run_member(void *context) {
 }
 
 API void GOMP_parallel(void (*run)(void *), void *argument, unsigned threads, unsigned flags) {
-    Team team = {.run = run, .argument = argument};
-    lane_release(&team.started);
+    OpenMpTeam team = {.run = run, .argument = argument};
+    trace_thread_release(&team.started);
     ((__typeof__(&GOMP_parallel))find_openmp(__func__, (const void *)run))(run_member, &team, threads, flags);
     take(&team.ended, 0);
 }

@@ -1,7 +1,7 @@
 #include "streams.h"
 
-#include "lanes.h"
 #include "ordinals.h"
+#include "trace_threads.h"
 
 #include <inttypes.h>
 
@@ -95,7 +95,7 @@ void progress_finish(const Progress *progress) {
         Stream *stream = progress->ticks[i].stream;
         if (progress->ticks[i].ops > stream->done) {
             stream->done = progress->ticks[i].ops;
-            stream->done_for = lane_current();
+            stream->done_for = trace_thread_current();
         }
     }
 }
@@ -135,9 +135,9 @@ int progress_query(const Progress *progress, Polls *polls, const char *op, const
         if (has_running_callback(progress->ticks[i]))
             return NOT_READY;
         done &= progress->ticks[i].ops <= stream->done;
-        news |= progress->ticks[i].ops > stream->done || stream->done_for != lane_current();
+        news |= progress->ticks[i].ops > stream->done || stream->done_for != trace_thread_current();
     }
-    if (lane_is_bystander() && (done || polls_released(polls)))
+    if (trace_thread_is_bystander() && (done || polls_released(polls)))
         return SUCCESS;
     if (!done && !polls_insist(polls))
         return NOT_READY;

@@ -23,12 +23,12 @@ struct Stream {
     StreamKind kind;
     int priority;
     uint64_t ops, done;
-    int done_for;     // the lane that waited for `done`
+    int done_for;     // the trace thread that waited for `done`
     Progress follows; // of other streams
     Graph *capture;   // or NULL
     Polls polls;
     uint64_t callbacks, callbacks_done; // host functions
-    int callback_lane;                  // plus 1
+    int callback_trace_thread;          // plus 1
     uint64_t first_callback_op;         // `ops` at the launch of the first that has not returned
     Stream *next;                       // of its GPU
 };

@@ -9,6 +9,6 @@ target_compile_options(skew_kernel PRIVATE ${warnings})
 target_include_directories(skew_kernel PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(skew_kernel PRIVATE PkgConfig::GLIB PkgConfig::CJSON PkgConfig::ZLIB ${CMAKE_DL_LIBS} m)
 
-if(TARGET kernel_test)
-  target_link_libraries(kernel_test PRIVATE skew_kernel)
+if(TARGET kernel_analysis_test)
+  target_link_libraries(kernel_analysis_test PRIVATE skew_kernel)
 endif()

@@ -79,12 +79,12 @@ class Device:
     def assume(self, sentence: str) -> None:
         self._assume(_bytes(sentence))
 
-    def begin(self, name: str, at: str, lane: int = -1, describes: bool = True) -> int:
+    def begin(self, name: str, at: str, trace_thread: int = -1, describes: bool = True) -> int:
         """Begins a scope. One that `describes` gives its kernels their accesses when it ends.
 
-        Returns this thread's lane. A thread that Python did not start works in `lane`.
+        Returns this thread's trace thread. A thread that Python did not start works in `trace_thread`.
         """
-        return int(self._begin(lane, _bytes(name), _bytes(at), describes))
+        return int(self._begin(trace_thread, _bytes(name), _bytes(at), describes))
 
     def name(self, address: int, name: str) -> None:
         """Names what the scope's copies and collectives find at `address`."""
@@ -101,8 +101,8 @@ class Device:
         packed = b"".join(_PACKED_ACCESS.pack(kind, *part, _bytes(name)) for kind, part, name in accesses)
         self._end(packed, len(accesses), on_host, mem_bytes, _bytes(json.dumps(work)[1:-1] if work else ""))
 
-    def host(self, name: str, at: str, accesses: Sequence[Access], lane: int = -1) -> None:
-        self.begin(name, at, lane)
+    def host(self, name: str, at: str, accesses: Sequence[Access], trace_thread: int = -1) -> None:
+        self.begin(name, at, trace_thread)
         self.end(accesses, on_host=True)
 
 

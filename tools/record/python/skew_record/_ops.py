@@ -62,7 +62,7 @@ class Recorder(_private.DispatchMode):  # type: ignore[misc]
 
     def __init__(self, device: Device) -> None:
         super().__init__()
-        self.device, self.lane, self.thread = device, -1, threading.get_ident()
+        self.device, self.trace_thread, self.thread = device, -1, threading.get_ident()
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
@@ -109,7 +109,7 @@ class Recorder(_private.DispatchMode):  # type: ignore[misc]
         if pinned:
             stack = _frames.Stack(self.thread)
             names = stack.names({id(tensor) for tensor, _ in pinned})
-            self.device.host(schema.name, stack.at, accesses_of(pinned, names), self.lane)
+            self.device.host(schema.name, stack.at, accesses_of(pinned, names), self.trace_thread)
         return result
 
     def _call(self, op: Any, schema: _schemas.Schema, args: Any, kwargs: Any, where: Any) -> Any:
@@ -127,7 +127,7 @@ class Recorder(_private.DispatchMode):  # type: ignore[misc]
     def _run_on_device(self, op: Any, schema: Any, args: Any, kwargs: Any, used: list[Use], where: Any) -> Any:
         device, stack = self.device, _frames.Stack(self.thread)
         names = stack.names({id(tensor) for tensor, _ in used})
-        self.lane = device.begin(schema.name, stack.at, self.lane)
+        self.trace_thread = device.begin(schema.name, stack.at, self.trace_thread)
         description: dict[str, Any] = {}
         try:
             for tensor, _ in used:

@@ -75,7 +75,7 @@ def attach(device: Device, enter_thread: Callable[[], Callable[[], None]]) -> No
     def prepare(thread: Any) -> None:
         run = thread.run
 
-        def run_in_lane() -> None:
+        def run_in_trace_thread() -> None:
             del thread.run
             device.new_thread()
             leave = enter_thread()
@@ -86,7 +86,7 @@ def attach(device: Device, enter_thread: Callable[[], Callable[[], None]]) -> No
                 release(id(thread))
                 leave()
 
-        thread.run = run_in_lane
+        thread.run = run_in_trace_thread
         release(id(thread))
 
     def give(condition: Any) -> None:

@@ -89,7 +89,7 @@ def _stay_on(device: Device) -> None:
             for recorder in (mode for mode in old if isinstance(mode, _ops.Recorder)):
                 if compiling:
                     device.assume("What torch.compile runs while it compiles is taken to touch only its own memory.")
-                    device.begin("torch.compile", _frames.Stack().at, recorder.lane)
+                    device.begin("torch.compile", _frames.Stack().at, recorder.trace_thread)
                     undo.callback(device.end)
                 else:
                     _private.push_mode(recorder)

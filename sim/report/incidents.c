@@ -1,0 +1,116 @@
+#include "sim/report/incidents.h"
+
+#include "sim/base/idmap.h"
+#include "sim/base/text.h"
+#include "sim/report/finding/text.h"
+
+enum { MOST_BUFFERS_PRINTED = 12 };
+
+static void append_data(GString *out, const Program *program, const Site *writer) {
+    g_string_append(out, writer->op ? "the data of " : "its first contents");
+    if (writer->op)
+        site_append_op(out, program, writer);
+}
+
+static char *describe(const Program *program, const Incident *incident) {
+    GString *out = g_string_new(NULL);
+    g_autofree char *buffer = g_strdup_printf("'%s' of GPU %u", program_show(program, incident->buffer), incident->gpu);
+    if (incident->kind == INCIDENT_FINAL_DATA) {
+        g_string_append_printf(out, "%s ends up with ", buffer);
+    } else {
+        g_string_append_printf(out, "at %s, ", text_time(picos_to_us(incident->time)).text);
+        site_append_op(out, program, &incident->op);
+        const char *const verbs[][2] = {[INCIDENT_WRONG_DATA] = {"reads", "and sees"},
+                                        [INCIDENT_OVERLAP] = {"reads", "while it is written by"},
+                                        [INCIDENT_BEFORE_ALLOC] = {"uses", "before"},
+                                        [INCIDENT_AFTER_FREE] = {"uses", "after"}};
+        g_string_append_printf(out, " %s %s %s ", verbs[incident->kind][0], buffer, verbs[incident->kind][1]);
+    }
+    if (incident->kind != INCIDENT_FINAL_DATA && incident->kind != INCIDENT_WRONG_DATA) {
+        site_append_op(out, program, &incident->seen);
+    } else if (incident->seen.spoiled ||
+               (incident->seen.op == incident->meant.op && site_same(&incident->seen, &incident->meant))) {
+        append_data(out, program, &incident->seen);
+        g_string_append(out, ", mixed with another write's");
+    } else {
+        append_data(out, program, &incident->seen);
+        g_string_append(out, ", not ");
+        append_data(out, program, &incident->meant);
+    }
+    return g_string_free(out, false);
+}
+
+typedef struct {
+    Name name;
+    GArray *gpus;
+} Damaged;
+
+static void damaged_clear(void *damaged) {
+    g_array_unref(((Damaged *)damaged)->gpus);
+}
+
+// The damaged buffers in the order reached, each with its GPUs.
+static GArray *group_damage(const Outcome *outcome) {
+    GArray *groups = g_array_new(false, false, sizeof(Damaged));
+    g_array_set_clear_func(groups, damaged_clear);
+    IdMap gpus_of = {0};
+    for (uint32_t i = 0; i < outcome->damage->len; i++) {
+        Damage damage = g_array_index(outcome->damage, Damage, i);
+        GArray *gpus = idmap_get(&gpus_of, damage.buffer);
+        if (!gpus) {
+            gpus = g_array_new(false, false, sizeof(uint32_t));
+            idmap_put(&gpus_of, damage.buffer, gpus);
+            g_array_append_vals(groups, &(Damaged){damage.buffer, gpus}, 1);
+        }
+        g_array_append_val(gpus, damage.gpu);
+    }
+    for (uint32_t i = 0; i < groups->len; i++)
+        g_array_sort(g_array_index(groups, Damaged, i).gpus, compare_numbers);
+    idmap_clear(&gpus_of, NULL);
+    return groups;
+}
+
+void incidents_print(const Plan *plan, const Outcome *outcome, const char *indent, FILE *out) {
+    const Summary *summary = &outcome->summary;
+    for (uint32_t i = 0; i < summary->incidents_kept; i++) {
+        g_autofree char *line = describe(plan->program, &summary->incidents[i]);
+        fprintf(out, "%s%s\n", indent, line);
+    }
+    if (summary->incident_count > summary->incidents_kept)
+        fprintf(out, "%sand %s more times\n", indent,
+                text_count(summary->incident_count - summary->incidents_kept).text);
+    g_autoptr(GArray) groups = group_damage(outcome);
+    g_autoptr(GString) line = g_string_append(g_string_new(indent), "damaged: ");
+    for (uint32_t i = 0; i < MIN(groups->len, MOST_BUFFERS_PRINTED); i++) {
+        const Damaged *damaged = &g_array_index(groups, Damaged, i);
+        g_string_append_printf(line, "%s'%s' on ", i ? "; " : "", program_show(plan->program, damaged->name));
+        text_append_set(line, "GPU", (const uint32_t *)damaged->gpus->data, damaged->gpus->len, plan->ranks);
+    }
+    if (groups->len > MOST_BUFFERS_PRINTED)
+        g_string_append_printf(line, "; and %u more buffers", groups->len - MOST_BUFFERS_PRINTED);
+    if (groups->len)
+        fprintf(out, "%s\n", line->str);
+}
+
+void incidents_json(const Plan *plan, const Outcome *outcome, cJSON *out) {
+    const Summary *summary = &outcome->summary;
+    json_add_integer(out, "incident_count", summary->incident_count);
+    cJSON *incidents = cJSON_AddArrayToObject(out, "incidents");
+    for (const Incident *incident = summary->incidents; incident < summary->incidents + summary->incidents_kept;
+         incident++) {
+        cJSON *json = json_append_object(incidents);
+        g_autofree char *message = describe(plan->program, incident);
+        cJSON_AddStringToObject(json, "buffer", program_text(plan->program, incident->buffer));
+        json_add_integer(json, "gpu", incident->gpu);
+        cJSON_AddStringToObject(json, "message", message);
+    }
+    g_autoptr(GArray) groups = group_damage(outcome);
+    cJSON *list = cJSON_AddArrayToObject(out, "damaged");
+    for (uint32_t i = 0; i < groups->len; i++) {
+        const Damaged *damaged = &g_array_index(groups, Damaged, i);
+        cJSON *json = json_append_object(list);
+        cJSON_AddStringToObject(json, "buffer", program_text(plan->program, damaged->name));
+        cJSON_AddItemToObject(json, "gpus",
+                              cJSON_CreateIntArray((const int *)damaged->gpus->data, (int)damaged->gpus->len));
+    }
+}

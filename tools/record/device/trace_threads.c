@@ -1,0 +1,238 @@
+#include "trace_threads.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+
+enum { KEY_SLOTS = 1 << 14 };
+
+struct InheritedClock {
+    uint32_t calls[RECORD_MAX_TRACE_THREADS];
+};
+typedef struct InheritedClock Clock;
+
+typedef struct {
+    atomic_uint calls;
+    Clock *logged; // what its `after` lines have said
+    int rank;
+    char *name; // NULL unless declared
+    bool ended, kept;
+} TraceThread;
+
+static struct {
+    TraceThread all[RECORD_MAX_TRACE_THREADS];
+    atomic_int count;
+    atomic_bool handed_over, has_threads;
+    int shared; // the trace thread of bystanders
+} trace_threads;
+
+// An allocator may take locks, so this has a lock of its own, and static memory. Keys that find no slot share the last.
+static struct {
+    atomic_bool busy;
+    size_t count;
+    const void *keys[KEY_SLOTS];
+    Clock clocks[KEY_SLOTS + 1];
+} table;
+
+static _Thread_local struct {
+    TraceThread *trace_thread;
+    Clock known;
+    bool claims;
+    bool knows, learned; // anything at all, and anything since its last call
+} self;
+
+static int number_of(const TraceThread *trace_thread) {
+    return (int)(trace_thread - trace_threads.all);
+}
+
+static int trace_thread_new(void) {
+    if (trace_threads.count == RECORD_MAX_TRACE_THREADS) {
+        session_gap("more than %d threads of one process use CUDA, and the rest share one thread",
+                    RECORD_MAX_TRACE_THREADS);
+        return RECORD_MAX_TRACE_THREADS - 1;
+    }
+    trace_threads.all[trace_threads.count].logged = allocate(sizeof(Clock));
+    return trace_threads.count++;
+}
+
+void trace_thread_adopt(int trace_thread) {
+    if (trace_thread >= 0 && trace_thread < trace_threads.count) {
+        self.learned |= self.trace_thread != &trace_threads.all[trace_thread];
+        self.trace_thread = &trace_threads.all[trace_thread];
+        self.trace_thread->ended = false;
+    }
+}
+
+void trace_thread_claim(void) {
+    self.claims = true;
+}
+
+int trace_thread_current(void) {
+    if (trace_thread_is_bystander())
+        return trace_threads.shared;
+    // A thread that follows all of an ended one can go on in its trace thread.
+    for (int i = 0; !self.trace_thread && i < trace_threads.count; i++)
+        if (trace_threads.all[i].ended && self.known.calls[i] == trace_threads.all[i].calls)
+            trace_thread_adopt(i);
+    if (!self.trace_thread)
+        trace_thread_adopt(trace_thread_new());
+    return number_of(self.trace_thread);
+}
+
+int trace_thread_keep(void) {
+    int number = trace_thread_current();
+    trace_threads.all[number].kept = true;
+    return number;
+}
+
+bool trace_thread_is_declared(void) {
+    return self.trace_thread && self.trace_thread->name;
+}
+
+int trace_thread_begin_call(Text *out) {
+    int number = trace_thread_current();
+    TraceThread *trace_thread = &trace_threads.all[number];
+    for (int i = 0; self.learned && i < trace_threads.count; i++) {
+        if (i == number || self.known.calls[i] <= trace_thread->logged->calls[i])
+            continue;
+        trace_thread->logged->calls[i] = self.known.calls[i];
+        text_add(out, "{\"op\":\"after\",\"thread\":%d,\"of\":%d,\"position\":%u}\n", number, i, self.known.calls[i]);
+        trace_thread->calls++;
+    }
+    self.learned = false;
+    trace_thread->calls++;
+    return number;
+}
+
+void trace_thread_declare(int rank, const char *name) {
+    int number = 0;
+    while (number < trace_threads.count && !(trace_threads.all[number].name && trace_threads.all[number].rank == rank &&
+                                             strcmp(trace_threads.all[number].name, name) == 0))
+        number++;
+    if (number == trace_threads.count) {
+        number = trace_thread_new();
+        free(trace_threads.all[number].name);
+        trace_threads.all[number].name = duplicate_string(name);
+        trace_threads.all[number].rank = rank;
+        TEXT line = {0};
+        text_add(&line, "{\"op\":\"trace_thread\",\"trace_thread\":%d,\"rank\":%d", number, rank);
+        text_add_field(&line, "name", name);
+        text_add(&line, "}\n");
+        session_write(&line);
+    }
+    memset(&self.known, 0, sizeof self.known);
+    trace_thread_adopt(number);
+}
+
+void trace_threads_hand_over(int trace_thread) {
+    trace_threads.shared = trace_thread;
+    trace_threads.handed_over = true;
+}
+
+bool trace_threads_handed_over(void) {
+    return trace_threads.handed_over;
+}
+
+bool trace_thread_is_bystander(void) {
+    return trace_threads.handed_over && !self.trace_thread && !self.claims;
+}
+
+bool trace_thread_follows_pthreads(void) {
+    return trace_threads.has_threads && !trace_threads.handed_over && !trace_thread_is_declared();
+}
+
+static void join(Clock *into, const Clock *from) {
+    for (int i = 0, count = trace_threads.count; i < count; i++)
+        into->calls[i] = MAX(into->calls[i], from->calls[i]);
+}
+
+static void note_own_calls(void) {
+    if (self.trace_thread)
+        self.known.calls[number_of(self.trace_thread)] = self.trace_thread->calls;
+}
+
+static Clock *lock_key(const void *key, bool create) {
+    while (atomic_exchange_explicit(&table.busy, true, memory_order_acquire))
+        sched_yield();
+    size_t at = hash_address(key) % KEY_SLOTS;
+    while (table.keys[at] && table.keys[at] != key)
+        at = (at + 1) % KEY_SLOTS;
+    if (table.keys[at])
+        return &table.clocks[at];
+    if (table.count >= KEY_SLOTS * 3 / 4)
+        return &table.clocks[KEY_SLOTS];
+    if (!create)
+        return NULL;
+    table.count++;
+    table.keys[at] = key;
+    return &table.clocks[at];
+}
+
+static void unlock_key(void) {
+    atomic_store_explicit(&table.busy, false, memory_order_release);
+}
+
+// A child of fork starts a log of its own, in which no trace thread has been declared or has made a call.
+static void start_afresh(void) {
+    for (int i = 0; i < trace_threads.count; i++) {
+        free(trace_threads.all[i].name);
+        trace_threads.all[i].name = NULL;
+        trace_threads.all[i].calls = 0;
+        memset(trace_threads.all[i].logged, 0, sizeof(Clock));
+    }
+    for (size_t i = 0; table.count && i <= KEY_SLOTS; i++)
+        if (i == KEY_SLOTS || table.keys[i])
+            memset(&table.clocks[i], 0, sizeof(Clock));
+    memset(&self.known, 0, sizeof self.known);
+    unlock_key();
+}
+
+__attribute__((constructor)) static void watch_forks(void) {
+    pthread_atfork(NULL, NULL, start_afresh);
+}
+
+void trace_thread_release(const void *key) {
+    if (!self.trace_thread && !self.knows)
+        return;
+    note_own_calls();
+    join(lock_key(key, true), &self.known);
+    unlock_key();
+}
+
+void trace_thread_acquire(const void *key) {
+    if (!trace_threads.count)
+        return;
+    const Clock *clock = lock_key(key, false);
+    if (clock) {
+        join(&self.known, clock);
+        self.knows = self.learned = true;
+    }
+    unlock_key();
+}
+
+void trace_thread_acquire_all(void) {
+    for (int i = 0; i < trace_threads.count; i++)
+        self.known.calls[i] = trace_threads.all[i].calls;
+    self.knows = self.learned = true;
+}
+
+InheritedClock *trace_thread_bequeath(void) {
+    trace_threads.has_threads = true;
+    note_own_calls();
+    return duplicate(&self.known, sizeof(Clock));
+}
+
+void trace_thread_inherit(InheritedClock *inherited_clock) {
+    if (!trace_threads.handed_over) {
+        self.known = *inherited_clock;
+        self.knows = self.learned = trace_threads.count > 0;
+    }
+    free(inherited_clock);
+}
+
+void trace_thread_end_thread(void) {
+    if (self.trace_thread && (self.claims || trace_thread_follows_pthreads())) {
+        LOCKED;
+        self.trace_thread->ended = !self.trace_thread->kept;
+    }
+}
