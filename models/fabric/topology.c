@@ -27,13 +27,13 @@ static uint32_t leaves_a_group(const SkewSystem *system) {
 
 static uint32_t leaf_of(const Topology *topology, uint32_t gpu) {
     const SkewSystem *system = topology->system;
-    return topology_node(topology, gpu) / (uint32_t)system->net.nodes_per_leaf * leaves_a_group(system) +
+    return topology_node(topology, gpu) / (uint32_t)system->net.nodes_a_leaf * leaves_a_group(system) +
            system->board->nic_of[topology_slot(topology, gpu)] % leaves_a_group(system);
 }
 
 uint32_t topology_link_count(const Topology *topology) {
     const SkewSystem *system = topology->system;
-    uint32_t groups = (topology_nodes(topology) - 1) / (uint32_t)system->net.nodes_per_leaf + 1;
+    uint32_t groups = (topology_nodes(topology) - 1) / (uint32_t)system->net.nodes_a_leaf + 1;
     return first_spine_link(topology) + (system->net.oversubscription > 1 ? 2 * groups * leaves_a_group(system) : 0);
 }
 
@@ -56,7 +56,7 @@ double link_share(const Topology *topology, uint32_t link) {
     const SkewSystem *system = topology->system;
     const BoardLink *found = on_board(topology, link);
     return found ? found->share
-                 : system->board->counts[UNIT_GPU] * system->net.nodes_per_leaf / leaves_a_group(system) /
+                 : system->board->counts[UNIT_GPU] * system->net.nodes_a_leaf / leaves_a_group(system) /
                        system->net.oversubscription;
 }
 

@@ -93,7 +93,7 @@ static void add_message(const NcclComm *comm, Pattern *pattern, uint32_t from, u
 }
 
 static uint32_t group_of(const NcclComm *comm, uint32_t gpu) {
-    return topology_node(comm->topology, gpu) / (uint32_t)comm->topology->system->net.nodes_per_leaf;
+    return topology_node(comm->topology, gpu) / (uint32_t)comm->topology->system->net.nodes_a_leaf;
 }
 
 // Everyone sends 1/n of the size to everyone else at once. What leaves a node is summed for each GPU, and crosses the

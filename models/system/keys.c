@@ -80,7 +80,7 @@ static const Key KEYS[] = {
     {LINK("net", LINK_NET, copy_efficiency), SHARE, FIT_NEVER},
     {LINK("net", LINK_NET, nccl_efficiency), SHARE, FIT_NCCL},
     {KEY(net.layout, LINK_NET), CHOICE(LAYOUTS), FIT_NEVER},
-    {KEY(net.nodes_per_leaf, LINK_NET), COUNT("nodes"), FIT_NEVER},
+    {KEY(net.nodes_a_leaf, LINK_NET), COUNT("nodes"), FIT_NEVER},
     {KEY(net.oversubscription, LINK_NET), NUMBER(1, 1e6, "factor"), FIT_NEVER},
     {KEY(net.ring_latency_share, LINK_NET), SHARE, FIT_NCCL},
     {KEY(net.ll_gb_per_s, LINK_NET), RATE, FIT_NCCL},

@@ -51,8 +51,8 @@ struct SkewSystem {
     } host;
     LinkModel links[LINK_KINDS];
     struct {
-        double layout, nodes_per_leaf, oversubscription, ring_latency_share, ll_gb_per_s, peer_us, fill_us,
-            tree_fill_us, fill_bytes;
+        double layout, nodes_a_leaf, oversubscription, ring_latency_share, ll_gb_per_s, peer_us, fill_us, tree_fill_us,
+            fill_bytes;
     } net;
     struct {
         double crowding;

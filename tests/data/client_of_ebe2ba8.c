@@ -18,7 +18,7 @@ static void check_and_gate(const SkewTrace *trace) {
     g_assert_nonnull(strstr(race->message, race->buffer));
     g_assert_null(skew_check_finding(check, 1));
 
-    g_autoptr(SkewGate) gate = skew_gate_new(&(SkewGateOptions){.suppressions = "suppressions.jsonl"}, &error);
+    g_autoptr(SkewGate) gate = skew_gate_new(&(SkewGateOptions){.suppress = "suppressions.jsonl"}, &error);
     g_assert_no_error(error);
     g_assert_nonnull(skew_gate_check(gate, "trace.jsonl", &error));
     g_assert_cmpint(skew_gate_verdict(gate), ==, SKEW_CLEAN);

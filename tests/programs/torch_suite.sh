@@ -17,6 +17,6 @@ if [[ ! -x $torch/bin/torchrun ]]; then
     requirement="torch==$version.0"
     [[ $version != newest ]] || requirement=torch
     python3 -m venv "$torch"
-    "$torch/bin/pip" install --quiet --no-compile --no-cache-dir "$requirement" numpy setuptools
+    "$torch/bin/pip" install --quiet --no-cache-dir "$requirement" numpy setuptools
 fi
 PATH=$torch/bin:$PATH exec python tests/programs/suite.py "$build" "${2:-.}"
