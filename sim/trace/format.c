@@ -1,20 +1,5 @@
-#include "sim/trace/format.h"
-
-// The middle of a row. RECORD is the struct that the table describes.
-#define PLAIN(member, kind) TYPE_##kind, .offset = offsetof(RECORD, member)
-#define NUMBER(member, ...) PLAIN(member, NUMBER), __VA_ARGS__
-#define OPTIONAL(member, limits) PLAIN(member, OPTIONAL_NUMBER), limits
-#define CHOICE(member, names) PLAIN(member, CHOICE), .choices = (names), .choice_count = G_N_ELEMENTS(names)
-#define REAL(limit) .most = (limit)
-#define WHOLE(from, to) .whole = true, .least = (from), .most = (double)(to)
-#define SIZE WHOLE(0, MAX_BYTES - 1)
-#define SIGNED WHOLE(-(double)(MAX_BYTES - 1), MAX_BYTES - 1)
-
-#define FIELD(name) ((FieldSet)1 << F_##name)
-#define FIRST_FIELDS(count) (((FieldSet)1 << (count)) - 1)
-// For an object whose first fields are required, and the rest optional.
-#define FIELDS_REQUIRING(table, count)                                                                                 \
-    (table), G_N_ELEMENTS(table), .grammar = {FIRST_FIELDS(count), FIRST_FIELDS(G_N_ELEMENTS(table))}
+// The fields of the header, of ops and of regions.
+#include "sim/trace/format_rows.h"
 
 #define RECORD ProfileRecord
 static const FieldFormat PROFILE_FIELDS[] = {
@@ -58,60 +43,6 @@ static const FieldFormat REGION_FIELDS[] = {
 };
 const ObjectFormat REGION_FORMAT = {"a region", "{\"buf\":\"x\",\"bytes\":64}", FIELDS_REQUIRING(REGION_FIELDS, 1)};
 #undef RECORD
-
-static const char *const SHAPE_NAMES[SHAPE_KIND_COUNT] = {"", "matmul", "attention"};
-static const char *const LAYOUT_NAMES[LAYOUT_COUNT] = {"nt", "nn", "tn", "tt"};
-static const char *const BACKEND_NAMES[BACKEND_COUNT] = {"", "cudnn", "flash", "efficient"};
-
-enum {
-    F_KIND,
-    F_BATCH,
-    F_M,
-    F_N,
-    F_K,
-    F_LAYOUT,
-    F_HEADS,
-    F_KV_HEADS,
-    F_QUERIES,
-    F_KEYS,
-    F_HEAD,
-    F_CAUSAL,
-    F_BACKWARD,
-    F_BACKEND
-};
-
-#define RECORD KernelShape
-#define DIMENSION(member, least) NUMBER(member, WHOLE(least, UINT64_C(1) << 40))
-static const FieldFormat SHAPE_FIELDS[] = {
-    [F_KIND] = {"kind", CHOICE(kind, SHAPE_NAMES)},
-    [F_BATCH] = {"batch", DIMENSION(batch, 1)},
-    [F_M] = {"m", DIMENSION(m, 0)},
-    [F_N] = {"n", DIMENSION(n, 0)},
-    [F_K] = {"k", DIMENSION(k, 0)},
-    [F_LAYOUT] = {"layout", CHOICE(layout, LAYOUT_NAMES)},
-    [F_HEADS] = {"heads", DIMENSION(heads, 1)},
-    [F_KV_HEADS] = {"kv_heads", DIMENSION(kv_heads, 1)},
-    [F_QUERIES] = {"queries", DIMENSION(queries, 0)},
-    [F_KEYS] = {"keys", DIMENSION(keys, 0)},
-    [F_HEAD] = {"head", DIMENSION(head, 1)},
-    [F_CAUSAL] = {"causal", PLAIN(causal, FLAG)},
-    [F_BACKWARD] = {"backward", PLAIN(backward, FLAG)},
-    [F_BACKEND] = {"backend", CHOICE(backend, BACKEND_NAMES)},
-};
-#undef RECORD
-
-static const Grammar SHAPE_KINDS[SHAPE_KIND_COUNT] = {
-    [SHAPE_MATMUL] = {FIELD(M) | FIELD(N) | FIELD(K), FIELD(LAYOUT)},
-    [SHAPE_ATTENTION] = {FIELD(HEADS) | FIELD(QUERIES) | FIELD(KEYS) | FIELD(HEAD),
-                         FIELD(KV_HEADS) | FIELD(CAUSAL) | FIELD(BACKWARD) | FIELD(BACKEND)},
-};
-
-const ObjectFormat SHAPE_FORMAT = {"`shape`",
-                                   "{\"kind\":\"matmul\",\"m\":64,\"n\":64,\"k\":64}",
-                                   SHAPE_FIELDS,
-                                   G_N_ELEMENTS(SHAPE_FIELDS),
-                                   {FIELD(KIND), FIELD(BATCH)},
-                                   SHAPE_KINDS};
 
 static const char *const SPACE_NAMES[] = {"device", "pinned", "pageable"}, *const COMPARISON_NAMES[] = {">=", "=="};
 

@@ -8,7 +8,7 @@
 // Members that start with `x_` are the user's own, and are skipped.
 bool record_from_json(const ObjectFormat *format, const cJSON *json, void *record, GPtrArray *lists, GError **error);
 
-// The same for one member of an object, whatever the record's kind.
+// The same for one member of an object, whatever the record's kind. It skips a member that is no field.
 bool record_read_member(const ObjectFormat *format, const cJSON *member, void *record, GPtrArray *lists,
                         GError **error);
 

@@ -186,8 +186,8 @@ static size_t find_field(const ObjectFormat *format, const char *name) {
 bool record_read_member(const ObjectFormat *format, const cJSON *member, void *record, GPtrArray *lists,
                         GError **error) {
     size_t index = find_field(format, member->string);
-    g_assert(index < format->field_count);
-    return read_field(&format->fields[index], member, (char *)record + format->fields[index].offset, lists, error);
+    return index == format->field_count ||
+           read_field(&format->fields[index], member, (char *)record + format->fields[index].offset, lists, error);
 }
 
 bool record_from_json(const ObjectFormat *format, const cJSON *json, void *record, GPtrArray *lists, GError **error) {

@@ -24,10 +24,13 @@ int call_partner(const LoggedComm *comm, const cJSON *call, const char *key) {
 }
 
 // Takes over those of the call's fields that a log spells as a trace does.
-static void keep_fields(const Translation *t, OpRecord *line, const char *const *keys) {
+static void keep_fields(const Translation *t, OpRecord *line) {
+    static const char *const translated[] = {
+        "op",   "thread", "gpu",  "stream", "buf", "offset", "event", "from",   "graph",   "comm",        "ranks",
+        "peer", "root",   "flag", "value",  "src", "dst",    "reads", "writes", "atomics", "early_reads", NULL};
     for (const cJSON *field = t->call->child; field; field = field->next) {
         g_autoptr(GError) cause = NULL;
-        if (!g_strv_contains(keys, field->string))
+        if (g_strv_contains(translated, field->string))
             continue;
         OpRecord with_field = *line;
         if (record_read_member(&OP_FORMAT, field, &with_field, t->kept, &cause))
@@ -45,7 +48,6 @@ static OpRecord begin(const Translation *t, OpKind kind) {
         if (strcmp(stream, "default") != 0 || t->kind == OP_ALLOC || t->kind == OP_FREE)
             line.stream = stream;
     }
-    keep_fields(t, &line, (const char *const[]){"name", NULL});
     return line;
 }
 
@@ -53,7 +55,7 @@ static void finish(const Translation *t, OpRecord line) {
     g_autoptr(GPtrArray) places = g_ptr_array_new_with_free_func(g_free);
     places_of(&t->writer->recording->places, line_number(t->call, "from_stack"), places);
     line.at = text_list(places);
-    keep_fields(t, &line, (const char *const[]){"at", NULL});
+    keep_fields(t, &line);
     emit_op(t->writer->emitter, &line);
     t->writer->summary->ops++;
 }
@@ -97,7 +99,6 @@ static bool add_regions(const Translation *t, OpRecord *line) {
 
 static void write_work(Translation *t) {
     OpRecord line = begin(t, t->kind);
-    keep_fields(t, &line, (const char *const[]){"us", "shape", "flops", "mem_bytes", "dtype", "sms", "sync", NULL});
     if (!add_regions(t, &line)) {
         emitter_refuse(t->writer->emitter, "a log has a %s of a buffer that no log declares", OP_NAMES[t->kind]);
         return;
@@ -116,7 +117,6 @@ static void write_nccl(Translation *t) {
     const char *key = line_has(t->call, "root") ? "root" : "peer";
     if (line_has(t->call, key))
         line.peer = absolute_peer((uint32_t)call_partner(comm, t->call, key));
-    keep_fields(t, &line, (const char *const[]){"dtype", "bytes", "tag", NULL});
     add_regions(t, &line);
     finish(t, line);
 }
@@ -182,7 +182,6 @@ static void write_word(Translation *t) {
     for (uint32_t i = 0; i < (writes ? MAX(word->waiters->len, 1) : 1); i++) {
         OpRecord line = begin(t, t->kind);
         line.flag = flag;
-        keep_fields(t, &line, (const char *const[]){"cmp", NULL});
         line.value = (double)line_number(t->call, "value");
         if (writes)
             line.peer =
@@ -221,8 +220,10 @@ static void write_other(Translation *t) {
     if (t->kind == OP_BARRIER)
         line.comm = trace_writer_barrier(t->writer, line_text(t->call, "flag"),
                                          cJSON_GetObjectItemCaseSensitive(t->call, "ranks"));
-    else
-        keep_fields(t, &line, (const char *const[]){"flag", "peer", NULL});
+    else if (line_has(t->call, "flag"))
+        line.flag = line_text(t->call, "flag");
+    if (line_has(t->call, "peer"))
+        line.peer = absolute_peer((uint32_t)line_gpu(t->call, "peer"));
     if (line_has(t->call, "graph"))
         line.graph = trace_writer_numbered(t->writer, "graph", line_number(t->call, "graph"), t->gpu);
     finish(t, line);

@@ -15,7 +15,7 @@ _HOOKS = {
     "torch": ("_torch", "attach"),
     "torch._dynamo.trace_rules": ("_torch", "attach_compiler"),
     "triton.compiler.compiler": ("_triton", "attach_compiler"),
-    "triton.backends.nvidia.driver": ("_triton", "attach_driver"),
+    "triton.backends": ("_triton", "attach_driver"),
     "torch._inductor.runtime.static_cuda_launcher": ("_triton", "attach_static_launcher"),
     "torch._inductor.runtime.static_triton_launcher": ("_triton", "attach_static_launcher"),
 }
@@ -28,7 +28,7 @@ def _attach(name: str, module: ModuleType) -> None:
     file, function = _HOOKS[name]
     try:
         getattr(importlib.import_module(f"{__package__}.{file}"), function)(device, module)
-    except (AttributeError, ImportError, TypeError) as error:
+    except (AttributeError, ImportError, KeyError, TypeError) as error:
         why = f"this version of {name} is not one that the recorder knows ({error})"
         print(f"skew: {why}", file=sys.stderr)
         device.gap(why)

@@ -115,6 +115,7 @@ def attach(device: Device, torch: Any) -> None:
     if not torch.backends.cuda.is_built():
         return
     _separate_caches()
+    os.environ["TORCHINDUCTOR_USE_FAST_TRITON_LAUNCHER"] = "0"  # it would launch from C, past _triton.py
     setattr(*_private.COUNT_BY_NVML, lambda: -1)  # NVML would count a machine's real GPUs
     _private.hide_from_compiler(_ops.Recorder.__torch_dispatch__.__code__)
 

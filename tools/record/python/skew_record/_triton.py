@@ -65,7 +65,9 @@ def _cuda_includes() -> list[str]:
 
 
 def attach_driver(device: Device, module: Any) -> None:
-    call = module.CudaLauncher.__call__
+    # Before 3.3, Triton loads a backend's files by their paths, so the driver's module cannot be imported by name.
+    driver = module.backends["nvidia"].driver.__init__.__globals__
+    call = driver["CudaLauncher"].__call__
 
     @functools.wraps(call)
     def launch(self: Any, *args: Any, **kwargs: Any) -> Any:
@@ -73,9 +75,9 @@ def attach_driver(device: Device, module: Any) -> None:
         name, directions = _kernels.get(function, ("triton", None))
         return _launch(device, name, directions, arguments, lambda: call(self, *args, **kwargs))
 
-    module.CudaLauncher.__call__ = launch
+    driver["CudaLauncher"].__call__ = launch
     # Triton builds its launchers against cuda.h, which some packages of it lack.
-    getattr(module, "include_dirs", []).extend(_cuda_includes())
+    driver.get("include_dirs", []).extend(_cuda_includes())
 
 
 def attach_static_launcher(device: Device, module: Any) -> None:
