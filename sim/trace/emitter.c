@@ -105,6 +105,7 @@ static void add_header(Emitter *emitter, const HeaderRecord *header) {
     program->ranks = (uint32_t)header->ranks;
     program->title = name_of(emitter, header->name, NAME_NONE);
     program->complete = !header->incomplete;
+    program->observed_order = header->observed_order;
     program->fixed_because = name_of(emitter, header->fixed_ranks.because, NAME_NONE);
     program->fixed_ranks = header->fixed_ranks.set;
     program->totals = (WorkloadTotals){header->tokens, header->model_flops, header->hbm_bytes, header->dtype};

@@ -23,6 +23,7 @@ static const FieldFormat HEADER_FIELDS[] = {
     {"ranks", NUMBER(ranks, WHOLE(1, MAX_RANKS))},
     {"name", PLAIN(name, TEXT)},
     {"complete", PLAIN(incomplete, NEGATED_FLAG)},
+    {"observed_order", PLAIN(observed_order, FLAG)},
     {"fixed_ranks", PLAIN(fixed_ranks, FLAG_WITH_REASON)},
     {"tokens", NUMBER(tokens, REAL(1e24))},
     {"model_flops", NUMBER(model_flops, REAL(1e30))},
@@ -157,6 +158,8 @@ static const Grammar OP_KINDS[OP_KIND_COUNT] = {
     [OP_VIEW] = {FIELD(BUF) | FIELD(OF), CALL | FIELD(OFFSET) | FIELD(BYTES)},
     [OP_FREE] = {FIELD(BUF), CALL},
     [OP_RECORD_STREAM] = {FIELD(BUF), CALL},
+    [OP_CACHE_ALLOC] = {FIELD(DST), CALL},
+    [OP_CACHE_FREE] = {FIELD(DST), CALL},
     [OP_KERNEL] = {0, CALL | TIMES | FIELD(FLOPS) | FIELD(MEM_BYTES) | FIELD(DTYPE) | FIELD(SMS) | FIELD(SHAPE) |
                           FIELD(READS) | FIELD(WRITES) | FIELD(ATOMICS) | FIELD(EARLY_READS)},
     [OP_MEMCPY] = {0, CALL | FIELD(SRC) | FIELD(DST) | FIELD(SYNC) | FIELD(BYTES) | FIELD(DIRECTION) | TIMES},

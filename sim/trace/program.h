@@ -32,6 +32,8 @@ typedef enum {
     OP_VIEW,
     OP_FREE,
     OP_RECORD_STREAM,
+    OP_CACHE_ALLOC,
+    OP_CACHE_FREE,
     OP_KERNEL,
     OP_MEMCPY,
     OP_MEMSET,
@@ -77,6 +79,11 @@ static inline bool op_is_collective(OpKind kind) {
 
 static inline bool op_is_nccl(OpKind kind) {
     return kind >= OP_ALL_REDUCE && kind <= OP_RECV;
+}
+
+// What a caching allocator does with a block. Its region is no access, and it is no work.
+static inline bool op_is_cache(OpKind kind) {
+    return kind == OP_CACHE_ALLOC || kind == OP_CACHE_FREE;
 }
 
 static inline bool op_is_value(OpKind kind) {
@@ -190,6 +197,7 @@ typedef struct Program {
     WorkloadTotals totals;
     SkewProgress progress;
     bool complete;
+    bool observed_order;    // between threads, line order is only the order that happened
     bool imported;          // its lines are those of what `skew import` writes, and not of `file`
     bool fixed_ranks;       // its ops are right for the header's rank count alone
     Name fixed_because;     // why, or NAME_NONE

@@ -88,7 +88,7 @@ typedef struct {
     double version; // the emitter sets it
     double ranks;
     const char *name;
-    bool incomplete;
+    bool incomplete, observed_order;
     FlagWithReason fixed_ranks;
     double tokens, model_flops, hbm_bytes;
     Dtype dtype;
