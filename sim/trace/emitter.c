@@ -109,6 +109,10 @@ static void add_header(Emitter *emitter, const HeaderRecord *header) {
     program->fixed_because = name_of(emitter, header->fixed_ranks.because, NAME_NONE);
     program->fixed_ranks = header->fixed_ranks.set;
     program->totals = (WorkloadTotals){header->tokens, header->model_flops, header->hbm_bytes, header->dtype};
+    program->folder = name_of(emitter, header->folder, NAME_NONE);
+    for (uint32_t i = 0; i < header->command.count; i++)
+        g_ptr_array_add(program->command,
+                        (char *)program_text(program, program_intern(program, header->command.items[i])));
     for (uint32_t i = 0; i < header->assumes.count; i++)
         g_ptr_array_add(program->assumptions, text_printable(header->assumes.items[i]));
     for (uint32_t i = 0; i < header->warnings.count; i++)

@@ -30,6 +30,8 @@ static const FieldFormat HEADER_FIELDS[] = {
     {"dtype", CHOICE(dtype, DTYPE_NAMES)},
     {"hbm_bytes", NUMBER(hbm_bytes, REAL(1e21))},
     {"recorded", PLAIN(recorded, OBJECT), .object = &PROFILE_FORMAT},
+    {"command", PLAIN(command, TEXTS)},
+    {"folder", PLAIN(folder, TEXT)},
     {"assumes", PLAIN(assumes, TEXTS)},
     {"warnings", PLAIN(warnings, TEXTS)},
 };

@@ -77,6 +77,7 @@ Program *program_new(const char *file) {
         .shown_file = text_printable(base),
         .complete = true,
         .assumptions = g_ptr_array_new_with_free_func(g_free),
+        .command = g_ptr_array_new(),
         .warnings = g_ptr_array_new_with_free_func(g_free),
         .measured_times = g_array_new(false, true, sizeof(MeasuredTimes)),
         .stacks = g_array_new(false, true, sizeof(Name)),
@@ -125,7 +126,8 @@ Program *program_new_variant(Program *base) {
 static void free_what_variants_borrow(Program *program) {
     g_array_unref(program->extents);
     g_array_unref(program->comms);
-    GPtrArray *lists[] = {program->assumptions, program->warnings, program->shapes, program->texts, program->shown};
+    GPtrArray *lists[] = {program->assumptions, program->command, program->warnings,
+                          program->shapes,      program->texts,   program->shown};
     for (size_t i = 0; i < G_N_ELEMENTS(lists); i++)
         g_ptr_array_unref(lists[i]);
     if (program->recorded)

@@ -202,6 +202,8 @@ typedef struct Program {
     bool fixed_ranks;       // its ops are right for the header's rank count alone
     Name fixed_because;     // why, or NAME_NONE
     Recorded *recorded;     // or NULL
+    GPtrArray *command;     // const char *: the words of the command that was recorded; empty for other traces
+    Name folder;            // in which it ran
     GPtrArray *warnings;    // char *: what an importer found wrong
     GPtrArray *assumptions; // char *: what an importer took for granted
     GArray *ops, *regions, *extents, *loops, *comms;

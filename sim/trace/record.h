@@ -94,6 +94,8 @@ typedef struct {
     Dtype dtype;
     ProfileRecord recorded;
     TextList assumes, warnings;
+    TextList command;
+    const char *folder;
 } HeaderRecord;
 
 static inline OptionalNumber given(double value) {
