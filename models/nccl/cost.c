@@ -6,7 +6,7 @@
 
 const char *const COLLECTIVE_NAMES[NCCL_COLLECTIVES] = {"all_reduce", "all_gather", "reduce_scatter", "all_to_all",
                                                         "broadcast",  "reduce",     "send_recv"};
-const char *const ALGORITHM_NAMES[ALGO_COUNT] = {"ring", "tree", "nvls", "p2p"};
+const char *const ALGORITHM_NAMES[ALGO_COUNT] = {"ring", "tree", "nvls", [ALGO_P2P] = "p2p"};
 const char *const PROTOCOL_NAMES[PROTO_COUNT] = {"ll", "ll128", "simple"};
 
 // From NCCL's src/include/device.h and src/init.cc: the share of a protocol's bytes that is data and not flags, and

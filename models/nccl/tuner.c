@@ -155,7 +155,7 @@ static double estimate(const TunerQuery *ask, Algorithm algorithm, Protocol prot
     if (algorithm == ALGO_TREE)
         return tree_estimate(ask, protocol);
     bool possible = ask->system->nccl.nvls_sms > 0 && comm->switched && comm->crowd > 2 && protocol == PROTO_SIMPLE;
-    return possible ? nvls_estimate(ask) : INFINITY;
+    return algorithm == ALGO_NVLS && possible ? nvls_estimate(ask) : INFINITY;
 }
 
 // `algo` is as `nccl.algo` has it. Returns whether there is a way.
