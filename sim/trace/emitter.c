@@ -232,6 +232,9 @@ static Op op_of(Emitter *emitter, const OpRecord *record) {
              .dtype = record->dtype,
              .space = record->space,
              .direction = record->direction,
+             .reduction = record->reduction,
+             .breaks_capture = record->breaks_capture,
+             .comm_only = record->comm_only,
              .has_call_us = record->call_us.given,
              .inferred = record->inferred,
              .has_stream = record->stream,
@@ -255,6 +258,7 @@ static Op op_of(Emitter *emitter, const OpRecord *record) {
     op.detail = name_of(emitter, record->of ? record->of : record->tag, NAME_NONE);
     set_amounts(emitter, &op, record);
     add_regions(emitter, &op, record->early_reads, MODE_EARLY_READ);
+    add_regions(emitter, &op, record->early_writes, MODE_EARLY_WRITE);
     add_regions(emitter, &op, record->src.buf ? (RegionList){&record->src, 1} : record->reads, MODE_READ);
     add_regions(emitter, &op, record->dst.buf ? (RegionList){&record->dst, 1} : record->writes, MODE_WRITE);
     add_regions(emitter, &op, record->atomics, MODE_ATOMIC);

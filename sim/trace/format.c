@@ -81,6 +81,10 @@ enum {
     F_SMS,
     F_ATOMICS,
     F_EARLY_READS,
+    F_EARLY_WRITES,
+    F_REDUCTION,
+    F_BREAKS_CAPTURE,
+    F_COMM_ONLY,
     F_SPACE,
     F_SYNC,
     F_FROM,
@@ -131,6 +135,10 @@ static const FieldFormat OP_FIELDS[] = {
     [F_SMS] = {"sms", NUMBER(sms, WHOLE(1, INT32_MAX))},
     [F_ATOMICS] = {"atomics", PLAIN(atomics, REGIONS)},
     [F_EARLY_READS] = {"early_reads", PLAIN(early_reads, REGIONS)},
+    [F_EARLY_WRITES] = {"early_writes", PLAIN(early_writes, REGIONS)},
+    [F_REDUCTION] = {"reduction", CHOICE(reduction, REDUCTION_NAMES)},
+    [F_BREAKS_CAPTURE] = {"breaks_capture", PLAIN(breaks_capture, FLAG)},
+    [F_COMM_ONLY] = {"comm_only", PLAIN(comm_only, FLAG)},
     [F_SPACE] = {"space", CHOICE(space, SPACE_NAMES)},
     [F_SYNC] = {"sync", PLAIN(sync, FLAG)},
     [F_FROM] = {"from", PLAIN(peer, PEER)},
@@ -153,7 +161,7 @@ static const FieldFormat OP_FIELDS[] = {
 #define CALL (FIELD(RANK) | FIELD(COMM) | FIELD(THREAD) | FIELD(GPU) | FIELD(STREAM) | FIELD(CALL_US))
 #define TIMES (FIELD(US) | FIELD(RESIDUAL_US))
 #define NCCL_FIELDS (FIELD(BYTES) | FIELD(DTYPE) | FIELD(TAG) | TIMES | FIELD(WAIT_US) | FIELD(TAIL_US))
-#define COLLECTIVE_FIELDS (NCCL_FIELDS | FIELD(SRC) | FIELD(DST))
+#define COLLECTIVE_FIELDS (NCCL_FIELDS | FIELD(SRC) | FIELD(DST) | FIELD(REDUCTION))
 
 static const Grammar OP_KINDS[OP_KIND_COUNT] = {
     [OP_ALLOC] = {FIELD(BUF) | FIELD(BYTES), CALL | FIELD(SPACE)},
@@ -163,10 +171,10 @@ static const Grammar OP_KINDS[OP_KIND_COUNT] = {
     [OP_CACHE_ALLOC] = {FIELD(DST), CALL},
     [OP_CACHE_FREE] = {FIELD(DST), CALL},
     [OP_KERNEL] = {0, CALL | TIMES | FIELD(FLOPS) | FIELD(MEM_BYTES) | FIELD(DTYPE) | FIELD(SMS) | FIELD(SHAPE) |
-                          FIELD(READS) | FIELD(WRITES) | FIELD(ATOMICS) | FIELD(EARLY_READS)},
+                          FIELD(READS) | FIELD(WRITES) | FIELD(ATOMICS) | FIELD(EARLY_READS) | FIELD(EARLY_WRITES)},
     [OP_MEMCPY] = {0, CALL | FIELD(SRC) | FIELD(DST) | FIELD(SYNC) | FIELD(BYTES) | FIELD(DIRECTION) | TIMES},
     [OP_MEMSET] = {0, CALL | FIELD(DST) | FIELD(BYTES) | TIMES},
-    [OP_HOST] = {0, CALL | FIELD(US) | FIELD(READS) | FIELD(WRITES)},
+    [OP_HOST] = {0, CALL | FIELD(BREAKS_CAPTURE) | FIELD(US) | FIELD(READS) | FIELD(WRITES)},
     [OP_STREAM] = {FIELD(STREAM), CALL | FIELD(BLOCKING) | FIELD(PRIORITY)},
     [OP_RECORD] = {FIELD(EVENT), CALL},
     [OP_WAIT] = {FIELD(EVENT), CALL | FIELD(FROM) | FIELD(INFERRED)},
@@ -190,7 +198,7 @@ static const Grammar OP_KINDS[OP_KIND_COUNT] = {
     [OP_GRAPH_LAUNCH] = {FIELD(GRAPH), CALL},
     [OP_COMM] = {FIELD(COMM) | FIELD(RANKS), CALL | FIELD(SPANS)},
     [OP_REPEAT] = {FIELD(COUNT), 0},
-    [OP_DEVICE_SYNC] = {0, CALL},
+    [OP_DEVICE_SYNC] = {0, CALL | FIELD(COMM_ONLY)},
     [OP_BARRIER] = {0, CALL},
     [OP_GROUP_START] = {0, CALL},
     [OP_GROUP_END] = {0, CALL},

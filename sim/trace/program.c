@@ -47,6 +47,8 @@ const char *const OP_NAMES[OP_KIND_COUNT] = {
     [OP_END] = "end",
 };
 
+const char *const REDUCTION_NAMES[REDUCTION_COUNT] = {"", "sum", "prod", "max", "min", "avg", "premul_sum"};
+
 const char *const DIRECTION_NAMES[DIRECTION_COUNT] = {[COPY_IN_DEVICE] = "device_to_device",
                                                       [COPY_TO_DEVICE] = "host_to_device",
                                                       [COPY_TO_HOST] = "device_to_host",

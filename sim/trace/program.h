@@ -96,7 +96,11 @@ typedef enum { COPY_IN_DEVICE, COPY_TO_DEVICE, COPY_TO_HOST, COPY_IN_HOST, COPY_
 extern const char *const DIRECTION_NAMES[DIRECTION_COUNT];
 
 // A `src` is a read and a `dst` a write.
-typedef enum { MODE_READ, MODE_WRITE, MODE_ATOMIC, MODE_EARLY_READ } Mode;
+typedef enum { MODE_READ, MODE_WRITE, MODE_ATOMIC, MODE_EARLY_READ, MODE_EARLY_WRITE } Mode;
+
+// How an NCCL op combines its ranks' data.
+enum { REDUCTION_COUNT = 7 };
+extern const char *const REDUCTION_NAMES[REDUCTION_COUNT];
 
 // The part of a buffer that a region names. `bytes` and `stride` may be BYTES_TO_END, for their defaults.
 typedef struct {
@@ -112,7 +116,8 @@ typedef struct {
 } Region;
 
 typedef struct {
-    uint8_t kind, dtype, space : 2, direction : 3;
+    uint8_t kind, dtype, space : 2, direction : 3, reduction : 3;
+    bool breaks_capture : 1, comm_only : 1;
     bool has_call_us : 1, inferred : 1;
     bool has_stream : 1, has_from : 1, has_us : 1, has_bytes : 1, has_guess : 1, sync : 1, blocking : 1, equals : 1;
     uint32_t line;

@@ -62,7 +62,9 @@ typedef struct {
     RankList ranks, spans;
 
     RegionRecord src, dst;
-    RegionList reads, writes, atomics, early_reads;
+    RegionList reads, writes, atomics, early_reads, early_writes;
+    unsigned reduction; // in REDUCTION_NAMES
+    bool breaks_capture, comm_only;
 
     KernelShape shape;
     Dtype dtype;
