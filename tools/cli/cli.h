@@ -31,7 +31,7 @@ typedef struct {
     char *gpus, *nodes, *system, *jitter, *seed, *delays, *output, *launch, *fidelity, *html;
     char *side_input; // a file to read, which one of the command's own flags names
     char **settings, **varied;
-    gboolean json, csv, no_residuals;
+    gboolean json, csv, no_residuals, every_rank;
     SkewDelays *loaded_delays;
 } Options;
 

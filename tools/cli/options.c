@@ -35,6 +35,9 @@ static GArray *entries_of(const Command *command, const GOptionEntry *own, Optio
         {TAKES_TIMING,
          {"no-residuals", 0, 0, G_OPTION_ARG_NONE, &options->no_residuals,
           "For a profile: leave out the delays that have no visible cause", NULL}},
+        {TAKES_TIMING,
+         {"every-rank", 0, 0, G_OPTION_ARG_NONE, &options->every_rank,
+          "Simulate every rank, and not one of each class of alike ranks", NULL}},
         {TAKES_TRACE, TEXT("recorded-on", 0, options->recorded_on,
                            "For a profile: the built-in system that it was taken on", "NAME")},
         {TAKES_TRACE, TEXT("xla-permute", 0, options->xla_permute,
@@ -90,6 +93,30 @@ static void describe(const Command *command, const GArray *entries) {
     json_write(json, false, stdout);
 }
 
+// The option that takes a value which `word` begins with, as `-j`, `-j1` or `--jobs` does; otherwise NULL.
+static const GOptionEntry *option_with_value(const GArray *entries, const char *word) {
+    for (const GOptionEntry *entry = (const GOptionEntry *)entries->data; word[0] == '-' && entry->long_name; entry++)
+        if (word[1] == '-' ? g_str_equal(word + 2, entry->long_name) : word[1] && word[1] == entry->short_name)
+            return entry->arg == G_OPTION_ARG_NONE ? NULL : entry;
+    return NULL;
+}
+
+// GLib takes `-j 1` but not `-j1`, so this parts each short option from a value that is attached to it.
+static GPtrArray *detach_values(const GArray *entries, int argc, char **argv) {
+    GPtrArray *words = g_ptr_array_new_with_free_func(g_free);
+    bool literal = false, is_value = false;
+    for (int i = 0; i < argc; i++) {
+        const GOptionEntry *entry = literal || is_value ? NULL : option_with_value(entries, argv[i]);
+        bool attached = entry && argv[i][1] != '-' && argv[i][2];
+        if (attached)
+            g_ptr_array_add(words, g_strndup(argv[i], 2));
+        g_ptr_array_add(words, g_strdup(argv[i] + (attached ? 2 : 0)));
+        literal |= !is_value && g_str_equal(argv[i], "--");
+        is_value = entry && !attached;
+    }
+    return words;
+}
+
 bool cli_parse(const Command *command, int argc, char **argv, const GOptionEntry *own, Options *options,
                GError **error) {
     g_autofree char *usage = g_strdup_printf("skew %s", command->name),
@@ -106,6 +133,10 @@ bool cli_parse(const Command *command, int argc, char **argv, const GOptionEntry
     g_option_context_set_ignore_unknown_options(context, true);
     g_option_context_add_main_entries(context, (const GOptionEntry *)entries->data, NULL);
     g_autoptr(GError) cause = NULL;
+    g_autoptr(GPtrArray) words = detach_values(entries, argc, argv);
+    g_autofree char **unparsed = g_memdup2(words->pdata, words->len * sizeof(char *));
+    argc = (int)words->len;
+    argv = unparsed;
     if (!g_option_context_parse(context, &argc, &argv, &cause))
         return fail(error, "%s; see `%s --help`", cause->message, usage);
     options->takes = command->takes;
@@ -210,6 +241,7 @@ bool options_run(Options *options, SkewRunOptions *run, GError **error) {
             return fail(error, "--jitter cannot be `%s`; give a fraction, such as 0.05 for 5%%", options->jitter);
     }
     run->no_residuals = options->no_residuals;
+    run->every_rank = options->every_rank;
     guint64 seed = run->seed;
     if (options->seed && !g_ascii_string_to_unsigned(options->seed, 10, 0, UINT64_MAX, &seed, NULL))
         return fail(error, "--seed cannot be `%s`; give a whole number, 0 or more", options->seed);
