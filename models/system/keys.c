@@ -24,7 +24,7 @@
 #define LL128(member) AT("nccl.ll128." #member, nccl.protocols[PROTO_LL128].member, PART_NCCL)
 #define SIMPLE(member) AT("nccl.simple." #member, nccl.protocols[PROTO_SIMPLE].member, PART_NCCL)
 
-static const char *const ALGORITHMS[] = {"auto", "ring", "tree", "nvls", NULL};
+static const char *const ALGORITHMS[] = {"auto", "ring", "tree", "nvls", "pat", NULL};
 static const char *const PROTOCOLS[] = {"auto", "ll", "ll128", "simple", NULL};
 static const char *const GENERATIONS[] = {"volta", "ampere", "hopper", "blackwell", NULL};
 static const char *const LAYOUTS[] = {"rails", "racks", NULL};
@@ -68,6 +68,7 @@ static const Key KEYS[] = {
     {LINK("nvlink", LINK_NVLINK, latency_us), TIME, FIT_HARDWARE},
     {LINK("nvlink", LINK_NVLINK, copy_efficiency), SHARE, FIT_NEVER},
     {LINK("nvlink", LINK_NVLINK, nccl_efficiency), SHARE, FIT_NCCL},
+    {KEY(nvlink.domain_nodes, PART_COMM), WHOLE(1, 64, "nodes"), FIT_NEVER},
     {LINK("pcie", LINK_PCIE, gb_per_s), RATE, FIT_HARDWARE},
     {LINK("pcie", LINK_PCIE, latency_us), TIME, FIT_HARDWARE},
     {LINK("pcie", LINK_PCIE, copy_efficiency), SHARE, FIT_NEVER},
@@ -129,6 +130,8 @@ static const Key KEYS[] = {
     {KEY(nccl.p2p.fill_bytes, PART_NCCL), BYTES, FIT_NCCL},
     {KEY(nccl.p2p.efficiency, PART_NCCL), SHARE, FIT_NCCL},
     {AT("nccl.p2p.self_share", nccl.p2p_self_share, PART_NCCL), NUMBER(0, 4, "share"), FIT_NCCL},
+    {AT("nccl.p2p.net_channels", nccl.p2p_net_channels, PART_NCCL), WHOLE(1, 64, "channels"), FIT_NEVER},
+    {AT("nccl.p2p.net_gb_per_s", nccl.p2p_net_gb_per_s, PART_NCCL), RATE, FIT_NCCL},
     {KEY(measured.gpus, PART_ANY), WHOLE(0, 1 << 20, "GPUs"), FIT_NEVER},
     {KEY(measured.nodes, PART_ANY), WHOLE(0, 1 << 20, "nodes"), FIT_NEVER},
     {KEY(measured.least_bytes, PART_ANY), WHOLE(0, 0x1p53, "bytes"), FIT_NEVER},

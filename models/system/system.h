@@ -13,7 +13,7 @@ typedef struct {
 } LinkModel;
 
 // The values of `nccl.algo` and `nccl.proto` are these plus 1, with 0 for `auto`.
-typedef enum { ALGO_RING, ALGO_TREE, ALGO_NVLS, ALGO_P2P, ALGO_COUNT } Algorithm;
+typedef enum { ALGO_RING, ALGO_TREE, ALGO_NVLS, ALGO_PAT, ALGO_P2P, ALGO_COUNT } Algorithm;
 typedef enum { PROTO_LL, PROTO_LL128, PROTO_SIMPLE, PROTO_COUNT } Protocol;
 // The values of `nccl.generation` and `net.layout`.
 enum { GENERATION_VOLTA, GENERATION_AMPERE, GENERATION_HOPPER, GENERATION_BLACKWELL };
@@ -51,6 +51,9 @@ struct SkewSystem {
     } host;
     LinkModel links[LINK_KINDS];
     struct {
+        double domain_nodes;
+    } nvlink;
+    struct {
         double layout, nodes_a_leaf, oversubscription, ring_latency_share, ll_gb_per_s, peer_us, fill_us, tree_fill_us,
             fill_bytes;
     } net;
@@ -67,7 +70,7 @@ struct SkewSystem {
         double algo, proto, generation, base_us, sms, buffer_bytes, drain_steps, slices, least_slice_bytes,
             tree_efficiency;
         Method protocols[PROTO_COUNT], nvls, p2p;
-        double nvls_sms, p2p_simple_us, p2p_self_share;
+        double nvls_sms, p2p_simple_us, p2p_self_share, p2p_net_channels, p2p_net_gb_per_s;
     } nccl;
     struct {
         double gpus, nodes, least_bytes, most_bytes;
