@@ -57,10 +57,12 @@ static void write_cause(TextDraft *text, bool whose) {
     bool later_iteration = after->op->line <= before->op->line && after->position > before->position;
     switch (text->finding->reason) {
     case REASON_EARLY_READ:
-        text_line(text, "The early_reads of line %u may begin while line %u still runs.", after->op->line,
-                  before->op->line);
+        text_line(text, "The early_%s of line %u may begin while line %u still runs.",
+                  text->finding->hazard == HAZARD_RAW ? "reads" : "writes", after->op->line, before->op->line);
         g_string_assign(text->fix,
-                        "read it after the kernel's grid-dependency sync: move it from early_reads to reads");
+                        text->finding->hazard == HAZARD_RAW
+                            ? "read it after the kernel's grid-dependency sync: move it from early_reads to reads"
+                            : "write it after the kernel's grid-dependency sync: move it from early_writes to writes");
         break;
     case REASON_ONE_GROUP:
         text_line(text, "The ops of one NCCL group run in no order among themselves.");
