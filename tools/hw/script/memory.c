@@ -48,7 +48,12 @@ bool touch_locate(ScriptWriter *writer, const Region *region, Touch *touch, GErr
     if (!buffers_locate(&writer->buffers, &writer->site, region, &place, error))
         return false;
     Span span = place.bytes ? place.span : span_of_run(0, 0);
-    *touch = (Touch){span.begin, span.end, span.row, span.stride, index_of(place.buffer), .mode = region->mode};
+    *touch = (Touch){span.begin,
+                     span.end,
+                     span.row,
+                     span.stride,
+                     index_of(place.buffer),
+                     .mode = region->mode == MODE_EARLY_WRITE ? MODE_WRITE : region->mode};
     follow(writer, LIFETIME(writer, touch->buffer)->call); // only that gives it an address
     return true;
 }
