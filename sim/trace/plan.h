@@ -67,7 +67,7 @@ static inline uint32_t plan_comm_gpu(const Plan *plan, uint32_t comm, uint32_t p
 }
 
 static inline bool op_has_early_reads(const Program *program, const Op *op) {
-    return op->region_count && program_region(program, op, 0)->mode == MODE_EARLY_READ;
+    return op->region_count && program_region(program, op, 0)->mode >= MODE_EARLY_READ;
 }
 
 // Whether the rank is one of a profiled job that is not simulated.

@@ -25,9 +25,10 @@ int call_partner(const LoggedComm *comm, const cJSON *call, const char *key) {
 
 // Takes over those of the call's fields that a log spells as a trace does.
 static void keep_fields(const Translation *t, OpRecord *line) {
-    static const char *const translated[] = {
-        "op",   "thread", "gpu",  "stream", "buf", "offset", "event", "from",   "graph",   "comm",        "ranks",
-        "peer", "root",   "flag", "value",  "src", "dst",    "reads", "writes", "atomics", "early_reads", NULL};
+    static const char *const translated[] = {"op",     "thread",  "gpu",         "stream",       "buf",   "offset",
+                                             "event",  "from",    "graph",       "comm",         "ranks", "peer",
+                                             "root",   "flag",    "value",       "src",          "dst",   "reads",
+                                             "writes", "atomics", "early_reads", "early_writes", NULL};
     for (const cJSON *field = t->call->child; field; field = field->next) {
         g_autoptr(GError) cause = NULL;
         if (g_strv_contains(translated, field->string))
@@ -88,6 +89,7 @@ static bool add_regions(const Translation *t, OpRecord *line) {
         line->writes = regions_of(t, "writes", named);
         line->atomics = regions_of(t, "atomics", named);
         line->early_reads = regions_of(t, "early_reads", named);
+        line->early_writes = regions_of(t, "early_writes", named);
         return true;
     }
     line->src = trace_writer_region(t->writer, t->trace_thread, cJSON_GetObjectItemCaseSensitive(t->call, "src"),
@@ -136,10 +138,11 @@ static void write_foreign_free(const Translation *t, const LoggedBuffer *buffer)
     finish(t, release);
 }
 
+// A graph allocates its buffer anew at each launch, and it then gets another name.
 static void write_lifetime(Translation *t) {
     LoggedBuffer *buffer = trace_writer_buffer(t->writer, line_number(t->call, "buf"));
     bool frees = t->kind == OP_FREE;
-    if (!buffer || (!frees && buffer->name))
+    if (!buffer)
         return;
     if (frees)
         trace_writer_declare_buffer(t->writer, t->trace_thread, buffer);
@@ -192,6 +195,10 @@ static void write_word(Translation *t) {
 
 // On a GPU that several processes use, each waits only for its own streams.
 static void write_device_sync(Translation *t) {
+    if (line_has(t->call, "comm")) {
+        write_nccl(t);
+        return;
+    }
     if (!t->writer->recording->shared[t->gpu]) {
         finish(t, begin(t, OP_DEVICE_SYNC));
         return;
@@ -247,8 +254,7 @@ void call_translate(TraceWriter *writer, TraceThread *trace_thread, const cJSON 
     while (t.kind < OP_KIND_COUNT && strcmp(OP_NAMES[t.kind], op) != 0)
         t.kind++;
     if (strcmp(op, "after") == 0)
-        write_hand_over(writer, OP_AWAIT, process_trace_thread(trace_thread->process, line_number(call, "of")),
-                        trace_thread);
+        write_hand_over(writer, OP_AWAIT, recording_followed(writer->recording, trace_thread, call), trace_thread);
     else if (op_is_nccl(t.kind))
         write_nccl(&t);
     else if (t.kind < OP_KIND_COUNT && WRITERS[t.kind])

@@ -9,7 +9,8 @@
 //   - a kernel that may touch anything has `unanalysed`;
 //   - `from_stack`, a stack's id, may stand for `at`;
 //   - a `barrier` has `ranks` and `flag`, and a word is `buf` and `offset` in place of `flag`;
-//   - `after` (`of`, `position`) says that the trace thread follows that many calls of another.
+//   - `after` (`of`, `position`) says that the trace thread follows that many calls of another, which
+//     with `process` is in the log of that number.
 // Other lines are facts: process (`version`), trace thread (`trace_thread`, `rank`, `name`), buffer (`buf`, `gpu`,
 // `bytes`, `space`), name (`buf` or `stream`, `name`), stream (`stream`, `gpu`, `blocking`, `priority`), member
 // (`comm`, `size`, `index`, `gpu`), stack (`stack`, `frames` of `file` and `offset`), shared, gap (`text`), assume

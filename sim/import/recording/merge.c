@@ -53,10 +53,13 @@ static void arrive(Merge *merge, Head *head) {
     const LoggedComm *comm = call_comm(recording, call);
     int own = comm ? line_gpu(call, "gpu") : trace_thread_rank(process_trace_thread_of(head->process, call));
     uint64_t channel = comm ? line_number(call, "comm") : g_str_hash(line_text(call, "flag"));
-    if (line_has(call, "peer")) {
+    if (line_is(call, "after") && line_has(call, "process")) {
+        head->needed = line_number(call, "position");
+        await_arrival(head, &recording_followed(recording, process_trace_thread_of(head->process, call), call)->calls);
+    } else if (line_has(call, "peer")) {
         arrive_at_message(merge, head, channel, own, comm ? call_partner(comm, call, "peer") : line_gpu(call, "peer"),
                           line_is(call, "recv") || line_is(call, "await"));
-    } else if (comm || ranks) {
+    } else if ((comm && !line_is(call, "device_sync")) || ranks) {
         head->needed = ++*arrivals(merge, channel, own, -1);
         for (uint32_t i = 0; comm && i < comm->gpus->len; i++)
             await_arrival(head, arrivals(merge, channel, g_array_index(comm->gpus, int, i), -1));

@@ -145,8 +145,17 @@ static void note_word(Recording *recording, const cJSON *line) {
         g_array_append_val(word->waiters, gpu);
 }
 
-static void note_after(TraceThread *trace_thread, const cJSON *line) {
-    IdMap *followers = &process_trace_thread(trace_thread->process, line_number(line, "of"))->followers;
+TraceThread *recording_followed(const Recording *recording, const TraceThread *follower, const cJSON *line) {
+    Process *process = follower->process;
+    for (uint32_t i = 0; line_has(line, "process") && i < recording->processes->len; i++)
+        if (((Process *)recording->processes->pdata[i])->number == line_number(line, "process"))
+            process = recording->processes->pdata[i];
+    return process_trace_thread(process, line_number(line, "of"));
+}
+
+static void note_after(Recording *recording, TraceThread *trace_thread, const cJSON *line) {
+    IdMap *followers = &recording_followed(recording, trace_thread, line)->followers;
+    recording->declares_order |= line_has(line, "process");
     uint64_t position = line_number(line, "position");
     if (!idmap_get(followers, position))
         idmap_put(followers, position, g_ptr_array_new());
@@ -164,7 +173,7 @@ static void note_call(Recording *recording, TraceThread *trace_thread, const cJS
     }
     note_gpu(recording, line_gpu(line, "from"));
     if (line_is(line, "after")) {
-        note_after(trace_thread, line);
+        note_after(recording, trace_thread, line);
     } else if (line_is(line, "record")) {
         idmap_put(&recording->recorders, line_number(line, "event"), trace_thread);
     } else if (line_is(line, "write_value") || line_is(line, "wait_value")) {
@@ -310,11 +319,13 @@ bool recording_load(Recording *recording, const char *folder, GError **error) {
                            g_strerror(errno));
         if (!log)
             break;
-        Process *process = g_memdup2(&(Process){.path = g_steal_pointer(&path), .log = log}, sizeof(Process));
+        Process *process =
+            g_memdup2(&(Process){.path = g_steal_pointer(&path), .log = log, .number = number}, sizeof(Process));
         g_ptr_array_add(recording->processes, process);
-        if (!read_log(recording, process, error))
-            return false;
     }
+    for (uint32_t i = 0; i < recording->processes->len; i++)
+        if (!read_log(recording, recording->processes->pdata[i], error))
+            return false;
     assign_ranks(recording);
     judge(recording);
     places_resolve(&recording->places);

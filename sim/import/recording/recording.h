@@ -20,7 +20,7 @@ typedef struct {
 struct Process {
     char *path;
     FILE *log;
-    uint32_t line;
+    uint32_t number, line;
     IdMap trace_threads;
     uint64_t work[RECORD_MAX_GPUS]; // kernels, copies and the like, by GPU
     bool uses[RECORD_MAX_GPUS];     // its streams
@@ -81,6 +81,8 @@ cJSON *process_next(Process *process, GError **error);
 // NULL for a line that is a fact.
 TraceThread *process_trace_thread_of(Process *process, const cJSON *line);
 TraceThread *process_trace_thread(Process *process, uint64_t number);
+// The trace thread that an `after` line of `follower` names.
+TraceThread *recording_followed(const Recording *recording, const TraceThread *follower, const cJSON *line);
 
 // A field that is missing, or of another type, gives 0 or "".
 uint64_t line_number(const cJSON *line, const char *key);
