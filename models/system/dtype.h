@@ -13,10 +13,11 @@ typedef enum {
     DTYPE_INT32,
     DTYPE_INT8,
     DTYPE_UINT8,
+    DTYPE_FP4,
     DTYPE_COUNT
 } Dtype;
 
 // As traces and system files spell them. The name of DTYPE_NONE is empty.
 extern const char *const DTYPE_NAMES[DTYPE_COUNT];
 // Of one element. DTYPE_NONE counts as fp32.
-extern const unsigned DTYPE_BYTES[DTYPE_COUNT];
+extern const double DTYPE_BYTES[DTYPE_COUNT];

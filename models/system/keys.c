@@ -46,6 +46,7 @@ static const Key KEYS[] = {
     {FLOPS("int32", DTYPE_INT32), FIT_NEVER},
     {FLOPS("int8", DTYPE_INT8), FIT_NEVER},
     {FLOPS("uint8", DTYPE_UINT8), FIT_NEVER},
+    {FLOPS("fp4", DTYPE_FP4), FIT_NEVER},
     {KEY(kernel.compute_efficiency, PART_ROOFLINE), SHARE, FIT_NEVER},
     {KEY(kernel.hbm_efficiency, PART_ROOFLINE), SHARE, FIT_NEVER},
     {KEY(kernel.least_us, PART_ROOFLINE), TIME, FIT_NEVER},

@@ -6,7 +6,7 @@
 #include "models/system/dtype.h"
 #include "sim/skew.h"
 
-enum { SYSTEM_VERSION = 1, MOST_KEYS = 128 };
+enum { SYSTEM_VERSION = 1, MOST_KEYS = 384 };
 
 typedef struct {
     double gb_per_s, latency_us, copy_efficiency, nccl_efficiency;
@@ -26,6 +26,9 @@ typedef struct {
 
 // The parts of a system that a run may or may not use. The first are the kinds of link.
 typedef enum { PART_KERNEL = LINK_KINDS, PART_ROOFLINE, PART_COMM, PART_NCCL, PART_ANY, PART_COUNT } Part;
+
+// Kernels that share a model, and so its basis and its expected error.
+typedef enum { FAMILY_MATMUL, FAMILY_ATTENTION, FAMILY_CONVOLUTION, FAMILY_STREAMING, KERNEL_FAMILIES } KernelFamily;
 
 struct SkewSystem {
     char *name;
