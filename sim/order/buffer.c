@@ -180,9 +180,13 @@ static inline Footprint *footprint_new(Buffers *buffers, const Op *op) {
     return footprint;
 }
 
+static Mode plain_mode(Mode mode) {
+    return mode == MODE_EARLY_READ ? MODE_READ : mode == MODE_EARLY_WRITE ? MODE_WRITE : mode;
+}
+
 static inline void add_access(Footprint *footprint, const Region *region, Buffer *buffer, Span span, bool guessed) {
-    footprint->accesses[footprint->count++] = (Access){
-        buffer_ref(buffer), span, region->buffer, region->mode == MODE_EARLY_READ ? MODE_READ : region->mode, guessed};
+    footprint->accesses[footprint->count++] =
+        (Access){buffer_ref(buffer), span, region->buffer, plain_mode(region->mode), guessed};
 }
 
 void footprint_add(Buffers *buffers, Footprint **footprint, const Op *op, const Region *region, const Place *place) {
@@ -208,7 +212,7 @@ __attribute__((flatten)) bool buffers_locate_all(Buffers *buffers, const Site *s
         if (!buffers_locate(buffers, site, region, &place, error))
             return false;
         if (footprint)
-            footprint_add(buffers, region->mode == MODE_EARLY_READ ? early : footprint, op, region, &place);
+            footprint_add(buffers, region->mode >= MODE_EARLY_READ ? early : footprint, op, region, &place);
     }
     return true;
 }

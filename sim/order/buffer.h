@@ -18,7 +18,7 @@ typedef struct {
     Buffer *buffer;
     Span span;    // never empty
     Name name;    // of the buffer or view that the op names
-    uint8_t mode; // never MODE_EARLY_READ
+    uint8_t mode; // never an early one
     bool guessed; // the op may touch these bytes. A first byte that is certain is another Access
 } Access;
 

@@ -200,6 +200,13 @@ void capture_forbid_sync(Stepper *stepper, const Call *call, const Stream *strea
     }
 }
 
+void capture_forbid_call(Stepper *stepper, const Call *call) {
+    Site site = call->site;
+    site.on_host = true;
+    if (call->stream->capture)
+        report(stepper, REASON_CALL_BREAKS_CAPTURE, &call->stream->capture->begin, &site);
+}
+
 // A private stream for a captured one. Launches on one stream follow each other, so they can share chains.
 static Stream stand_in(Stepper *stepper, const Stream *launcher, const Stream *captured, uint32_t slot, Node *entry) {
     uint32_t home = chain_home(captured->chain);

@@ -54,6 +54,7 @@ typedef enum {
     REASON_SYNC_ON_CAPTURED_EVENT,
     REASON_SYNC_ON_CAPTURING_STREAM,
     REASON_SYNC_ON_CAPTURING_GPU,
+    REASON_CALL_BREAKS_CAPTURE,
     REASON_DEFAULT_IN_CAPTURE, // `ops`: the one on the default stream
 
     REASON_PARTNERS_DIFFER,  // `ops`, `partners`
@@ -96,7 +97,8 @@ typedef enum {
     DIFFERS_IN_SIZE,
     DIFFERS_IN_DTYPE,
     DIFFERS_IN_ROOT,
-    DIFFERS_IN_TAG
+    DIFFERS_IN_TAG,
+    DIFFERS_IN_REDUCTION
 } Difference;
 
 // The collective, barrier, message, notify or signal whose partners are at fault.

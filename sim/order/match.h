@@ -20,6 +20,7 @@ typedef struct {
     bool mismatched;
     uint32_t first; // the participant that came first, with whose call the others must agree
     uint8_t dtype;  // the first that any of them gave
+    uint8_t reduction;
     Name tag;
     Arrival participants[];
 } Match;

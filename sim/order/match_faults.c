@@ -20,7 +20,7 @@ static uint32_t root_of(const Plan *plan, const Channel *channel, const Match *m
                : NO_RANK;
 }
 
-// What one participant's call disagrees on. A `dtype` or `tag` that is left out agrees with any.
+// What one participant's call disagrees on. A `dtype`, `reduction` or `tag` that is left out agrees with any.
 static Difference disagreement(const Plan *plan, const Channel *channel, const Match *match, uint32_t participant) {
     const Arrival *first = &match->participants[match->first], *other = &match->participants[participant];
     if (channel->type == CHANNEL_COLLECTIVE && first->op->kind != other->op->kind)
@@ -29,6 +29,8 @@ static Difference disagreement(const Plan *plan, const Channel *channel, const M
         return DIFFERS_IN_SIZE;
     if (other->op->dtype && other->op->dtype != match->dtype)
         return DIFFERS_IN_DTYPE;
+    if (other->op->reduction && other->op->reduction != match->reduction)
+        return DIFFERS_IN_REDUCTION;
     if (root_of(plan, channel, match, match->first) != root_of(plan, channel, match, participant))
         return DIFFERS_IN_ROOT;
     return other->op->detail && other->op->detail != match->tag ? DIFFERS_IN_TAG : DIFFERS_IN_NOTHING;
@@ -37,6 +39,7 @@ static Difference disagreement(const Plan *plan, const Channel *channel, const M
 void match_compare(const Plan *plan, const Channel *channel, Match *match, uint32_t participant) {
     const Op *op = match->participants[participant].op;
     match->dtype = match->dtype ? match->dtype : op->dtype;
+    match->reduction = match->reduction ? match->reduction : op->reduction;
     match->tag = match->tag ? match->tag : op->detail;
     match->mismatched |= disagreement(plan, channel, match, participant) != DIFFERS_IN_NOTHING;
 }

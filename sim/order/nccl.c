@@ -114,6 +114,14 @@ bool nccl_call(Stepper *stepper, Call *call, GError **error) {
     return true;
 }
 
+bool nccl_drain(Stepper *stepper, const Call *call, GError **error) {
+    if (!members_check(stepper, &call->site, error))
+        return false;
+    Node *latest = member_find(stepper, call->site.op->comm, call->site.gpu)->tail;
+    graph_after(&stepper->graph, latest, &call_on_host(stepper, call, ROLE_BLOCK, NULL)->end);
+    return true;
+}
+
 static int compare_gpus(const void *a, const void *b) {
     return compare_numbers(&((const Call *)a)->site.gpu, &((const Call *)b)->site.gpu);
 }

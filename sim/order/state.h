@@ -172,6 +172,8 @@ void matches_clear(Stepper *stepper);
 
 // nccl.c
 bool nccl_call(Stepper *stepper, Call *call, GError **error);
+// The host waits for its GPU's ops on the call's communicator.
+bool nccl_drain(Stepper *stepper, const Call *call, GError **error);
 bool group_call(Stepper *stepper, const Call *call, GError **error);
 // Makes the nodes of one GPU's ops of a group, or of one op.
 void nccl_queue(Stepper *stepper, Call *calls, uint32_t count);
@@ -193,6 +195,7 @@ bool capture_record(Stepper *stepper, Call *call, Event *event);
 bool capture_wait(Stepper *stepper, Call *call, const Event *event);
 // Reports the host's wait for `stream` or, if that is NULL, for the call's GPU, where a capture forbids it.
 void capture_forbid_sync(Stepper *stepper, const Call *call, const Stream *stream);
+void capture_forbid_call(Stepper *stepper, const Call *call);
 void capture_note_legacy(Stepper *stepper, const Call *call);
 void capture_report_crossing(Stepper *stepper, const Site *record, const Site *wait);
 bool graph_launch(Stepper *stepper, const Call *call, GError **error);

@@ -78,6 +78,8 @@ static bool queue_work(Stepper *stepper, Call *call, GError **error) {
     Place ends[2];
     if (!call_locate(stepper, call, ends, error))
         return false;
+    if (call->site.op->breaks_capture)
+        capture_forbid_call(stepper, call);
     if (call->site.op->kind == OP_HOST)
         call_on_host(stepper, call, ROLE_HOST, g_steal_pointer(&call->footprint));
     else if (!stepper->captures->len || !capture_calls(stepper, call, 1))
@@ -120,6 +122,8 @@ static bool make_call(Stepper *stepper, Call *call, GError **error) {
         stream_sync(stepper, call->stream, &call_on_host(stepper, call, ROLE_BLOCK, NULL)->end);
         return true;
     case OP_DEVICE_SYNC:
+        if (op->comm_only)
+            return nccl_drain(stepper, call, error);
         capture_forbid_sync(stepper, call, NULL);
         device_sync(stepper, call->site.gpu, &call_on_host(stepper, call, ROLE_BLOCK, NULL)->end);
         return true;

@@ -28,6 +28,9 @@ static const struct {
                                          .fix = MOVE_THE_WAIT},
     [REASON_SYNC_ON_CAPTURING_GPU] = {"the host waits for a GPU that has a stream capturing", "begins", "waits",
                                       .fix = MOVE_THE_WAIT},
+    [REASON_CALL_BREAKS_CAPTURE] = {"a call that CUDA forbids during a capture", "begins", "calls",
+                                    .sentence = "CUDA fails the call, and the capture with it.",
+                                    .fix = "make the call before the capture begins, or after it ends"},
     [REASON_DEFAULT_IN_CAPTURE] =
         {"the default stream is used while a blocking stream is capturing", "begins",
          .sentence = "CUDA refuses that (cudaErrorStreamCaptureImplicit). Capture on non-blocking streams."},
@@ -99,6 +102,8 @@ static void append_call(const TextDraft *text, GString *out, const FindingOp *ca
     g_string_append_printf(out, "\t%s of %s bytes", OP_NAMES[op->kind], text_count(call->bytes).text);
     if (op->dtype)
         g_string_append_printf(out, ", %s", DTYPE_NAMES[op->dtype]);
+    if (op->reduction)
+        g_string_append_printf(out, ", %s", REDUCTION_NAMES[op->reduction]);
     if (call->root != NO_RANK)
         g_string_append_printf(out, ", root %u", call->root);
     if (op->detail)
@@ -119,7 +124,7 @@ static void describe_partners(TextDraft *text, bool with_calls) {
 }
 
 static void describe_mismatch(TextDraft *text) {
-    static const char *const differences[] = {"nothing", "op", "size", "dtype", "root", "tag"};
+    static const char *const differences[] = {"nothing", "op", "size", "dtype", "root", "tag", "reduction"};
     append_match(text, g_string_append(text->headline, "the partners of "));
     g_string_append_printf(text->headline, " differ in %s", differences[text->finding->partners.difference]);
     describe_partners(text, true);
