@@ -295,6 +295,27 @@ static Name stack_of(Emitter *emitter, TextList at) {
     return program_intern(emitter->program, lines->str);
 }
 
+// Gives an origin to the op that was just appended, unless that was left out.
+static void set_origin(const Emitter *emitter, const OpOrigin *origin) {
+    Program *program = emitter->program;
+    if (program_loop(program, emitter->loop)->runs)
+        g_array_append_vals(g_array_set_size(program->origins, program->ops->len - 1), origin, 1);
+}
+
+static void add_origin(Emitter *emitter, const OpRecord *record) {
+    if (record->host_calls.counts[HOST_OPS] == 0 && record->launches == 0 && !record->module && !record->step &&
+        record->allocated_bytes == 0 && record->held_bytes == 0)
+        return;
+    OpOrigin origin = {.launches = (uint32_t)record->launches,
+                       name_of(emitter, record->module, NAME_NONE),
+                       record->step,
+                       record->allocated_bytes,
+                       record->held_bytes};
+    for (HostCallKind kind = 0; kind < HOST_CALL_KINDS; kind++)
+        origin.host_calls[kind] = (uint32_t)record->host_calls.counts[kind];
+    set_origin(emitter, &origin);
+}
+
 static void add_call(Emitter *emitter, const OpRecord *record) {
     Op op = op_of(emitter, record);
     if (op_is_nccl(op.kind) && !op.region_count && !op.has_bytes)
@@ -307,6 +328,7 @@ static void add_call(Emitter *emitter, const OpRecord *record) {
     MeasuredTimes times = {record->call_us.value, record->residual_us, record->wait_us.value, record->tail_us.value};
     append_op(emitter, op, waited || op.has_call_us || times.residual_us != 0 ? &times : NULL,
               stack_of(emitter, record->at));
+    add_origin(emitter, record);
 }
 
 static void open_loop(Emitter *emitter, uint64_t count) {
@@ -385,6 +407,8 @@ bool emit_again(Emitter *emitter, const Op *op) {
     Name stack = program_stack(base, op);
     emitter->line++;
     append_op(emitter, *op, base->measured_times->len ? &times : NULL, stack == op->at ? NAME_NONE : stack);
+    if (base->origins->len)
+        set_origin(emitter, program_origin(base, op));
     return !emitter->error;
 }
 

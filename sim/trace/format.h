@@ -52,7 +52,7 @@ struct ObjectFormat {
     const Grammar *kinds; // or NULL: by the choice of the first field, what each kind adds to `grammar`
 };
 
-extern const ObjectFormat HEADER_FORMAT, PROFILE_FORMAT, OP_FORMAT, REGION_FORMAT, SHAPE_FORMAT;
+extern const ObjectFormat HEADER_FORMAT, PROFILE_FORMAT, OP_FORMAT, REGION_FORMAT, SHAPE_FORMAT, HOST_CALLS_FORMAT;
 
 // The fields that an op must have, given those that it has. A copy or a memset has its regions, or else its size.
 // `excluded` gets the fields that it then cannot have.

@@ -82,6 +82,7 @@ Program *program_new(const char *file) {
         .command = g_ptr_array_new(),
         .warnings = g_ptr_array_new_with_free_func(g_free),
         .measured_times = g_array_new(false, true, sizeof(MeasuredTimes)),
+        .origins = g_array_new(false, true, sizeof(OpOrigin)),
         .stacks = g_array_new(false, true, sizeof(Name)),
         .ops = g_array_new(false, false, sizeof(Op)),
         .regions = g_array_new(false, false, sizeof(Region)),
@@ -114,6 +115,7 @@ Program *program_new_variant(Program *base) {
     program->progress = (SkewProgress){0};
     program->ops = g_array_sized_new(false, false, sizeof(Op), base->ops->len);
     program->measured_times = g_array_new(false, true, sizeof(MeasuredTimes));
+    program->origins = g_array_new(false, true, sizeof(OpOrigin));
     program->stacks = g_array_new(false, true, sizeof(Name));
     program->loops = g_array_append_vals(g_array_new(false, false, sizeof(Loop)), program_loop(base, 0), 1);
     program->regions = g_array_copy(base->regions);
@@ -145,7 +147,8 @@ static void free_what_variants_borrow(Program *program) {
 void program_free(Program *program) {
     if (!program)
         return;
-    GArray *arrays[] = {program->ops, program->regions, program->loops, program->measured_times, program->stacks};
+    GArray *arrays[] = {program->ops,    program->regions, program->loops, program->measured_times,
+                        program->stacks, program->origins};
     for (size_t i = 0; i < G_N_ELEMENTS(arrays); i++)
         g_array_unref(arrays[i]);
     g_ptr_array_unref(program->rank_sets);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "models/gpu/kernel.h"
+#include "models/host/host_calls.h"
 #include "sim/base/error.h"
 #include "sim/base/meter.h"
 #include "sim/trace/cuda_rules.h"
@@ -154,6 +155,15 @@ typedef struct {
     double call_us, residual_us, wait_us, tail_us;
 } MeasuredTimes;
 
+// What a recorder says of the framework behind a kernel or a host op.
+typedef struct {
+    uint32_t host_calls[HOST_CALL_KINDS];
+    uint32_t launches;
+    Name module;
+    bool step;
+    double allocated_bytes, held_bytes;
+} OpOrigin;
+
 typedef struct {
     uint32_t parent, depth;
     uint32_t line, end_line;   // of its `repeat` and its `end`
@@ -215,6 +225,7 @@ typedef struct Program {
     GPtrArray *shapes;         // KernelShape *, each once
     GHashTable *shape_numbers; // the same, to their index plus 1
     GArray *measured_times;    // Pace, by op, up to the last that has one
+    GArray *origins;           // OpOrigin, by op, up to the last that has one
     GArray *stacks;            // Name, by op, up to the last whose `at` has several locations
     GPtrArray *rank_sets;      // RankSet *; the first is NULL
     GPtrArray *texts;          // char *, by Name
@@ -272,10 +283,21 @@ static inline MeasuredTimes program_measured_times(const Program *program, const
                                                 : (MeasuredTimes){0};
 }
 
+static inline const OpOrigin *program_origin(const Program *program, const Op *op) {
+    static const OpOrigin none;
+    size_t index = (size_t)(op - program_op(program, 0));
+    return index < program->origins->len ? &g_array_index(program->origins, OpOrigin, index) : &none;
+}
+
 static inline KernelWork program_kernel(const Program *program, const Op *op) {
-    return (KernelWork){op->has_us, op->us,        op->shape ? program->shapes->pdata[op->shape - 1] : NULL,
-                        op->flops,  op->mem_bytes, op->dtype,
-                        op->sms};
+    return (KernelWork){op->has_us,
+                        op->us,
+                        op->shape ? program->shapes->pdata[op->shape - 1] : NULL,
+                        op->flops,
+                        op->mem_bytes,
+                        op->dtype,
+                        op->sms,
+                        program_origin(program, op)->launches};
 }
 
 // All the source locations of an op, innermost first, a line each.

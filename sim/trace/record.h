@@ -66,6 +66,11 @@ typedef struct {
     unsigned reduction; // in REDUCTION_NAMES
     bool breaks_capture, comm_only;
 
+    HostCalls host_calls;
+    const char *module;
+    bool step;
+    double launches, allocated_bytes, held_bytes;
+
     KernelShape shape;
     Dtype dtype;
     double flops, mem_bytes, sms;

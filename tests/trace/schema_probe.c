@@ -14,7 +14,8 @@ static void write_names(void) {
     g_autoptr(cJSON) names = cJSON_CreateObject();
     cJSON_AddItemToObject(names, "ops", cJSON_CreateStringArray(OP_NAMES, OP_KIND_COUNT));
     cJSON *fields = cJSON_AddArrayToObject(names, "fields");
-    const ObjectFormat *const formats[] = {&HEADER_FORMAT, &PROFILE_FORMAT, &OP_FORMAT, &REGION_FORMAT, &SHAPE_FORMAT};
+    const ObjectFormat *const formats[] = {&HEADER_FORMAT, &PROFILE_FORMAT, &OP_FORMAT,
+                                           &REGION_FORMAT, &SHAPE_FORMAT,   &HOST_CALLS_FORMAT};
     for (size_t i = 0; i < G_N_ELEMENTS(formats); i++)
         for (size_t k = 0; k < formats[i]->field_count; k++)
             cJSON_AddItemToArray(fields, cJSON_CreateString(formats[i]->fields[k].name));

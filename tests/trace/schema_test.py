@@ -19,6 +19,9 @@ HEADER = {"skew": 1, "ranks": 262144}
 SHAPES = [
     {"kind": "matmul", "m": 1, "n": 1, "k": 1},
     {"kind": "attention", "heads": 1, "queries": 1, "keys": 1, "head": 1},
+    {"kind": "convolution", "channels": 1, "filters": 1, "pixels": 1, "window": 1},
+    {"kind": "foreach", "elements": 1, "tensors": 1},
+    {"kind": "reduction", "rows": 1, "columns": 1},
 ]
 RECORDED = {"ranks": [0], "gpu_span_us": 1}
 
@@ -27,7 +30,7 @@ VALUES = [
     *(1, "x", [0], False, ["x"], RECORDED, {"buf": "x"}, [{"buf": "x"}], None, {}, [], [0, 0], [0.5], [-1], [[]], "+1"),
     *("-2", "1", "+x", 0, -1, 1.5, 2.0, 262143, 262144, 262145, 2**31 - 1, 2**31, 10**10, 10**10 + 1, 2**53 - 1, 2**53),
     *(1 - 2**53, -(2**53), 1e12, 1.1e12, -1e12, -1.1e12, 1e21, 1.1e21, 1e24, 1.1e24, 1e30, 1.1e30),
-    *(2**40, 2**40 + 1, *SHAPES),
+    *(2**40, 2**40 + 1, *SHAPES, {"ops": 1}),
 ]
 
 # A schema cannot compare one value with another.
@@ -131,6 +134,7 @@ class Traces(Schema):
         known |= self.try_objects(lambda recorded: HEADER | {"recorded": recorded}, [RECORDED])
         known |= self.try_objects(lambda region: {"op": "memset", "dst": region}, [{"buf": "x"}])
         known |= self.try_objects(lambda shape: {"op": "kernel", "shape": shape}, SHAPES)
+        known |= self.try_objects(lambda calls: {"op": "host", "host_calls": calls}, [{"ops": 1}])
         self.assertEqual(known, {*NAMES["fields"], "x_own"} - {"op"}, "a new kind of object needs a line here")
         self.assertCountEqual(self.schema["definitions"]["op"]["properties"]["op"]["enum"], NAMES["ops"])
 
