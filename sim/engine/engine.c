@@ -281,6 +281,7 @@ static void engine_clear(Engine *engine) {
         gpu_clear(&engine->devices[gpu].gpu);
         g_queue_clear(&engine->devices[gpu].copies);
     }
+    ledger_close(engine->ledger, &engine->summary->account);
     collectives_clear(engine);
     watch_clear(engine);
     g_clear_pointer(&engine->tracker, tracker_free);
@@ -308,6 +309,7 @@ static bool simulate_here(const Simulation *simulation, Outcome *outcome, GError
                      .first_gpu_start = PICOS_LIMIT,
                      .callers = g_new(GList, plan->threads->len),
                      .last_call = g_new(uint64_t, plan->threads->len)};
+    engine.ledger = ledger_new(plan, engine.system, simulation->metered);
     collectives_init(&engine);
     watch_init(&engine, outcome);
     g_array_set_size(outcome->margins, check->findings->len);

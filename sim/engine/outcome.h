@@ -2,6 +2,7 @@
 #pragma once
 
 #include "models/nccl/nccl.h"
+#include "sim/engine/account.h"
 #include "sim/engine/timeline.h"
 #include "sim/skew.h"
 
@@ -63,6 +64,7 @@ typedef struct {
     NcclUse nccl[NCCL_COLLECTIVES][ALGO_COUNT][PROTO_COUNT];
     const char *extrapolated; // why its largest NCCL op to be so lies beyond the system's measurements, or NULL
     uint64_t extrapolated_bytes;
+    Account account;
 } Summary;
 
 typedef struct {

@@ -5,6 +5,7 @@
 #include "models/nccl/nccl.h"
 #include "sim/base/agenda.h"
 #include "sim/engine/engine.h"
+#include "sim/engine/ledger.h"
 #include "sim/engine/tracker.h"
 #include "sim/order/stepper.h"
 
@@ -56,6 +57,7 @@ typedef struct {
     Stepper *stepper;
     Graph *graph;
     Tracker *tracker; // or NULL
+    Ledger *ledger;
     Fabric *fabric;
     NcclComm **comms;        // by index, once used
     NcclComm **anchor_comms; // the same, on the simulation's anchor
