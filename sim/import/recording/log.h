@@ -12,7 +12,8 @@
 //   - `after` (`of`, `position`) says that the trace thread follows that many calls of another, which
 //     with `process` is in the log of that number.
 // Other lines are facts: process (`version`), trace thread (`trace_thread`, `rank`, `name`), buffer (`buf`, `gpu`,
-// `bytes`, `space`), name (`buf` or `stream`, `name`), stream (`stream`, `gpu`, `blocking`, `priority`), member
+// `bytes`, `space`), name (`buf` or `stream`, `name`, and a stream's `at`), stream (`stream`, `gpu`, `blocking`,
+// `priority`), member
 // (`comm`, `size`, `index`, `gpu`), stack (`stack`, `frames` of `file` and `offset`), shared, gap (`text`), assume
 // (`text`) and exit (`status`).
 #pragma once
@@ -22,5 +23,7 @@
 #define RECORD_MAX_TRACE_THREADS 512
 
 #define RECORD_FOLDER_VARIABLE "SKEW_RECORD_FOLDER"
+#define RECORD_SEED_VARIABLE "SKEW_RECORD_SEED"
+#define RECORD_WORLD_VARIABLE "SKEW_RECORD_WORLD"
 #define RECORD_GPUS_VARIABLE "SKEW_RECORD_GPUS"
 #define RECORD_ANNOTATIONS_VARIABLE "SKEW_RECORD_ANNOTATIONS"

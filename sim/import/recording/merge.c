@@ -16,8 +16,12 @@ typedef struct {
     uint32_t count;
 } Merge;
 
-static void write_header(const Recording *recording, const char *title, Emitter *emitter) {
-    g_autofree char *name = g_utf8_make_valid(title, -1);
+static void write_header(const Recording *recording, const MergeOptions *options, Emitter *emitter) {
+    g_autoptr(GPtrArray) words = g_ptr_array_new_with_free_func(g_free);
+    for (char **word = options->command; word && *word; word++)
+        g_ptr_array_add(words, g_utf8_make_valid(*word, -1));
+    g_autofree char *name = g_utf8_make_valid(options->title, -1);
+    g_autofree char *here = g_get_current_dir(), *folder = g_utf8_make_valid(here, -1);
     g_autoptr(GPtrArray) assumes = g_ptr_array_new_with_free_func(g_free);
     g_ptr_array_add(assumes, g_strdup("Recorded on a virtual device, where kernels do not run: paths that depend on "
                                       "their results may be missing."));
@@ -30,7 +34,9 @@ static void write_header(const Recording *recording, const char *title, Emitter 
                                          .name = name,
                                          .incomplete = recording->gaps->len,
                                          .fixed_ranks = {.set = true},
-                                         .assumes = text_list(assumes)});
+                                         .assumes = text_list(assumes),
+                                         .command = text_list(words),
+                                         .folder = folder});
 }
 
 static uint64_t *arrivals(Merge *merge, uint64_t channel, int from, int to) {
@@ -141,7 +147,7 @@ bool merge_logs(const char *folder, const MergeOptions *options, Emitter *emitte
         .processes = recording.callers, .ranks = (uint32_t)recording.ranks, .gaps = g_ptr_array_ref(recording.gaps)};
     if (!summary->processes)
         return true;
-    write_header(&recording, options->title, emitter);
+    write_header(&recording, options, emitter);
     return write_trace(&recording, emitter, summary, error);
 }
 

@@ -6,6 +6,7 @@
 typedef struct {
     const char *title;
     const char *gap; // why the run is known to be cut short, or NULL
+    char **command;  // that was recorded, or NULL
 } MergeOptions;
 
 typedef struct {

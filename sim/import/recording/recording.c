@@ -5,8 +5,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-enum { MOST_SENTENCES = 20 };
-
 uint64_t line_number(const cJSON *line, const char *key) {
     double value = cJSON_GetNumberValue(cJSON_GetObjectItemCaseSensitive(line, key));
     return value > 0 && value < 0x1p53 ? (uint64_t)value : 0;
@@ -34,7 +32,7 @@ char *word_key(const cJSON *line) {
 }
 
 void sentences_add(GPtrArray *sentences, char *sentence) {
-    if (sentences->len < MOST_SENTENCES && !g_ptr_array_find_with_equal_func(sentences, sentence, g_str_equal, NULL))
+    if (!g_ptr_array_find_with_equal_func(sentences, sentence, g_str_equal, NULL))
         g_ptr_array_add(sentences, sentence);
     else
         g_free(sentence);
@@ -95,6 +93,8 @@ static void note_object(Recording *recording, Process *process, const cJSON *lin
     LoggedStream *stream = idmap_ensure(&recording->streams, line_number(line, "stream"), sizeof(LoggedStream));
     if (names) {
         replace(&stream->wanted_name, line_text(line, "name"));
+        if (line_has(line, "at") && !stream->at)
+            stream->at = cJSON_Duplicate(cJSON_GetObjectItemCaseSensitive(line, "at"), true);
     } else {
         stream->blocking = cJSON_IsTrue(cJSON_GetObjectItemCaseSensitive(line, "blocking"));
         stream->priority =
@@ -341,6 +341,7 @@ static void buffer_free(void *data) {
 
 static void stream_free(void *data) {
     g_free(((LoggedStream *)data)->wanted_name);
+    cJSON_Delete(((LoggedStream *)data)->at);
     g_free(data);
 }
 

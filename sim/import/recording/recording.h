@@ -40,6 +40,7 @@ typedef struct {
 typedef struct {
     int priority;
     bool blocking;
+    cJSON *at; // where it was made, or NULL
     char *wanted_name;
     const char *name;
 } LoggedStream;

@@ -1,6 +1,8 @@
 // Names count up on each rank in order of first use, so that ranks which do the same have the same names.
 #include "sim/import/recording/trace_writer.h"
 
+#include "sim/trace/record_json.h"
+
 #include <inttypes.h>
 #include <string.h>
 
@@ -106,11 +108,15 @@ const char *trace_writer_stream(TraceWriter *writer, TraceThread *trace_thread, 
     if (stream->name)
         return stream->name;
     stream->name = fresh_name(writer, trace_thread_rank(trace_thread), gpu, "stream", stream->wanted_name, "stream");
-    if (stream->blocking || stream->priority) {
+    if (stream->blocking || stream->priority || stream->at) {
+        g_autoptr(GPtrArray) lists = g_ptr_array_new_with_free_func(g_free);
+        g_autoptr(GError) cause = NULL;
         OpRecord line = trace_writer_begin(writer, trace_thread, OP_STREAM, gpu);
         line.stream = stream->name;
         line.blocking = stream->blocking && owns;
         line.priority = stream->priority;
+        if (stream->at && !record_read_member(&OP_FORMAT, stream->at, &line, lists, &cause))
+            emitter_refuse(writer->emitter, "%s", cause->message);
         emit_op(writer->emitter, &line);
     }
     return note_own_stream(writer, trace_thread, gpu, stream->name);

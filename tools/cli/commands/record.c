@@ -9,7 +9,7 @@
 #include <string.h>
 #include <sys/wait.h>
 
-enum { DEFAULT_GPUS = 8 };
+enum { DEFAULT_GPUS = 8, MOST_GAPS_SHOWN = 20 };
 
 typedef char LogsFolder;
 static char *make_logs_folder(void *error) {
@@ -57,10 +57,12 @@ static char *describe_end(int status, bool interrupted) {
 }
 
 static void print_gaps(const MergeSummary *summary, const char *lead) {
-    for (uint32_t i = 0; i < summary->gaps->len; i++) {
+    for (uint32_t i = 0; i < MIN(summary->gaps->len, MOST_GAPS_SHOWN); i++) {
         g_autofree char *gap = text_printable(summary->gaps->pdata[i]);
         fprintf(stderr, "skew: %s%s\n", lead, gap);
     }
+    if (summary->gaps->len > MOST_GAPS_SHOWN)
+        fprintf(stderr, "skew: and %u more reasons, which `skew check` lists\n", summary->gaps->len - MOST_GAPS_SHOWN);
 }
 
 static void print_summary(const MergeSummary *summary, const char *path) {
@@ -82,14 +84,13 @@ static void print_summary(const MergeSummary *summary, const char *path) {
 static bool run_and_merge(const RecordedCommand *recorded, Outfile *output, Emitter *emitter, int *exit_status,
                           GError **error) {
     g_autoptr(LogsFolder) folder = temporary_make(make_logs_folder, error);
-    int status = 0;
-    bool interrupted = false;
-    if (!folder || !recorded_run(recorded, folder, &status, &interrupted, error))
+    RecordedEnd end = {0};
+    if (!folder || !recorded_run(recorded, folder, &end, error))
         return false;
-    *exit_status = WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
-    g_autofree char *title = g_strjoinv(" ", recorded->command), *gap = describe_end(status, interrupted);
+    *exit_status = WIFSIGNALED(end.status) ? 128 + WTERMSIG(end.status) : WEXITSTATUS(end.status);
+    g_autofree char *title = g_strjoinv(" ", recorded->command), *gap = describe_end(end.status, end.interrupted);
     g_auto(MergeSummary) summary = {0};
-    if (!merge_logs(folder, &(MergeOptions){title, gap}, emitter, &summary, error))
+    if (!merge_logs(folder, &(MergeOptions){title, gap, recorded->command}, emitter, &summary, error))
         return false;
     if (summary.processes) {
         print_summary(&summary, output->path);
@@ -113,11 +114,15 @@ static Status record(const Command *command, int argc, char **argv, GError **err
     const GOptionEntry own[] = {
         {"gpus", 0, 0, G_OPTION_ARG_FILENAME, &gpus, "The number of virtual GPUs (default 8)", "N"},
         {"annotations", 0, 0, G_OPTION_ARG_FILENAME, &options.side_input, "What plain CUDA kernels touch", "FILE"},
+        {"seed", 0, 0, G_OPTION_ARG_FILENAME, &options.seed, "Draws the values that are made up (default 0)", "N"},
         {"check", 0, 0, G_OPTION_ARG_NONE, &checks, "Check the trace too, and exit as `skew check` does", NULL},
         {0}};
     if (!cli_parse(command, argc, argv, own, &options, error))
         return STATUS_BAD_INPUT;
-    RecordedCommand recorded = {options.arguments, DEFAULT_GPUS, options.side_input,
+    SkewRunOptions run = {0};
+    if (!options_run(&options, &run, error))
+        return STATUS_BAD_INPUT;
+    RecordedCommand recorded = {options.arguments, DEFAULT_GPUS, options.side_input, run.seed,
                                 options.json || g_strcmp0(options.output, "-") == 0 ||
                                     g_strcmp0(options.output, "/dev/stdout") == 0};
     int status = STATUS_BAD_INPUT;

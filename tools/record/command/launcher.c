@@ -2,9 +2,8 @@
 
 #include "sim/import/recording/log.h"
 #include "tools/cli/home.h"
+#include "tools/record/command/keeper.h"
 
-#include <signal.h>
-#include <spawn.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -35,6 +34,7 @@ static char **prepend(char **environment, const char *variable, const char *valu
 static char **environment_for(const RecordedCommand *recorded, const char *folder, const char *home) {
     g_autofree char *device = g_build_filename(home, DEVICE_FILE, NULL),
                     *python = g_build_filename(home, "python", NULL), *gpus = g_strdup_printf("%u", recorded->gpus);
+    g_autofree char *seed = g_strdup_printf("%" G_GUINT64_FORMAT, recorded->seed);
     char **environment = g_get_environ();
     environment = prepend(environment, "LD_PRELOAD", device);
     environment = prepend(environment, "LD_LIBRARY_PATH", home);
@@ -42,6 +42,8 @@ static char **environment_for(const RecordedCommand *recorded, const char *folde
     environment = prepend(environment, "ASAN_OPTIONS", "verify_asan_link_order=0"); // the device comes first
     environment = g_environ_setenv(environment, RECORD_FOLDER_VARIABLE, folder, true);
     environment = g_environ_setenv(environment, RECORD_GPUS_VARIABLE, gpus, true);
+    environment = g_environ_setenv(environment, RECORD_SEED_VARIABLE, seed, true);
+    environment = g_environ_unsetenv(environment, RECORD_WORLD_VARIABLE);
     environment = g_environ_unsetenv(environment, "CUDA_VISIBLE_DEVICES"); // it speaks of real GPUs
     if (!recorded->annotations)
         return g_environ_unsetenv(environment, RECORD_ANNOTATIONS_VARIABLE);
@@ -61,50 +63,75 @@ static char *reachable_home(const char *folder, GError **error) {
     return NULL;
 }
 
-// A terminal's interrupt reaches the program by itself. One that was sent to skew alone is passed on, and a program
-// that outlasts two more is killed.
-static void await_child(pid_t child, const sigset_t *signals, int *status, bool *interrupted) {
-    for (int count = 0; waitpid(child, status, WNOHANG) == 0;) {
-        siginfo_t info;
-        if (sigwaitinfo(signals, &info) < 0 || info.si_signo == SIGCHLD)
-            continue;
-        *interrupted = true;
-        if (++count > 2 || info.si_code != SI_KERNEL)
-            kill(child, count > 2 ? SIGKILL : info.si_signo);
-    }
-}
-
-bool recorded_run(const RecordedCommand *recorded, const char *folder, int *status, bool *interrupted, GError **error) {
+bool launcher_begin(Launcher *launcher, const RecordedCommand *recorded, const char *folder, GError **error) {
     g_autofree char *home = reachable_home(folder, error);
     if (!home)
         return false;
-    g_auto(GStrv) environment = environment_for(recorded, folder, home);
-    sigset_t signals, before;
-    sigemptyset(&signals);
+    *launcher = (Launcher){recorded, folder, environment_for(recorded, folder, home),
+                           .keepers = g_array_new(false, false, sizeof(pid_t))};
+    sigemptyset(&launcher->awaited);
     const int awaited[] = {SIGCHLD, SIGINT, SIGTERM, SIGHUP};
     for (size_t i = 0; i < G_N_ELEMENTS(awaited); i++)
-        sigaddset(&signals, awaited[i]);
+        sigaddset(&launcher->awaited, awaited[i]);
     signal(SIGCHLD, SIG_DFL);
-    sigprocmask(SIG_BLOCK, &signals, &before);
+    sigprocmask(SIG_BLOCK, &launcher->awaited, &launcher->mask);
+    return true;
+}
 
-    posix_spawnattr_t attributes;
-    posix_spawn_file_actions_t actions;
-    posix_spawnattr_init(&attributes);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
-    posix_spawnattr_setsigmask(&attributes, &before);
-    posix_spawn_file_actions_init(&actions);
-    if (recorded->output_to_stderr)
-        posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
-    pid_t child = 0;
-    int cause = posix_spawnp(&child, recorded->command[0], &actions, &attributes, recorded->command, environment);
-    posix_spawn_file_actions_destroy(&actions);
-    posix_spawnattr_destroy(&attributes);
-    if (!cause)
-        await_child(child, &signals, status, interrupted);
+pid_t launcher_start(Launcher *launcher, char **command, char **environment, const char *output, GError **error) {
+    pid_t keeper = keeper_start(&(KeptProgram){command, environment, &launcher->mask, launcher->folder, output,
+                                               launcher->recorded->output_to_stderr},
+                                error);
+    if (keeper)
+        g_array_append_val(launcher->keepers, keeper);
+    return keeper;
+}
+
+void launcher_signal(const Launcher *launcher, int number) {
+    for (uint32_t i = 0; i < launcher->keepers->len; i++)
+        kill(g_array_index(launcher->keepers, pid_t, i), number);
+}
+
+// A terminal's interrupt reaches the programs by itself. One that was sent to skew alone is passed on, and programs
+// that outlast two more are killed.
+pid_t launcher_await(Launcher *launcher, int *status) {
+    for (uint32_t i = 0; i < launcher->keepers->len; i++) {
+        pid_t keeper = g_array_index(launcher->keepers, pid_t, i);
+        if (waitpid(keeper, status, WNOHANG) != 0) {
+            g_array_remove_index(launcher->keepers, i);
+            return keeper;
+        }
+    }
+    siginfo_t info;
+    const struct timespec moment = {.tv_nsec = 20000000};
+    if (sigtimedwait(&launcher->awaited, &info, &moment) < 0 || info.si_signo == SIGCHLD)
+        return 0;
+    if (++launcher->interrupts > 2 || info.si_code != SI_KERNEL)
+        launcher_signal(launcher, launcher->interrupts > 2 ? KEEPER_KILL : info.si_signo);
+    return 0;
+}
+
+void launcher_end(Launcher *launcher) {
+    if (!launcher->keepers)
+        return;
+    launcher_signal(launcher, KEEPER_KILL);
+    for (int status = 0; launcher->keepers->len;)
+        launcher_await(launcher, &status);
     // An interrupt that came as the program ended must not cost the recording.
-    while (sigtimedwait(&signals, NULL, &(struct timespec){0}) > 0)
+    while (sigtimedwait(&launcher->awaited, NULL, &(struct timespec){0}) > 0)
         continue;
-    sigprocmask(SIG_SETMASK, &before, NULL);
-    return !cause || fail(error, "cannot run `%s`: %s; give the program and its arguments after `--`",
-                          recorded->command[0], g_strerror(cause));
+    sigprocmask(SIG_SETMASK, &launcher->mask, NULL);
+    g_clear_pointer(&launcher->keepers, g_array_unref);
+    g_strfreev(launcher->environment);
+}
+
+bool recorded_run(const RecordedCommand *recorded, const char *folder, RecordedEnd *end, GError **error) {
+    g_auto(Launcher) launcher = {0};
+    if (!launcher_begin(&launcher, recorded, folder, error) ||
+        !launcher_start(&launcher, recorded->command, launcher.environment, NULL, error))
+        return false;
+    while (!launcher_await(&launcher, &end->status))
+        continue;
+    end->interrupted = launcher.interrupts;
+    return true;
 }
