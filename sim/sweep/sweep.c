@@ -155,7 +155,9 @@ SkewSweep *skew_sweep(const char *path, const SkewSweepOptions *options, GError 
                          .contests = g_array_new(false, false, sizeof(size_t)),
                          .warnings = g_ptr_array_new_with_free_func(g_free),
                          .strings = g_string_chunk_new(1 << 12),
-                         .out = g_strdup(options->out)};
+                         .out = g_strdup(options->out),
+                         .settings = g_strdupv((char **)options->input.settings),
+                         .run_options = options->run};
     g_auto(WorkerState) bench = {0};
     if (!grid_init(&sweep->grid, options, error) || !check_tasks(options, error) ||
         !workbench_init(&bench, path, options, &sweep->grid, error) ||
@@ -176,6 +178,7 @@ void skew_sweep_free(SkewSweep *sweep) {
         return;
     grid_clear(&sweep->grid);
     g_free(sweep->points);
+    g_strfreev(sweep->settings);
     g_array_unref(sweep->thresholds);
     g_array_unref(sweep->contests);
     g_clear_pointer(&sweep->program, program_free);

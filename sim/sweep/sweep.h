@@ -22,6 +22,8 @@ struct SkewSweep {
     GPtrArray *warnings;   // char *: those that every point gave
     GStringChunk *strings; // of the points
     char *out;
+    char **settings;            // as it was given them, for reports
+    SkewRunOptions run_options; // the same; `delays` may be gone
 };
 
 static inline bool point_ran(const SweepPoint *point) {
