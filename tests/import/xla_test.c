@@ -8,6 +8,7 @@
 
 #define DATA "tests/data/xla/"
 #define CONSTRUCTS DATA "constructs"
+#define TODAY DATA "jax-0.11.2/"
 #define STEM "module_0001.jit_f.sm_9.0_gpu_after_optimizations"
 #define HEAD "HloModule jit_f, is_scheduled=true, num_partitions=4"
 #define ENTRY "\nENTRY main {\n  x = f32[4]{0} parameter(0)\n"
@@ -176,7 +177,17 @@ static void test_real_records(void) {
         {DATA "jax-0.5.0/ag_matmul", NULL,
          "'all-gather-start'.*'src':'parameter 0 \\(a\\)'.*'dtype':'bf16','at':\\['dump.py:29'\\]"},
         {DATA "jax-0.5.0/ag_matmul", NULL, "'%custom-call.1.0\\{1\\}','of':'temp','offset':402653440,'bytes':33554432"},
-        {DATA "jax-0.10.2/cm_loop", NULL, "'at':\\['dump.py:28','dump.py:38','dump.py:39','dump.py:58'\\]"},
+        {DATA "jax-0.10.2/cm_loop", NULL,
+         "'at':\\['dump.py:28 in [^']+','dump.py:38 in [^']+','dump.py:39 in [^']+','dump.py:58 in <module>'\\]"},
+        {TODAY "prefill", NULL, "'name':'fusion-start.3'.*'reads':\\['parameter 0 [^']*','%[^']*'\\],"},
+        {TODAY "prefill", NULL, "'name':'custom-call.2'.*'kind':'matmul','m':8192,'n':12288,'k':4096,'layout':'nn'"},
+        {TODAY "prefill", NULL,
+         "'kind':'attention','batch':2,'heads':32,'kv_heads':32,'queries':4096,'keys':4096,'head':128,'causal':true,'"
+         "backend':'cudnn'"},
+        {TODAY "mlp_train", NULL, "'layout':'tn'"},
+        {TODAY "branching", NULL,
+         "'gemm_fusion_dot_general.1'.*'m':4096,'n':4096,'k':4096.*'model.py:42 in branching.<locals>"},
+        {CONSTRUCTS, "attng", "'kind':'attention'.*'backward':true"},
         {DATA "jax-0.10.2/cm_loop", NULL, "'loop_dynamic_update_slice_fusion.1'.*'mem_bytes':134217732,"},
         {DATA "jax-0.10.2/cm_loop", NULL,
          "'assumes':\\['--xla-permute nccl(.*\n)*.*'repeat','name':'while.14','count':1"},
@@ -210,8 +221,8 @@ static void test_real_records(void) {
     assert_matches(refusal, "^error: unknown --xla-permute protocol `memcopy`; did you mean `memcpy`");
 }
 
-// Imports a dump of these two texts. The assignment may be NULL.
-static char *import_texts(const char *hlo, const char *assignment,
+// Imports a dump of these texts. All but the first may be NULL.
+static char *import_files(const char *hlo, const char *assignment, const char *thunks,
                           char *(*how)(const char *, const char *, const char *)) {
     g_autofree char *folder = g_dir_make_tmp("skew-xla-XXXXXX", NULL);
     g_autofree char *first = g_build_filename(folder, STEM ".txt", NULL);
@@ -219,11 +230,19 @@ static char *import_texts(const char *hlo, const char *assignment,
     g_assert_true(g_file_set_contents_full(first, hlo, -1, G_FILE_SET_CONTENTS_NONE, 0600, NULL));
     g_assert_true(!assignment ||
                   g_file_set_contents_full(second, assignment, -1, G_FILE_SET_CONTENTS_NONE, 0600, NULL));
+    g_autofree char *third = g_build_filename(folder, "module_0001.jit_f.thunk_sequence.txt", NULL);
+    g_assert_true(!thunks || g_file_set_contents_full(third, thunks, -1, G_FILE_SET_CONTENTS_NONE, 0600, NULL));
     char *result = how(folder, NULL, NULL);
+    g_remove(third);
     g_remove(first);
     g_remove(second);
     g_rmdir(folder);
     return result;
+}
+
+static char *import_texts(const char *hlo, const char *assignment,
+                          char *(*how)(const char *, const char *, const char *)) {
+    return import_files(hlo, assignment, NULL, how);
 }
 
 // Gives 16 bytes to each value of a list such as "x;y|z {0}", where | joins the positions of one value.
@@ -241,6 +260,47 @@ static char *assignment_of(const char *list) {
 static char *import_module(const char *hlo, const char *values) {
     g_autofree char *assignment = assignment_of(values);
     return import_texts(hlo, assignment, import);
+}
+
+static void test_against_thunks(void) {
+#define FUSED "\nfused {\n  p = f32[4]{0} parameter(0)\n  ROOT n = f32[4]{0} negate(p)\n}"
+#define FIRST "  a = f32[4]{0} fusion(x), calls=fused\n"
+#define DEPENDENT HEAD FUSED ENTRY FIRST "  ROOT b = f32[4]{0} fusion(a), calls=fused\n}\n"
+#define INDEPENDENT HEAD FUSED ENTRY FIRST "  ROOT b = f32[4]{0} fusion(x), calls=fused\n}\n"
+#define CHAINED "001: kCustomKernel [source | next=002 (1)] a grid\n002: kCustomKernel [prev=001 (1) | sink] b grid\n"
+#define APART "001: kCustomKernel [source | sink] a grid\n002: kCustomKernel [source | sink] b grid\n"
+    static const char *const cases[][3] = {
+        {DEPENDENT, CHAINED, "^(?!.*pair up).*'name':'jit_f'"},
+        {INDEPENDENT, APART, "^(?!.*pair up).*'name':'jit_f'"},
+        {INDEPENDENT, CHAINED, "^error: .*txt:9: skew finds no conflict .*`a` and `b`, and .*sequence.txt:2 says"},
+        {DEPENDENT, APART, "^error: .*txt:9: skew finds a conflict"},
+        {DEPENDENT, APART "003: kGemm [source | sink]\n", "^error: .*sequence.txt:1: this lists 1 calls of cuBLAS"},
+        {DEPENDENT, APART "003: kCopy [source | sink]\n", "'assumes':.*do not pair up"},
+    };
+    g_autofree char *assignment = assignment_of("x;a;b");
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        g_autofree char *trace = import_files(cases[i][0], assignment, cases[i][1], import);
+        assert_matches(trace, cases[i][2]);
+    }
+}
+
+// These ran on an H200. The trip count of `branching` is not in its dump, so its time cannot be told.
+static void test_measured_dumps(void) {
+    static const struct {
+        const char *path;
+        double measured_us;
+    } dumps[] = {
+        {TODAY "mlp_train", 4712}, {TODAY "prefill", 36836}, {TODAY "remat_train", 31003}, {TODAY "branching", 0}};
+    g_autoptr(SkewSystem) system = skew_system_open("h200-sxm", NULL);
+    for (size_t i = 0; i < G_N_ELEMENTS(dumps); i++) {
+        assert_verdict(dumps[i].path, "nccl", CLEAN);
+        g_autofree char *text = import(dumps[i].path, NULL, NULL);
+        g_assert_null(strstr(text, "do not pair up"));
+        g_autoptr(SkewTrace) trace = skew_trace_open(dumps[i].path, NULL, NULL);
+        g_autoptr(SkewRun) run = skew_run(trace, system, NULL, NULL);
+        if (dumps[i].measured_us > 0)
+            g_assert_cmpfloat_with_epsilon(skew_run_time_us(run) / dumps[i].measured_us, 1, 0.2);
+    }
 }
 
 static void test_groups(void) {
@@ -278,8 +338,8 @@ static void test_constructs(void) {
         {HEAD ENTRY "  s = ((f32[4]{0}), f32[4]{0}) reduce-scatter-start(x), channel_id=1, replica_groups={}\n"
                     "  ROOT d = f32[4]{0} reduce-scatter-done(s)\n}\n",
          "x|s {0,0};s {1}|d", "(?s)'reduce_scatter','name':'s','stream':'comm'.*'dst':'%v1'.*'wait','event':'s'"},
-        {HEAD "\nfused {\n  p = f32[4]{0} parameter(0)\n  ROOT r = f32[1]{0} reduce-scatter(p), channel_id=1\n}" ENTRY
-              "  ROOT f = f32[1]{0} fusion(x), kind=kCustom, calls=fused\n}\n",
+        {HEAD "\nfused {\n  p = f32[4]{0} parameter(0)\n  ROOT r = f32[4]{0} reduce-scatter(p), channel_id=1\n}" ENTRY
+              "  ROOT f = f32[4]{0} fusion(x), kind=kCustom, calls=fused\n}\n",
          "x;f", "'reduce_scatter','name':'f'.*'bytes':16.*\n.*'us':0,'reads':\\['%v0'\\],'writes':\\['%v1'\\]"},
         {HEAD ENTRY "  t = token[] after-all()\n  o = token[] outfeed(x, t)\n"
                     "  ROOT i = (f32[4]{0}, token[]) infeed(o)\n}\n",
@@ -287,12 +347,29 @@ static void test_constructs(void) {
         {HEAD ENTRY
          "  ROOT y = s4[32]{0:E(4)} custom-call(x), custom_call_target=\"mine\", backend_config={\n\"a\":1}\n}\n",
          "x;y", "(?s)\\(mine\\).*'mem_bytes':32,"},
-        {HEAD ENTRY "  ROOT y = f32[] dot(x, x), lhs_contracting_dims={0}, rhs_contracting_dims={0}\n}\n", "x;y",
+        {HEAD ENTRY "  ROOT y = f32[4] dot(x, x), lhs_contracting_dims={0}, rhs_contracting_dims={0}\n}\n", "x;y",
          "'flops':8,.*'dtype':'tf32'"},
-        {HEAD ENTRY "  ROOT y = f32[] dot(x, x), rhs_contracting_dims={0}, operand_precision={highest,highest}\n}\n",
+        {HEAD ENTRY "  ROOT y = f32[4] dot(x, x), rhs_contracting_dims={0}, operand_precision={highest,highest}\n}\n",
          "x;y", "'flops':8,.*'dtype':'fp32'"},
         {HEAD ENTRY "  ROOT y = f32[4]{0} all-gossip(x), replica_groups={{0,1}}\n}\n", "x;y",
-         "^error: .*txt:4: skew cannot import the `all-gossip`"},
+         "^error: .*txt:4: skew does not know the opcode `all-gossip`"},
+        {HEAD ENTRY "  ROOT y = f32[4]{0} negate(x), replica_groups={{0,1}}\n}\n", "x;y",
+         "^error: .*txt:4: skew cannot import the `negate`"},
+        {HEAD ENTRY
+         "  t = (f32[4], (f32[4], f32[4])) custom-call(x)\n  ROOT y = f32[4]{0} add(%t#1#1, f32[4] %t#0)\n}\n",
+         "x;t {0};t {1,0};t {1,1};y", "'name':'y'.*'reads':\\['%v3','%v1'\\]"},
+        {HEAD ENTRY "  ROOT y = f32[4]{0} negate(x#0)\n}\n", "x;y", "^error: .*txt:4: .* element that is not in `x`"},
+        {HEAD ENTRY "  ROOT y = f32[4]{0} negate(%x@1)\n}\n", "x;y", "^error: .*txt:4: .*know the operand `%x@1`"},
+        {HEAD ENTRY "  ROOT y = f32[4]{0} negate(move %x)\n}\n", "x;y", "^error: .*txt:4: .*`move"},
+        {HEAD ENTRY "  ROOT y = f32[4]{0} negate(f32[8] x)\n}\n", "x;y", "^error: .*txt:4: two different shapes"},
+        {HEAD ENTRY "  ROOT y = q32[4]{0} negate(x)\n}\n", "x;y", "^error: .*txt:4: .*element type `q32`"},
+        {HEAD ENTRY "  ROOT y = f32[4]{0} negate(x) on 2\n}\n", "x;y", "^error: .*txt:4: .*syntax `on 2`"},
+        {HEAD ENTRY "  ROOT y = f32[4]{0} negate(x), also=%x\n}\n", "x;y", "^error: .*txt:4: .*attribute `also`"},
+        {HEAD ENTRY "  ROOT y = f32[4]{0} all-reduce(x), lazy=true\n}\n", "x;y", "^error: .*txt:4: .*attribute `lazy`"},
+        {HEAD ENTRY "  ROOT y = f32[4]{0} negate(x), lazy=true\n}\n", "x;y", "'assumes':.*does not know .*\\(lazy\\)"},
+        {HEAD "\nalias x = y" ENTRY "}\n", "x", "^error: .*txt:2: .*line `alias x = y`"},
+        {HEAD ENTRY "  ROOT y = f32[2]{0} negate(x)\n}\n", "x;y",
+         "^error: .*txt:4: .*`y\\{\\}` takes 8 bytes, .* gives it 16"},
         {HEAD ENTRY
          "  ROOT y = f32[4]{0} all-reduce(x), channel_id=1, use_global_device_ids=true, replica_groups={{0,4}}\n}\n",
          "x;y", "^error: .*txt:4: the `replica_groups` of `y`"},
@@ -394,6 +471,8 @@ int main(int argc, char **argv) {
     g_test_init(&argc, &argv, NULL);
     g_test_add_func("/xla/thunks", test_thunks);
     g_test_add_func("/xla/real-records", test_real_records);
+    g_test_add_func("/xla/against-thunks", test_against_thunks);
+    g_test_add_func("/xla/measured-dumps", test_measured_dumps);
     g_test_add_func("/xla/groups", test_groups);
     g_test_add_func("/xla/constructs", test_constructs);
     g_test_add_func("/xla/size-at-scale", test_size_at_scale);

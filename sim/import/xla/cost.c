@@ -13,8 +13,8 @@ typedef struct {
 } Need;
 
 typedef struct {
-    double matrix_flops, largest_matrix, other_flops;
-    Dtype matrix_dtype;
+    double matrix_flops, other_flops;
+    MatrixWork largest;
     bool doubles;
 } Arithmetic;
 
@@ -64,10 +64,8 @@ static void count_arithmetic(const HloInstruction *instruction, double share, Ar
         return;
     }
     MatrixWork work = flops_of_matrix(instruction);
-    if (work.dtype && work.flops >= sum->largest_matrix) {
-        sum->largest_matrix = work.flops;
-        sum->matrix_dtype = work.dtype;
-    }
+    if (work.dtype && work.flops >= sum->largest.flops)
+        sum->largest = work;
     sum->matrix_flops += work.flops;
     const HloArray *result = hlo_shape_array(instruction->shape, 0);
     if (work.dtype || !result || only_moves(instruction))
@@ -123,9 +121,10 @@ KernelCost cost_of_kernel(const HloInstruction *instruction, double written) {
         if (updated_count(instruction))
             cost.written_bytes = update_bytes(instruction);
     }
-    cost.matrix = sum.matrix_dtype != DTYPE_NONE;
+    cost.matrix = sum.largest.dtype != DTYPE_NONE;
     cost.flops = round(cost.matrix ? sum.matrix_flops : sum.other_flops);
-    cost.dtype = cost.matrix ? sum.matrix_dtype : sum.doubles ? DTYPE_FP64 : DTYPE_FP32;
+    cost.dtype = cost.matrix ? sum.largest.dtype : sum.doubles ? DTYPE_FP64 : DTYPE_FP32;
+    cost.shape = flops_shape(&sum.largest, sum.matrix_flops);
     cost.read_bytes = round(cost.read_bytes);
     cost.written_bytes = round(fmax(0, cost.written_bytes));
     return cost;

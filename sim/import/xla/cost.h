@@ -1,12 +1,14 @@
 // What a kernel costs. A dump has no durations, so this counts arithmetic and memory traffic from the shapes.
 #pragma once
 
+#include "models/gpu/kernel.h"
 #include "sim/import/xla/hlo.h"
 
 typedef struct {
     double flops;
     double read_bytes, written_bytes;
     Dtype dtype;
+    KernelShape shape;
     bool matrix; // the FLOPs are those of matrix products, beside which the rest is not counted
 } KernelCost;
 

@@ -141,12 +141,21 @@ GPtrArray *dump_list(const char *path, const char *wanted, GError **error) {
     return g_steal_pointer(&modules);
 }
 
-char *dump_sibling(const DumpModule *module, const char *suffix) {
-    g_autofree char *stem = stem_of(module->path);
+static char *find_file(const char *stem, const char *suffix) {
     for (int compressed = 0; compressed <= 1; compressed++) {
         g_autofree char *path = g_strconcat(stem, suffix, compressed ? ".gz" : "", NULL);
         if (g_file_test(path, G_FILE_TEST_IS_REGULAR))
             return g_steal_pointer(&path);
     }
     return NULL;
+}
+
+char *dump_sibling(const DumpModule *module, const char *suffix) {
+    g_autofree char *stem = stem_of(module->path);
+    return find_file(stem, suffix);
+}
+
+char *dump_thunks(const DumpModule *module) {
+    g_autofree char *folder = g_path_get_dirname(module->path), *stem = g_build_filename(folder, module->label, NULL);
+    return find_file(stem, ".thunk_sequence.txt");
 }

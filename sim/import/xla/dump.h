@@ -17,5 +17,8 @@ bool dump_detect(const char *path);
 // all for NULL. NULL if there is none.
 GPtrArray *dump_list(const char *path, const char *wanted, GError **error);
 
+// The module's `thunk_sequence.txt`, plain or gzip, or NULL. The caller frees it.
+char *dump_thunks(const DumpModule *module);
+
 // The module's file that ends in `suffix` instead of ".txt", plain or gzip, or NULL. The caller frees it.
 char *dump_sibling(const DumpModule *module, const char *suffix);

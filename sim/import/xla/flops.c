@@ -18,17 +18,43 @@ static double extent(const HloArray *array, const char *list) {
     return product;
 }
 
-// Each element of the left side meets every column of the right.
-static double dot_flops(const HloInstruction *instruction, const HloArray *left, const HloArray *right) {
-    static const char *const keys[][2] = {{"rhs_contracting_dims", "rhs_contracting_dimensions"},
-                                          {"rhs_batch_dims", "rhs_batch_dimensions"},
-                                          {"rhs_group_dims", "rhs_group_dimensions"}};
-    double columns = right->elements;
-    for (size_t i = 0; i < G_N_ELEMENTS(keys); i++) {
-        const char *list = hlo_attribute(instruction, keys[i][0]);
-        columns /= extent(right, list ? list : hlo_backend(instruction, keys[i][1]));
-    }
-    return 2 * left->elements * columns;
+// An HLO dot has `lhs_batch_dims` where a call of cuBLAS has `lhs_batch_dimensions`.
+static const char *dimension_list(const HloInstruction *instruction, const char *which) {
+    g_autofree char *attribute = g_strconcat(which, "_dims", NULL), *setting = g_strconcat(which, "_dimensions", NULL);
+    const char *list = hlo_attribute(instruction, attribute);
+    return list ? list : hlo_backend(instruction, setting);
+}
+
+static bool has_minor(const HloArray *array, const char *list) {
+    g_autoptr(GArray) dimensions = scan_numbers(&list);
+    for (guint i = 0; dimensions && i < dimensions->len; i++)
+        if (g_array_index(dimensions, uint64_t, i) == array->minor)
+            return true;
+    return false;
+}
+
+static MatrixWork matmul_work(double batch, double m, double n, double k, MatmulLayout layout) {
+    return (MatrixWork){
+        .flops = 2 * batch * m * n * k,
+        .shape = {SHAPE_MATMUL, .batch = batch > 1 ? batch : 0, .m = m, .n = n, .k = k, .layout = layout}};
+}
+
+// In a ragged dot, each row of the left side meets the matrix of one group.
+static MatrixWork dot_work(const HloInstruction *instruction, const HloArray *left, const HloArray *right) {
+    static const MatmulLayout layouts[2][2] = {{LAYOUT_TN, LAYOUT_TT}, {LAYOUT_NN, LAYOUT_NT}};
+    const char *left_summed = dimension_list(instruction, "lhs_contracting");
+    const char *right_summed = dimension_list(instruction, "rhs_contracting");
+    double k = extent(right, right_summed), batch = extent(right, dimension_list(instruction, "rhs_batch"));
+    double groups = extent(right, dimension_list(instruction, "rhs_group"));
+    return matmul_work(batch, round(left->elements / batch / k), round(right->elements / batch / k / groups), k,
+                       layouts[has_minor(left, left_summed)][has_minor(right, right_summed)]);
+}
+
+// Both operands are [batch, rows, k].
+static MatrixWork block_scaled_work(const HloArray *left, const HloArray *right) {
+    guint rank = MAX(left->sizes->len, 2);
+    return matmul_work(rank > 2 ? hlo_array_size(left, 0) : 1, hlo_array_size(left, rank - 2),
+                       hlo_array_size(right, rank - 2), hlo_array_size(left, rank - 1), LAYOUT_NT);
 }
 
 // Each element of the forward output takes in one filter. With dim_labels=b01f_o01i->b01f, `o` counts the filters.
@@ -41,16 +67,26 @@ static double convolution_flops(const HloInstruction *instruction, const HloArra
 }
 
 // Flash attention makes two products with the matrix of scores going forward, and five going back.
-static double attention_flops(const HloInstruction *instruction, const HloArray *query, bool backward) {
+static MatrixWork attention_work(const HloInstruction *instruction, const HloArray *query, const HloArray *key,
+                                 bool backward) {
     const char *list = scan_setting(hlo_backend(instruction, "intermediate_tensor_shape"), "dimensions");
     g_autoptr(GArray) sizes = scan_numbers(&list);
-    double scores = sizes != NULL;
-    for (guint i = 0; sizes && i < MIN(sizes->len, 8); i++)
-        scores *= (double)g_array_index(sizes, uint64_t, i);
+    if (!sizes || sizes->len != 4)
+        return (MatrixWork){0};
+    const uint64_t *scores = (const uint64_t *)sizes->data;
     const char *mask = hlo_backend(instruction, "mask_type");
-    if (scan_word(&mask, "CAUSAL") || scan_word(&mask, "PADDING_CAUSAL"))
-        scores /= 2;
-    return (backward ? 10 : 4) * scores * hlo_array_size(query, query->sizes->len - 1);
+    KernelShape shape = {SHAPE_ATTENTION,
+                         .batch = (double)scores[0],
+                         .heads = fmax(1, (double)scores[1]),
+                         .queries = (double)scores[2],
+                         .keys = (double)scores[3],
+                         .head = fmax(1, hlo_array_size(query, query->sizes->len - 1)),
+                         .causal = scan_word(&mask, "CAUSAL") || scan_word(&mask, "PADDING_CAUSAL"),
+                         .backward = backward,
+                         .backend = BACKEND_CUDNN};
+    shape.kv_heads = fmin(shape.heads, round(key->elements / fmax(1, shape.batch * shape.keys * shape.head)));
+    double pairs = shape.batch * shape.heads * shape.queries * shape.keys / (shape.causal ? 2 : 1);
+    return (MatrixWork){.flops = (backward ? 10 : 4) * pairs * shape.head, .shape = shape};
 }
 
 // Unless told otherwise, XLA multiplies f32 on the tensor cores, as tf32. An algorithm such as dot_bf16_bf16_f32_x3
@@ -85,7 +121,7 @@ MatrixWork flops_of_matrix(const HloInstruction *instruction) {
     const char *kind = target ? target : instruction->opcode;
     if (target ? hlo_backend(instruction, "rhs_contracting_dimensions") && g_str_has_prefix(kind, "__cublas$")
                : g_str_has_suffix(kind, "dot") || hlo_is(instruction, "dot"))
-        work.flops = dot_flops(instruction, left, right);
+        work = dot_work(instruction, left, right);
     else if (g_str_has_prefix(kind, "__cudnn$convBackwardInput"))
         work.flops = convolution_flops(instruction, left, right);
     else if (g_str_has_prefix(kind, "__cudnn$convBackwardFilter"))
@@ -93,9 +129,9 @@ MatrixWork flops_of_matrix(const HloInstruction *instruction) {
     else if (g_str_has_prefix(kind, "__cudnn$conv") || !strcmp(kind, "convolution"))
         work.flops = convolution_flops(instruction, result, right);
     else if (g_str_has_prefix(kind, "__cudnn$fmha"))
-        work.flops = attention_flops(instruction, left, strstr(kind, "Backward"));
+        work = attention_work(instruction, left, right, strstr(kind, "Backward"));
     else if (g_str_has_prefix(kind, "__cudnn$blockScaledDot"))
-        work.flops = result ? 2 * result->elements * hlo_array_size(left, left->sizes->len - 1) : 0;
+        work = block_scaled_work(left, right);
     else
         return work;
     work.dtype = hlo_array_dtype(left) ? hlo_array_dtype(left) : DTYPE_INT32;
@@ -104,4 +140,12 @@ MatrixWork flops_of_matrix(const HloInstruction *instruction) {
     if (work.dtype == DTYPE_FP32)
         apply_precision(instruction, &work);
     return work;
+}
+
+KernelShape flops_shape(const MatrixWork *largest, double flops) {
+    KernelShape shape = largest->shape;
+    double own = 2 * fmax(1, shape.batch) * shape.m * shape.n * shape.k;
+    if (shape.kind == SHAPE_MATMUL && own > 0)
+        shape.k = round(shape.k * flops / own);
+    return shape;
 }

@@ -28,14 +28,18 @@ void frames_free(Frames *frames) {
     g_free(frames);
 }
 
-void frames_read_line(Frames *frames, const char *line) {
+bool frames_read_line(Frames *frames, const char *line) {
     static const char *const titles[TABLE_COUNT] = {"FileNames", "FunctionNames", "FileLocations", "StackFrames"};
-    for (Table table = 0; table < TABLE_COUNT; table++)
-        if (!strcmp(line, titles[table]))
-            frames->current = table;
     uint64_t id = 0;
-    if (frames->current != TABLE_COUNT && scan_number(&line, &id) && id == frames->rows[frames->current]->len + 1)
-        g_ptr_array_add(frames->rows[frames->current], g_strdup(line));
+    if (scan_number(&line, &id)) {
+        if (frames->current != TABLE_COUNT && id == frames->rows[frames->current]->len + 1)
+            g_ptr_array_add(frames->rows[frames->current], g_strdup(line));
+        return true;
+    }
+    for (frames->current = 0; frames->current < TABLE_COUNT && strcmp(line, titles[frames->current]) != 0;)
+        frames->current++;
+    g_autofree char *title = scan_name(&line);
+    return !*line;
 }
 
 static const char *row(const Frames *frames, Table table, uint64_t id) {
@@ -46,11 +50,12 @@ static uint64_t number(const char *text, const char *key) {
     return scan_number_or(scan_setting(text, key), 0);
 }
 
-static void add_location(GPtrArray *locations, const char *quoted_file, uint64_t line) {
-    g_autofree char *file = scan_quoted(quoted_file);
+static void add_location(GPtrArray *locations, const char *quoted_file, uint64_t line, const char *quoted_function) {
+    g_autofree char *file = scan_quoted(quoted_file), *function = scan_quoted(quoted_function);
     if (!file)
         return;
-    g_autofree char *location = g_strdup_printf("%s:%" PRIu64, file, line);
+    g_autofree char *location =
+        g_strdup_printf("%s:%" PRIu64 "%s%s", file, line, function ? " in " : "", function ? function : "");
     if (!locations->len || strcmp(locations->pdata[locations->len - 1], location) != 0)
         g_ptr_array_add(locations, g_steal_pointer(&location));
 }
@@ -62,10 +67,11 @@ void frames_locate(const Frames *frames, const char *metadata, GPtrArray *locati
     for (int depth = 0; depth < MAX_FRAMES && row(frames, TABLE_FRAMES, id); depth++) {
         const char *frame = row(frames, TABLE_FRAMES, id);
         const char *place = row(frames, TABLE_LOCATIONS, number(frame, "file_location_id"));
-        add_location(locations, row(frames, TABLE_FILES, number(place, "file_name_id")), number(place, "line"));
+        add_location(locations, row(frames, TABLE_FILES, number(place, "file_name_id")), number(place, "line"),
+                     row(frames, TABLE_FUNCTIONS, number(place, "function_name_id")));
         id = number(frame, "parent_frame_id") - excess;
     }
     const char *file = scan_setting(metadata, "source_file");
     if (file && !locations->len)
-        add_location(locations, file - 1, number(metadata, "source_line"));
+        add_location(locations, file - 1, number(metadata, "source_line"), NULL);
 }

@@ -4,6 +4,7 @@
 #include "sim/base/input.h"
 #include "sim/base/text.h"
 #include "sim/import/xla/scan.h"
+#include "sim/import/xla/vocabulary.h"
 #include "sim/trace/program.h"
 
 #define DUMP_AGAIN "the file is damaged or cut short, so dump the program again"
@@ -88,6 +89,13 @@ static bool damaged(const Parser *parser, GError **error, const char *cause, con
     return fail_at(error, parser->module->path, parser->line, "%s `%.80s`; " DUMP_AGAIN, cause, name ? name : "");
 }
 
+static bool unknown(const Parser *parser, GError **error, const char *what, const char *text, size_t length) {
+    return fail_at(error, parser->module->path, parser->line,
+                   "skew does not know the %s `%.*s`; pick another module with --module, or dump the program with a "
+                   "release of XLA that docs/xla.md lists",
+                   what, (int)MIN(length, 80), text);
+}
+
 static const char *take_name(const Parser *parser, const char **at) {
     g_autofree char *name = scan_name(at);
     return name ? g_string_chunk_insert_const(parser->module->strings, name) : NULL;
@@ -110,16 +118,60 @@ static const HloShape *take_shape(const Parser *parser, const char **at) {
     return known;
 }
 
-// An operand is a name, which some versions put its shape in front of.
+static HloInstruction *add_instruction(const Parser *parser, guint index) {
+    HloInstruction *instruction = g_new0(HloInstruction, 1);
+    *instruction = (HloInstruction){
+        .operands = g_ptr_array_new(), .callees = g_ptr_array_new(), .line = parser->line, .index = index};
+    g_ptr_array_insert(parser->open->instructions, (gint)index, instruction);
+    parser->open->weight++;
+    return instruction;
+}
+
+// Makes the `get-tuple-element` that `tuple#number` stands for, in front of its user. NULL if there is no such element.
+static HloInstruction *add_element(const Parser *parser, HloInstruction *user, HloInstruction *tuple, uint64_t number) {
+    g_autofree char *place = g_strdup_printf("%" G_GUINT64_FORMAT, number);
+    g_autofree char *name = g_strconcat(tuple->name, "#", place, NULL);
+    HloInstruction *element = g_hash_table_lookup(parser->instructions, name);
+    HloShape *shape = element ? NULL : hlo_shape_element(tuple->shape, place);
+    if (!shape)
+        return element;
+    g_hash_table_insert(parser->module->shapes, g_strdup_printf("#%p", (void *)shape), shape);
+    g_autofree char *path = tuple->tuple ? g_strconcat(tuple->element, ",", place, NULL) : g_strdup(place);
+    element = add_instruction(parser, user->index++);
+    element->name = g_string_chunk_insert(parser->module->strings, name);
+    element->opcode = "get-tuple-element";
+    element->attributes = "";
+    element->shape = shape;
+    element->tuple = tuple->tuple ? tuple->tuple : tuple;
+    element->element = g_string_chunk_insert_const(parser->module->strings, path);
+    g_ptr_array_add(element->operands, tuple);
+    g_hash_table_insert(parser->instructions, (char *)element->name, element);
+    return element;
+}
+
+// An operand is a name. Some versions put its shape in front, and newer ones pick from a tuple with `#4` behind it.
 static bool add_operand(const Parser *parser, HloInstruction *instruction, const char *start, const char *end,
                         GError **error) {
-    const char *at = end;
-    while (at > start && !strchr(" /", at[-1]))
-        at--;
+    const char *at = start = scan_blanks(start);
+    const HloShape *stated = take_shape(parser, &at);
+    at = stated ? at : start;
     g_autofree char *name = scan_name(&at);
-    HloInstruction *operand = name ? g_hash_table_lookup(parser->instructions, name) : NULL;
+    if (!name)
+        return unknown(parser, error, "operand", start, (size_t)(end - start));
+    HloInstruction *operand = g_hash_table_lookup(parser->instructions, name);
+    for (uint64_t number = 0; operand && *at == '#';) {
+        at++;
+        if (!scan_number(&at, &number))
+            return unknown(parser, error, "operand", start, (size_t)(end - start));
+        if (!(operand = add_element(parser, instruction, operand, number)))
+            return damaged(parser, error, "an operand picks an element that is not in", name);
+    }
+    if (operand && scan_blanks(at) != end)
+        return unknown(parser, error, "operand", start, (size_t)(end - start));
     if (!operand)
         return damaged(parser, error, "no earlier instruction defines the operand", name);
+    if (stated && stated->bytes != operand->shape->bytes)
+        return damaged(parser, error, "two different shapes are given for", name);
     g_ptr_array_add(instruction->operands, operand);
     return true;
 }
@@ -134,6 +186,23 @@ static bool take_operands(const Parser *parser, HloInstruction *instruction, con
         if (!literal && !add_operand(parser, instruction, *at, end, error))
             return false;
         *at = end + (*end == ',');
+    }
+    return true;
+}
+
+// An attribute that is not known can be passed over only if it names no instruction or computation.
+static bool check_attributes(const Parser *parser, HloInstruction *instruction, const char *at, GError **error) {
+    for (at = scan_blanks(at); *at;) {
+        const char *item = at, *key = scan_word(&at, ",") ? take_name(parser, &at) : NULL;
+        const char *end = key && *at == '=' ? scan_item_end(at) : NULL;
+        if (!end)
+            return unknown(parser, error, "syntax", item, strlen(item));
+        if (!vocabulary_has_attribute(key)) {
+            if (memchr(at, '%', (size_t)(end - at)))
+                return unknown(parser, error, "attribute", key, strlen(key));
+            instruction->unknown_attribute = instruction->unknown_attribute ? instruction->unknown_attribute : key;
+        }
+        at = end;
     }
     return true;
 }
@@ -165,13 +234,7 @@ static bool find_callees(const Parser *parser, HloInstruction *instruction, GErr
 }
 
 static bool read_instruction(Parser *parser, const char *line, GError **error) {
-    HloInstruction *instruction = g_new0(HloInstruction, 1);
-    *instruction = (HloInstruction){.operands = g_ptr_array_new(),
-                                    .callees = g_ptr_array_new(),
-                                    .line = parser->line,
-                                    .index = parser->open->instructions->len};
-    g_ptr_array_add(parser->open->instructions, instruction);
-    parser->open->weight++;
+    HloInstruction *instruction = add_instruction(parser, parser->open->instructions->len);
     const char *at = line;
     if (scan_word(&at, "ROOT "))
         parser->open->root = instruction;
@@ -181,10 +244,17 @@ static bool read_instruction(Parser *parser, const char *line, GError **error) {
     instruction->shape = take_shape(parser, &at);
     if (!instruction->shape)
         return damaged(parser, error, "cannot read the shape of", instruction->name);
+    for (guint i = 0; i < instruction->shape->arrays->len; i++) {
+        const char *type = hlo_shape_array(instruction->shape, i)->type;
+        if (!vocabulary_has_type(type))
+            return unknown(parser, error, "element type", type, strlen(type));
+    }
     instruction->opcode = take_name(parser, &at);
     if (!instruction->opcode || !scan_word(&at, "("))
         return damaged(parser, error, "cannot read the opcode of", instruction->name);
-    if (!take_operands(parser, instruction, &at, error))
+    if (!vocabulary_has_opcode(instruction->opcode))
+        return unknown(parser, error, "opcode", instruction->opcode, strlen(instruction->opcode));
+    if (!take_operands(parser, instruction, &at, error) || !check_attributes(parser, instruction, at, error))
         return false;
     instruction->attributes = g_string_chunk_insert(parser->module->strings, at);
     instruction->metadata = hlo_attribute(instruction, "metadata");
@@ -246,8 +316,7 @@ static bool read_line(Parser *parser, const char *line, GError **error) {
         return *start == '}' ? close_computation(parser, error) : read_continued(parser, line, error);
     if (g_str_has_suffix(line, "{"))
         return open_computation(parser, line, error);
-    frames_read_line(parser->module->frames, line);
-    return true;
+    return frames_read_line(parser->module->frames, line) || unknown(parser, error, "line", start, strlen(start));
 }
 
 static bool read_body(Parser *parser, GError **error) {

@@ -10,13 +10,18 @@
 
 typedef struct HloComputation HloComputation;
 
-typedef struct {
+typedef struct HloInstruction {
     const char *name, *opcode;
     const char *attributes; // all that follows the operands, as text
     const char *metadata;   // among them, or NULL. Each record of the instruction needs it, and the others may be long
     const HloShape *shape;
     GPtrArray *operands; // HloInstruction *
     GPtrArray *callees;  // HloComputation *; a loop has its condition, then its body
+    // The operand `%tuple#4` becomes a `get-tuple-element` of its own. The buffer assignment does not know it by its
+    // name, but as place `element` of `tuple`.
+    const struct HloInstruction *tuple;
+    const char *element;
+    const char *unknown_attribute; // the first, or NULL
     uint32_t line;
     uint32_t index;     // in its computation
     uint64_t parameter; // the number of a `parameter`

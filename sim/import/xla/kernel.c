@@ -86,11 +86,14 @@ static bool is_plain_copy(const Launch *launch) {
            launch_access(launch->inputs, 0)->slice->bytes == launch_access(launch->outputs, 0)->slice->bytes;
 }
 
-void kernel_lower(const Lowering *lowering, const Launch *launch) {
-    // These calls only reserve or mark memory.
+bool kernel_is_idle(const HloInstruction *instruction) {
     static const char *const idle[] = {"AllocateBuffer", "CreateBuffer", "Pin", "Unpin", "NopReturnToken", NULL};
-    g_autofree char *target = scan_quoted(hlo_attribute(launch->op, "custom_call_target"));
-    if (target && g_strv_contains(idle, target))
+    g_autofree char *target = scan_quoted(hlo_attribute(instruction, "custom_call_target"));
+    return target && g_strv_contains(idle, target);
+}
+
+void kernel_lower(const Lowering *lowering, const Launch *launch) {
+    if (kernel_is_idle(launch->op))
         return;
     if (is_plain_copy(launch)) {
         launch_put_copies(lowering, launch, lowering->gpu_set);
@@ -102,6 +105,7 @@ void kernel_lower(const Lowering *lowering, const Launch *launch) {
     KernelCost cost = cost_of_kernel(launch->op, written);
     if (lower_offload(lowering, launch, &cost))
         return;
+    g_autofree char *target = scan_quoted(hlo_attribute(launch->op, "custom_call_target"));
     if (target && !cost.matrix)
         output_assume(lowering->output,
                       "custom calls touch only their operands and results, and take the time to move those bytes",
@@ -110,5 +114,6 @@ void kernel_lower(const Lowering *lowering, const Launch *launch) {
     record.flops = fmin(cost.flops, MAX_WORK);
     record.mem_bytes = fmin(cost.read_bytes + cost.written_bytes, MAX_WORK);
     record.dtype = cost.dtype;
+    record.shape = cost.shape;
     put_kernel(lowering, launch, record);
 }

@@ -3,6 +3,9 @@
 
 #include "sim/import/xla/launch.h"
 
+// Whether it is a custom call that only reserves or marks memory.
+bool kernel_is_idle(const HloInstruction *instruction);
+
 void kernel_lower(const Lowering *lowering, const Launch *launch);
 
 // A kernel that takes no time and makes all the launch's accesses, for work whose time another op accounts for.

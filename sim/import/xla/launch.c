@@ -1,5 +1,10 @@
 #include "sim/import/xla/launch.h"
 
+#include <inttypes.h>
+
+#define OTHER_COMPILATION                                                                                              \
+    "that file is cut short or from another compilation, so dump the program again into an empty folder"
+
 void lowering_fail(const Lowering *lowering, const HloInstruction *instruction, const char *format, ...) {
     if (lowering->output->error)
         return;
@@ -9,19 +14,28 @@ void lowering_fail(const Lowering *lowering, const HloInstruction *instruction, 
     va_end(arguments);
 }
 
+static bool fits(const HloArray *array, const BufferSlice *slice) {
+    return array->dynamic ? array->bytes <= (double)slice->bytes : array->bytes == (double)slice->bytes;
+}
+
 void lowering_find(const Lowering *lowering, const HloInstruction *instruction, const char *path, GArray *accesses) {
     for (guint i = 0; i < instruction->shape->arrays->len; i++) {
         const HloArray *array = hlo_shape_array(instruction->shape, i);
         if (array->bytes == 0 || !hlo_array_is_under(array, path))
             continue;
-        SliceAccess access = {assignment_find(lowering->assignment, instruction->name, array->path), array};
-        if (access.slice && !access.slice->allocation->thread_local)
-            g_array_append_val(accesses, access);
-        else
+        const char *name = instruction->tuple ? instruction->tuple->name : instruction->name;
+        g_autofree char *place = g_strconcat(instruction->tuple ? instruction->element : "",
+                                             instruction->tuple && *array->path ? "," : "", array->path, NULL);
+        SliceAccess access = {assignment_find(lowering->assignment, name, place), array};
+        if (!access.slice || access.slice->allocation->thread_local)
+            lowering_fail(lowering, instruction, "`%.80s{%s}` has no buffer in %s; " OTHER_COMPILATION, name, place,
+                          lowering->assignment->path);
+        else if (!fits(array, access.slice))
             lowering_fail(lowering, instruction,
-                          "`%.80s{%s}` has no buffer in %s; that file is cut short or from another compilation, so "
-                          "dump the program again into an empty folder",
-                          instruction->name, array->path, lowering->assignment->path);
+                          "the shape of `%.80s{%s}` takes %.0f bytes, and %s gives it %" PRIu64 "; " OTHER_COMPILATION,
+                          name, place, array->bytes, lowering->assignment->path, access.slice->bytes);
+        else
+            g_array_append_val(accesses, access);
     }
 }
 

@@ -248,10 +248,23 @@ static bool is_whole(const HloInstruction *instruction) {
            !(hlo_is(instruction, "call") || hlo_is(instruction, "async") || hlo_is(instruction, "fusion"));
 }
 
+// The buffer assignment settles what a kernel touches, whatever its attributes. Nothing settles the others' order.
+static void note_unknown_attribute(const Lowering *lowering, const HloInstruction *instruction) {
+    if (is_control(instruction) || communicates(instruction) || hlo_is_start(instruction) ||
+        g_str_has_suffix(instruction->opcode, "-done"))
+        lowering_fail(lowering, instruction,
+                      "skew does not know the attribute `%.80s` of the %s `%.80s`; pick another module with --module",
+                      instruction->unknown_attribute, instruction->opcode, instruction->name);
+    output_assume(lowering->output, "attributes that skew does not know change nothing in a kernel's work",
+                  instruction->unknown_attribute);
+}
+
 static void walk_computation(Walk *walk, const HloComputation *computation) {
     const Output *output = walk->lowering.output;
     for (guint i = 0; i < computation->instructions->len && !output->error; i++) {
         const HloInstruction *instruction = computation->instructions->pdata[i];
+        if (instruction->unknown_attribute)
+            note_unknown_attribute(&walk->lowering, instruction);
         if (!is_whole(instruction)) {
             lowering_fail(
                 &walk->lowering, instruction,

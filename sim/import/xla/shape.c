@@ -35,7 +35,7 @@ static bool scan_sizes(const char **at, HloArray *array) {
         return false;
     while (!scan_word(at, "]")) {
         uint64_t size = 0;
-        scan_word(at, "<="); // a dynamic dimension takes the room of its bound
+        array->dynamic |= scan_word(at, "<="); // a dynamic dimension takes the room of its bound
         if (!scan_number(at, &size))
             return false;
         g_array_append_val(array->sizes, size);
@@ -49,7 +49,7 @@ static bool scan_array(const char **at, const char *path, HloShape *shape) {
     char *type = scan_name(at);
     if (!type)
         return false;
-    HloArray fresh = {g_strdup(path), type, g_array_new(false, false, sizeof(uint64_t)), 1, 0};
+    HloArray fresh = {g_strdup(path), type, g_array_new(false, false, sizeof(uint64_t)), .elements = 1};
     g_array_append_val(shape->arrays, fresh);
     HloArray *array = &g_array_index(shape->arrays, HloArray, shape->arrays->len - 1);
     if (!scan_sizes(at, array))
@@ -65,6 +65,7 @@ static bool scan_array(const char **at, const char *path, HloShape *shape) {
         layout = g_strndup(*at, (size_t)(end - *at));
         *at = end + 1;
     }
+    array->minor = scan_number_or(layout ? layout + 1 : NULL, MAX(array->sizes->len, 1) - 1);
     array->bytes = ceil(array->elements * element_bits(type, layout) / 8);
     shape->elements += array->elements;
     shape->bytes += array->bytes;
@@ -72,6 +73,8 @@ static bool scan_array(const char **at, const char *path, HloShape *shape) {
 }
 
 static bool scan_part(const char **at, const char *path, int depth, HloShape *shape) {
+    if (scan_word(at, "b(")) // an array that custom calls change in place
+        return scan_array(at, path, shape) && scan_word(at, ")");
     if (!scan_word(at, "("))
         return scan_array(at, path, shape);
     for (uint32_t i = 0; !scan_word(at, ")"); i++) {
@@ -82,10 +85,33 @@ static bool scan_part(const char **at, const char *path, int depth, HloShape *sh
     return true;
 }
 
-HloShape *hlo_shape_scan(const char **at) {
+static HloShape *shape_new(void) {
     HloShape *shape = g_new0(HloShape, 1);
     shape->arrays = g_array_new(false, false, sizeof(HloArray));
     g_array_set_clear_func(shape->arrays, clear_array);
+    return shape;
+}
+
+HloShape *hlo_shape_element(const HloShape *tuple, const char *place) {
+    HloShape *shape = NULL;
+    for (guint i = 0; i < tuple->arrays->len; i++) {
+        HloArray array = *hlo_shape_array(tuple, i);
+        if (!hlo_array_is_under(&array, place))
+            continue;
+        const char *rest = array.path + strlen(place);
+        array.path = g_strdup(rest + (*rest == ','));
+        array.type = g_strdup(array.type);
+        g_array_ref(array.sizes);
+        shape = shape ? shape : shape_new();
+        g_array_append_val(shape->arrays, array);
+        shape->elements += array.elements;
+        shape->bytes += array.bytes;
+    }
+    return shape;
+}
+
+HloShape *hlo_shape_scan(const char **at) {
+    HloShape *shape = shape_new();
     if (scan_part(at, "", 0, shape))
         return shape;
     hlo_shape_free(shape);

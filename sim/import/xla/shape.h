@@ -11,6 +11,8 @@ typedef struct {
     char *type;    // f32, bf16, pred, token, ...
     GArray *sizes; // uint64_t, one a dimension
     double elements, bytes;
+    uint64_t minor; // the dimension whose neighbours lie side by side in memory
+    bool dynamic;   // some size is only a bound, so its buffer also holds the real sizes
 } HloArray;
 
 typedef struct {
@@ -20,6 +22,8 @@ typedef struct {
 
 // Takes a shape such as `(f32[2,3]{1,0}, s8[16]{0})`. NULL if it is malformed, or too large or too deep to be real.
 HloShape *hlo_shape_scan(const char **at);
+// The element of a tuple at `place`, such as "4", as a shape of its own. NULL if it has no array.
+HloShape *hlo_shape_element(const HloShape *tuple, const char *place);
 void hlo_shape_free(HloShape *shape);
 
 // NULL for an index past the last.

@@ -5,6 +5,7 @@
 #include "sim/import/xla/groups.h"
 #include "sim/import/xla/permute.h"
 #include "sim/import/xla/schedule.h"
+#include "sim/import/xla/thunks.h"
 
 typedef struct {
     const DumpModule *files;
@@ -71,8 +72,12 @@ static void lower_modules(const GArray *program, PermuteProtocol protocol, Outpu
                           compiled->files->name);
         if (gpus->len < output->ranks)
             output_assume(output, "a module for fewer GPUs runs on the first ones", compiled->files->name);
-        schedule_lower(&(Lowering){output, compiled->module, compiled->assignment, prefix, protocol,
-                                   output_gpu_set(output, gpus, NULL), NULL});
+        Lowering lowering = {
+            output, compiled->module, compiled->assignment, prefix, protocol, output_gpu_set(output, gpus, NULL), NULL};
+        schedule_lower(&lowering);
+        g_autofree char *thunks = output->emitter ? NULL : dump_thunks(compiled->files);
+        if (thunks)
+            thunks_check(&lowering, thunks);
     }
 }
 
