@@ -187,6 +187,7 @@ static void test_real_records(void) {
         {TODAY "mlp_train", NULL, "'layout':'tn'"},
         {TODAY "branching", NULL,
          "'gemm_fusion_dot_general.1'.*'m':4096,'n':4096,'k':4096.*'model.py:42 in branching.<locals>"},
+        {CONSTRUCTS, "conv", "(?s)'kind':'convolution'.*'gradients':'(input|weight)'"},
         {CONSTRUCTS, "attng", "'kind':'attention'.*'backward':true"},
         {DATA "jax-0.10.2/cm_loop", NULL, "'loop_dynamic_update_slice_fusion.1'.*'mem_bytes':134217732,"},
         {DATA "jax-0.10.2/cm_loop", NULL,

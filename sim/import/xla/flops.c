@@ -46,29 +46,58 @@ static MatrixWork dot_work(const HloInstruction *instruction, const HloArray *le
     const char *right_summed = dimension_list(instruction, "rhs_contracting");
     double k = extent(right, right_summed), batch = extent(right, dimension_list(instruction, "rhs_batch"));
     double groups = extent(right, dimension_list(instruction, "rhs_group"));
-    return matmul_work(batch, round(left->elements / batch / k), round(right->elements / batch / k / groups), k,
-                       layouts[has_minor(left, left_summed)][has_minor(right, right_summed)]);
+    MatrixWork work = matmul_work(batch, round(left->elements / batch / k), round(right->elements / batch / k / groups),
+                                  k, layouts[has_minor(left, left_summed)][has_minor(right, right_summed)]);
+    const char *epilogue = hlo_backend(instruction, "epilogue");
+    work.shape.bias = scan_word(&epilogue, "BIAS");
+    work.shape.block_scaled = hlo_is(instruction, "scaled-dot");
+    if (groups > 1) {
+        work.shape.grouped = true;
+        work.shape.batch = batch * groups;
+        work.shape.m = ceil(work.shape.m / groups);
+    }
+    return work;
 }
 
 // Both operands are [batch, rows, k].
 static MatrixWork block_scaled_work(const HloArray *left, const HloArray *right) {
     guint rank = MAX(left->sizes->len, 2);
-    return matmul_work(rank > 2 ? hlo_array_size(left, 0) : 1, hlo_array_size(left, rank - 2),
-                       hlo_array_size(right, rank - 2), hlo_array_size(left, rank - 1), LAYOUT_NT);
+    MatrixWork work = matmul_work(rank > 2 ? hlo_array_size(left, 0) : 1, hlo_array_size(left, rank - 2),
+                                  hlo_array_size(right, rank - 2), hlo_array_size(left, rank - 1), LAYOUT_NT);
+    work.shape.block_scaled = true;
+    return work;
 }
 
-// Each element of the forward output takes in one filter. With dim_labels=b01f_o01i->b01f, `o` counts the filters.
-static double convolution_flops(const HloInstruction *instruction, const HloArray *output, const HloArray *filters) {
-    const char *labels = hlo_attribute(instruction, "dim_labels");
-    labels = labels ? strchr(labels, '_') : NULL;
-    if (!labels || !output || !filters)
-        return 0;
-    return 2 * output->elements * filters->elements / fmax(1, hlo_array_size(filters, strcspn(labels + 1, "o")));
+static double labelled_size(const HloArray *array, const char *labels, const char *letter) {
+    return fmax(1, hlo_array_size(array, strcspn(labels, letter)));
+}
+
+// The arrays are those of the forward pass, for which `gradients` is GRADIENTS_BOTH. With dim_labels=b01f_o01i->b01f,
+// `b` is the batch, `f` the channels, and `o` counts the filters. Each element of the output takes in one filter.
+static MatrixWork convolution_work(const HloInstruction *instruction, const HloArray *input, const HloArray *filters,
+                                   const HloArray *output, Gradients gradients) {
+    const char *labels = hlo_attribute(instruction, "dim_labels"), *filter_labels = labels ? strchr(labels, '_') : NULL;
+    if (!filter_labels++ || !input || !filters || !output)
+        return (MatrixWork){0};
+    KernelShape shape = {SHAPE_CONVOLUTION,
+                         .batch = labelled_size(input, labels, "b"),
+                         .channels = labelled_size(input, labels, "f"),
+                         .filters = labelled_size(filters, filter_labels, "o"),
+                         .channels_last = strcspn(labels, "f") == input->minor,
+                         .backward = gradients != GRADIENTS_BOTH,
+                         .gradients = gradients};
+    double group_channels = labelled_size(filters, filter_labels, "i");
+    shape.groups = ceil(shape.channels / group_channels);
+    shape.window = fmax(1, ceil(filters->elements / shape.filters / group_channels));
+    shape.pixels = fmax(1, ceil(input->elements / shape.batch / shape.channels));
+    shape.output_pixels = fmax(1, ceil(output->elements / shape.batch / shape.filters));
+    return (MatrixWork){.flops = 2 * output->elements * filters->elements / shape.filters, .shape = shape};
 }
 
 // Flash attention makes two products with the matrix of scores going forward, and five going back.
 static MatrixWork attention_work(const HloInstruction *instruction, const HloArray *query, const HloArray *key,
-                                 bool backward) {
+                                 const char *target) {
+    bool backward = strstr(target, "Backward");
     const char *list = scan_setting(hlo_backend(instruction, "intermediate_tensor_shape"), "dimensions");
     g_autoptr(GArray) sizes = scan_numbers(&list);
     if (!sizes || sizes->len != 4)
@@ -85,6 +114,12 @@ static MatrixWork attention_work(const HloInstruction *instruction, const HloArr
                          .backward = backward,
                          .backend = BACKEND_CUDNN};
     shape.kv_heads = fmin(shape.heads, round(key->elements / fmax(1, shape.batch * shape.keys * shape.head)));
+    const HloArray *value = operand_array(instruction, 2);
+    double value_head = value ? fmax(1, hlo_array_size(value, value->sizes->len - 1)) : shape.head;
+    shape.value_head = value_head == shape.head ? 0 : value_head;
+    shape.window = (double)scan_number_or(hlo_backend(instruction, "sliding_window_length"), 0);
+    shape.dropout = strstr(target, "Dropout");
+    shape.masked = strstr(target, "Bias");
     double pairs = shape.batch * shape.heads * shape.queries * shape.keys / (shape.causal ? 2 : 1);
     return (MatrixWork){.flops = (backward ? 10 : 4) * pairs * shape.head, .shape = shape};
 }
@@ -123,13 +158,13 @@ MatrixWork flops_of_matrix(const HloInstruction *instruction) {
                : g_str_has_suffix(kind, "dot") || hlo_is(instruction, "dot"))
         work = dot_work(instruction, left, right);
     else if (g_str_has_prefix(kind, "__cudnn$convBackwardInput"))
-        work.flops = convolution_flops(instruction, left, right);
+        work = convolution_work(instruction, result, right, left, GRADIENTS_INPUT);
     else if (g_str_has_prefix(kind, "__cudnn$convBackwardFilter"))
-        work.flops = convolution_flops(instruction, right, result);
+        work = convolution_work(instruction, left, result, right, GRADIENTS_WEIGHT);
     else if (g_str_has_prefix(kind, "__cudnn$conv") || !strcmp(kind, "convolution"))
-        work.flops = convolution_flops(instruction, result, right);
+        work = convolution_work(instruction, left, right, result, GRADIENTS_BOTH);
     else if (g_str_has_prefix(kind, "__cudnn$fmha"))
-        work = attention_work(instruction, left, right, strstr(kind, "Backward"));
+        work = attention_work(instruction, left, right, kind);
     else if (g_str_has_prefix(kind, "__cudnn$blockScaledDot"))
         work = block_scaled_work(left, right);
     else
