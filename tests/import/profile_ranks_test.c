@@ -171,17 +171,23 @@ static void mismatches(void) {
     }
 }
 
+// `Dst Rank` and `Src Rank` are global ranks. In the second group, place 2 would be rank 4.
 static void a_receiver_follows_its_sender(void) {
-    Sketch sender = sketch_begin(1e6), receiver = sketch_begin(1e6);
-    sketch_kernel(&sender, "stage", 7, 0, 0, 1000, "");
-    sketch_kernel(&sender, "ncclDevKernel_SendRecv", 7, 10, 1000, 100,
-                  ",'Collective name':'send','In msg nelems':8,'dtype':'Half','Dst Rank':2");
-    sketch_kernel(&receiver, "ncclDevKernel_SendRecv", 7, 0, 0, 1100,
-                  ",'Collective name':'recv','Out msg nelems':8,'dtype':'Half','Src Rank':0");
-    sketch_kernel(&receiver, "stage", 7, 10, 1100, 500, "");
-    g_free(sketch_save_rank(&sender, "pipeline", 0, 4));
-    g_autofree char *folder = sketch_save_rank(&receiver, "pipeline", 2, 4);
-    assert_span(folder, "--set slow.scale=2", 2600);
+    const char *const groups[] = {"", ",'Group size':4,'Process Group Ranks':'[0, 2, 4, 6]'"};
+    for (size_t i = 0; i < G_N_ELEMENTS(groups); i++) {
+        Sketch sender = sketch_begin(1e6), receiver = sketch_begin(1e6);
+        g_autofree char *send =
+            g_strconcat(",'Collective name':'send','In msg nelems':8,'dtype':'Half','Dst Rank':2", groups[i], NULL);
+        g_autofree char *recv =
+            g_strconcat(",'Collective name':'recv','Out msg nelems':8,'dtype':'Half','Src Rank':0", groups[i], NULL);
+        sketch_kernel(&sender, "stage", 7, 0, 0, 1000, "");
+        sketch_kernel(&sender, "ncclDevKernel_SendRecv", 7, 10, 1000, 100, send);
+        sketch_kernel(&receiver, "ncclDevKernel_SendRecv", 7, 0, 0, 1100, recv);
+        sketch_kernel(&receiver, "stage", 7, 10, 1100, 500, "");
+        g_free(sketch_save_rank(&sender, "pipeline", 0, 8));
+        g_autofree char *folder = sketch_save_rank(&receiver, "pipeline", 2, 8);
+        assert_span(folder, "--set slow.scale=2", 2600);
+    }
 }
 
 static void add_random_event(Sketch *sketch, GRand *random, int world) {

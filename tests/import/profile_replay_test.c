@@ -183,6 +183,52 @@ static void recorded_fields_are_checked(void) {
     }
 }
 
+static bool is_host_bound(const char *path) {
+    g_autoptr(cJSON) json = sketch_run(path, "");
+    return cJSON_IsTrue(cJSON_GetObjectItem(cJSON_GetObjectItem(json, "replay"), "host_bound"));
+}
+
+// The host is silent from a launch until `resumes`, while the GPU runs 5,000 us of earlier work and then that kernel.
+static void spinning_host(void) {
+    static const char notify[] = "void deep_ep::internode::notify_dispatch<false, 8>(int const*)";
+    const struct {
+        const char *kernel;
+        double resumes;
+        bool spun;
+    } cases[] = {{notify, 5080, true}, {"signal", 5110, true}, {"signal", 5080, false}, {"signal", 5400, false}};
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        Sketch sketch = sketch_begin(1e6);
+        sketch_kernel(&sketch, "experts", 7, 0, 0, 5000, "");
+        sketch_kernel(&sketch, cases[i].kernel, 7, 20, 5000, 100, "");
+        sketch_call(&sketch, "cudaEventQuery", cases[i].resumes, 1);
+        sketch_kernel(&sketch, "next", 7, 5500, 5500, 100, "");
+        g_autofree char *path = sketch_save(&sketch, "spin.json", 0, 16);
+        g_assert_cmpint(is_host_bound(path), ==, !cases[i].spun);
+        g_assert_cmpint(sketch_span(path, "--set kernel.scale=0.5") < 3100, ==, cases[i].spun);
+    }
+}
+
+static void polling_host(void) {
+    Sketch sketch = sketch_begin(1e6);
+    sketch_kernel(&sketch, "first", 7, 0, 0, 5000, "");
+    for (int at = 10; at <= 5010; at += 50)
+        sketch_call(&sketch, "cudaEventQuery", at, 2);
+    sketch_kernel(&sketch, "second", 7, 5100, 5100, 100, "");
+    g_autofree char *path = sketch_save(&sketch, "poll.json", 0, 0);
+    g_assert_false(is_host_bound(path));
+    assert_span(path, DOUBLED, 10300);
+}
+
+static void deep_ep_communicates(void) {
+    Sketch sketch = sketch_begin(1e6);
+    sketch_kernel(&sketch, "void deep_ep::layout::get_dispatch_layout<256>(long const*)", 7, 0, 0, 100, "");
+    sketch_kernel(&sketch, "void deep_ep::internode::dispatch<false, 8>(int4*)", 7, 10, 100, 1000, "");
+    sketch_kernel(&sketch, "void dpsk::ep::internode::combine<false, 8>(int4*)", 7, 20, 1100, 2000, "");
+    g_autofree char *path = sketch_save(&sketch, "deep_ep.json", 0, 16);
+    assert_span(path, "--set comm.scale=2", 6100);
+    assert_span(path, DOUBLED, 3200);
+}
+
 int main(int argc, char **argv) {
     g_test_init(&argc, &argv, NULL);
     g_test_add_func("/profile-replay/host-blocks", host_blocks);
@@ -191,6 +237,9 @@ int main(int argc, char **argv) {
     g_test_add_func("/profile-replay/recorded-waits", recorded_waits);
     g_test_add_func("/profile-replay/inferred-waits", inferred_waits_and_residuals);
     g_test_add_func("/profile-replay/host-bound", host_bound);
+    g_test_add_func("/profile-replay/spinning-host", spinning_host);
+    g_test_add_func("/profile-replay/polling-host", polling_host);
+    g_test_add_func("/profile-replay/deep-ep", deep_ep_communicates);
     g_test_add_func("/profile-replay/graphs", graphs_and_ops_with_no_launch);
     g_test_add_func("/profile-replay/full-queue", full_launch_queue);
     g_test_add_func("/profile-replay/two-gpus", one_process_with_two_gpus);

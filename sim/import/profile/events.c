@@ -113,14 +113,15 @@ static EventUse add_work(Reader *reader, const Event *event, WorkKind kind) {
                                       arguments.stream < 0 ? number_in(event->thread) : (uint32_t)arguments.stream);
     work.bytes = (uint64_t)CLAMP(arguments.bytes, 0, (int64_t)MAX_BYTES - 1);
     const char *name = job_name(reader->job, work.name);
+    CollectiveFacts facts = {0};
     if (kind == WORK_MEMCPY) {
         work.direction = direction_of(name);
         work.pageable = strstr(name, "Pageable");
-    } else if (kind == WORK_KERNEL && is_nccl_kernel(name)) {
+    } else if (kind == WORK_KERNEL && (is_nccl_kernel(name) || facts_of_deep_ep(reader->job, name, &facts))) {
+        facts = is_nccl_kernel(name) ? facts_read(reader->job, NULL, event->arguments) : facts;
         work.kind = WORK_NCCL;
         work.exchange = profile_file->exchanges->len;
-        g_array_append_vals(profile_file->exchanges,
-                            &(CollectiveCall){.facts = facts_read(reader->job, NULL, event->arguments)}, 1);
+        g_array_append_vals(profile_file->exchanges, &(CollectiveCall){.facts = facts}, 1);
     }
     profile_file->counts[kind]++;
     g_array_append_val(profile_file->works, work);
@@ -141,7 +142,7 @@ static int classify_call(const char *name) {
                  {"FreeAsync", -1},
                  {"Free", CALL_FREE},
                  {"Get", -1},
-                 {"Query", -1},
+                 {"Query", CALL_QUERY},
                  {"Occupancy", -1},
                  {"Attribute", -1},
                  {"Capturing", -1},

@@ -7,7 +7,7 @@
 #include <string.h>
 
 // A transfer of unknown size is taken to have moved this many bytes a nanosecond.
-enum { GUESSED_RATE = 25, MOST_MEMBERS = 1 << 21, MOST_NESTED_ANNOTATIONS = 8 };
+enum { GUESSED_RATE = 25, MOST_MEMBERS = 1 << 21, MOST_NESTED_ANNOTATIONS = 8, DEEP_EP_NODE_GPUS = 8 };
 
 // The lower-case letters and digits of a name, up to its first bracket.
 static char *letters_of(const char *name) {
@@ -96,8 +96,8 @@ CollectiveFacts facts_read(Job *job, const char *name, Slice arguments) {
     facts.group_ranks = job_intern(job, slice_text(slice_member(arguments, "Process Group Ranks"), text));
     facts.peer = small_number(arguments, facts.kind == OP_SEND ? "Dst Rank" : "Src Rank", NONE);
     const char *arrow = name ? strstr(name, facts.kind == OP_SEND ? "->" : "<-") : NULL; // as in "nccl:send 0->1"
-    if (arrow && g_ascii_isdigit(arrow[2]))
-        facts.peer = (uint32_t)MIN(g_ascii_strtoull(arrow + 2, NULL, 10), NONE);
+    facts.peer_place =
+        arrow && g_ascii_isdigit(arrow[2]) ? (uint32_t)MIN(g_ascii_strtoull(arrow + 2, NULL, 10), NONE) : NONE;
     Slice type = name ? slice_first(slice_member(arguments, "Input type")) : slice_member(arguments, "dtype");
     uint64_t each = element_bytes(slice_text(type, text), &facts.dtype);
     int64_t in = name ? elements_of(slice_member(arguments, "Input Dims"))
@@ -107,6 +107,26 @@ CollectiveFacts facts_read(Job *job, const char *name, Slice arguments) {
     facts.in_bytes = product(each, (uint64_t)MAX(in, 0));
     facts.out_bytes = product(each, (uint64_t)MAX(out, 0));
     return facts;
+}
+
+// They say nothing of their sizes or groups. `dpsk::ep` is the namespace in DeepSeek's own profiles.
+bool facts_of_deep_ep(Job *job, const char *kernel, CollectiveFacts *facts) {
+    if (!strstr(kernel, "deep_ep::") && !strstr(kernel, "dpsk::ep::"))
+        return false;
+    g_autofree char *name = letters_of(kernel);
+    bool talks =
+        strstr(name, "dispatch") || strstr(name, "combine") || strstr(name, "notify") || strstr(name, "barrier");
+    if (!talks || strstr(name, "layout"))
+        return false;
+    bool in_node = strstr(name, "intranode");
+    *facts = (CollectiveFacts){.kind = OP_ALL_TO_ALL,
+                               .deep_ep = true,
+                               .group_name = job_intern(job, in_node ? " DeepEP intranode" : " DeepEP"),
+                               .group_size = in_node ? DEEP_EP_NODE_GPUS : 0,
+                               .peer = NONE,
+                               .peer_place = NONE,
+                               .sequence = NONE};
+    return true;
 }
 
 static void fill_in(CollectiveFacts *facts, const CollectiveFacts *more) {
@@ -124,6 +144,7 @@ static void fill_in(CollectiveFacts *facts, const CollectiveFacts *more) {
     }
     facts->kind = had.kind ? had.kind : more->kind;
     facts->peer = MIN(had.peer, more->peer);
+    facts->peer_place = MIN(had.peer_place, more->peer_place);
     facts->sequence = MIN(had.sequence, more->sequence);
 }
 
@@ -217,12 +238,16 @@ static const ProcessGroup *process_group_of(Job *job, const ProfileFile *profile
 
 static void find_peer(Job *job, const ProfileFile *profile_file, CollectiveCall *exchange) {
     const ProcessGroup *process_group = exchange->process_group;
-    uint32_t size = process_group_size(job, process_group), place = exchange->facts.peer;
+    uint32_t size = process_group_size(job, process_group), place = exchange->facts.peer_place;
     if (size == 2)
         place = (process_group->members ? g_array_index(process_group->members, uint32_t, 0) : 0) == profile_file->rank;
     uint32_t peer =
         place < size && process_group->members ? g_array_index(process_group->members, uint32_t, place) : place;
-    if (place >= size || peer == profile_file->rank || job->devices->len)
+    if (exchange->facts.peer < job->gpus)
+        peer = exchange->facts.peer;
+    else if (place >= size)
+        return;
+    if (peer == profile_file->rank || job->devices->len)
         return;
     bool sends = exchange->kind == OP_SEND;
     g_autoptr(GArray) ends = g_array_new(false, false, sizeof(uint32_t));

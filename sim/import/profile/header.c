@@ -7,7 +7,7 @@
 // Sums over the job's files.
 typedef struct {
     uint64_t counts[WORK_NCCL], unlaunched;
-    uint64_t exchanges, sizeless, groupless, partial, subgroup, messages, custom;
+    uint64_t exchanges, sizeless, groupless, partial, subgroup, messages, custom, deep_ep;
     uint64_t waits[2]; // recorded, and inferred
     Nanos start, end;
 } JobTotals;
@@ -25,6 +25,9 @@ static bool is_custom_collective(const char *name) {
 static void tally_exchanges(const Job *job, const ProfileFile *profile_file, JobTotals *tally) {
     for (uint32_t i = 0; i < profile_file->exchanges->len; i++) {
         const CollectiveCall *exchange = AT(profile_file->exchanges, CollectiveCall, i);
+        tally->deep_ep += exchange->facts.deep_ep;
+        if (exchange->facts.deep_ep)
+            continue;
         tally->exchanges++;
         tally->sizeless += !exchange->size_known;
         tally->groupless += exchange->process_group->assumed && job->gpus > 2;
@@ -62,6 +65,8 @@ static const char *why_fixed(const Job *job, const JobTotals *tally) {
         return "one process drives all its GPUs";
     if (tally->custom)
         return "it has all-reduce kernels that are not NCCL's, whose sizes and groups are not recorded";
+    if (tally->deep_ep)
+        return "it has DeepEP's kernels, whose sizes and groups are not recorded";
     if (!tally->exchanges)
         return "the profile has no collective, so nothing says what more GPUs would exchange";
     if (job->gpus == 1)
@@ -109,6 +114,11 @@ static void add_assumptions(const Job *job, const JobTotals *tally, GPtrArray *l
     if (tally->sizeless)
         assume(list, "NCCL kernels with no recorded size (%s) moved as much as their time suggests",
                text_count(tally->sizeless).text);
+    if (tally->deep_ep)
+        assume(list,
+               "DeepEP's kernels (%s) are all-to-alls of all ranks, or of a node's, that moved as much as their time "
+               "suggests, any waiting included",
+               text_count(tally->deep_ep).text);
     if (tally->custom)
         assume(list,
                "all-reduce kernels that are not NCCL's (%s) are compute, which links and `comm.scale` do not change",

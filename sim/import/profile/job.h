@@ -12,6 +12,7 @@
 #define MICROS(count) (INT64_C(1000) * (count))
 enum { MOST_STREAMS = UINT16_MAX };
 
+// DeepEP's kernels count as NCCL's.
 typedef enum { WORK_KERNEL, WORK_MEMCPY, WORK_MEMSET, WORK_NCCL } WorkKind;
 
 // An op of a GPU.
@@ -43,6 +44,10 @@ typedef enum {
     CALL_STREAM_SYNC,
     CALL_DEVICE_SYNC,
     CALL_FREE,
+    CALL_QUERY,
+    // spins.c makes these two.
+    CALL_POLL,    // a long run of queries
+    CALL_SILENCE, // a long time after a launch with no call. Its `work` is that launch, in ProfileFile.calls
 } CallKind;
 
 // A call of the host.
@@ -63,13 +68,15 @@ typedef struct {
     uint32_t device, number;
 } GpuStream;
 
-// What one event says of a collective. What it does not say is 0, or NONE for the last two.
+// What one event says of a collective. What it does not say is 0, or NONE for the last three.
 typedef struct {
     uint64_t in_bytes, out_bytes;
     uint8_t kind, dtype;
-    bool sized;
+    bool sized, deep_ep;
     uint32_t group_name, group_ranks; // in Job.names
-    uint32_t group_size, peer, sequence;
+    uint32_t group_size;
+    uint32_t peer, peer_place; // a message's other end, by its global rank and by its place in the group
+    uint32_t sequence;
 } CollectiveFacts;
 
 // A range of a host thread in which a collective is launched.
@@ -179,6 +186,8 @@ ProfileFile *events_read(Job *job, Input *input, GError **error);
 
 // What an event's `name`, if that is not NULL, and its arguments say.
 CollectiveFacts facts_read(Job *job, const char *name, Slice arguments);
+// Whether a kernel is one of DeepEP's that exchange data or wait for other ranks, and if so its facts.
+bool facts_of_deep_ep(Job *job, const char *kernel, CollectiveFacts *facts);
 // Gives each NCCL kernel its kind, its size and its process group. The job's ranks must be known.
 bool facts_resolve(Job *job, ProfileFile *profile_file, GError **error);
 
@@ -192,10 +201,15 @@ void launches_order(ProfileFile *profile_file);
 // Aligns the ranks' clocks, gives each exchange its communicator and its times, and names the straggler.
 void match_exchanges(Job *job);
 
+// spins.c
+
+// Adds a call for each stretch in which a thread may have spun on the GPU.
+void spins_find(Job *job, ProfileFile *profile_file);
+
 // waits.c
 
 // Finds the dependencies, and sets each op's `issued` and `delay`. It frees the calls.
-void waits_find(ProfileFile *profile_file);
+void waits_find(Job *job, ProfileFile *profile_file);
 
 // header.c
 

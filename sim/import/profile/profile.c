@@ -155,7 +155,7 @@ static bool replay(Job *job, const char *path, const SkewInputOptions *options, 
     use_one_base(job);
     match_exchanges(job);
     for (uint32_t i = 0; i < job->profile_files->len; i++)
-        waits_find(job->profile_files->pdata[i]);
+        waits_find(job, job->profile_files->pdata[i]);
     g_autofree char *whole = g_canonicalize_filename(path, NULL), *title = g_filename_display_basename(whole);
     job_emit(job, title, options->recorded_on ? options->recorded_on : choose_system(job), emitter);
     return true;

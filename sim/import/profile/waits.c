@@ -4,10 +4,14 @@
 // time, so the replay of the whole is the profile file itself, and what no wait explains is the op's `delay`.
 #include "sim/import/profile/job.h"
 
+#include <string.h>
+
 // An op that starts LATE, and PROMPTLY after an op of another stream ended, waited for that one.
 static const Nanos LATE = MICROS(4), PROMPTLY = MICROS(30);
 // A call that lasts so long was held up by something. A GPU's clock may be ahead of the host's by the last.
 static const Nanos HELD_UP = MICROS(20), CLOCK_SLACK = MICROS(3);
+// DeepEP allocates its results between its spin and its next call.
+static const Nanos LONG_RETURN = MICROS(300);
 // With this many ops launched and not started, CUDA's launch queue is nearly full.
 enum { DEEP_QUEUE = 700, MOST_LOOKED_AT = 4096 };
 
@@ -23,6 +27,7 @@ typedef struct {
 } ThreadState;
 
 typedef struct {
+    const Job *job;
     ProfileFile *profile_file;
     Work *works;
     uint32_t next;    // the op to be launched next
@@ -161,9 +166,31 @@ static void finish_copy(Walk *walk, const HostCall *call) {
         host_waits(walk, call, call->work, work->direction != COPY_TO_HOST);
 }
 
+// A silence after a launch was a wait if it ended just as that kernel did. DeepEP's `notify_dispatch` is known to
+// release the host from within, so there the silence may end at any time while it runs. If the host's next op started
+// before the kernel ended, the wait is for the op that let the kernel start.
+static void explain_silence(Walk *walk, HostCall silence) {
+    uint32_t launched = AT(walk->profile_file->calls, HostCall, silence.work)->work;
+    const Work *work = launched == NONE ? NULL : &walk->works[launched];
+    if (!work || work->kind == WORK_MEMCPY || silence.end < work->start)
+        return;
+    bool releases = work->kind == WORK_NCCL && strstr(job_name(walk->job, work->name), "notify_dispatch");
+    if (releases ? silence.end - work->end > LONG_RETURN
+                 : silence.end - work->end > PROMPTLY || silence.end < work->end)
+        return;
+    silence.end = MAX(silence.end, work->end);
+    bool in_time = work->end <= deadline(walk);
+    host_waits(walk, &silence, in_time ? launched : ended_within(walk, silence.start, work->start, NONE), true);
+}
+
 static void return_from(Walk *walk, const HostCall *call) {
     SyncRecord sync = record_of(walk, call);
-    if (call->kind == CALL_STREAM_WAIT) {
+    if (call->kind == CALL_SILENCE) {
+        explain_silence(walk, *call);
+    } else if (call->kind == CALL_POLL) {
+        if (thread_of(walk, call)->stream) // a watchdog's thread polls too, and launches nothing
+            explain_call(walk, call);
+    } else if (call->kind == CALL_STREAM_WAIT) {
         note_stream_wait(walk, call);
     } else if (call->kind == CALL_DEVICE_SYNC) {
         sync_device(walk, call);
@@ -287,6 +314,8 @@ static GPtrArray *sort_calls(Walk *walk) {
     g_autoptr(GArray) lengths = g_array_new(false, false, sizeof(Nanos));
     for (uint32_t i = 0; i < walk->profile_file->calls->len; i++) {
         HostCall *call = AT(walk->profile_file->calls, HostCall, i);
+        if (call->kind == CALL_QUERY)
+            continue;
         if (call->kind > CALL_GRAPH)
             g_ptr_array_add(waiting, call);
         else if (lengths->len < DEEP_QUEUE) // no queue is full yet
@@ -313,9 +342,11 @@ static void walk_clear(Walk *walk) {
     idmap_clear(&walk->waited, NULL);
 }
 
-void waits_find(ProfileFile *profile_file) {
+void waits_find(Job *job, ProfileFile *profile_file) {
+    spins_find(job, profile_file);
     uint32_t count = profile_file->works->len;
-    Walk walk = {.profile_file = profile_file,
+    Walk walk = {.job = job,
+                 .profile_file = profile_file,
                  .works = (Work *)profile_file->works->data,
                  .now = INT64_MIN,
                  .deadlines = g_new(Nanos, count + 1),
