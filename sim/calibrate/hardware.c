@@ -60,6 +60,36 @@ static double usable_us(const Measurement *measurement, const MeasuredOp *op, Cu
     return GAUGES[gauge].of_call ? op->call_us : op->us;
 }
 
+static int compare_samples(const void *a, const void *b) {
+    const Sample *left = a, *right = b;
+    return left->bytes != right->bytes ? (left->bytes > right->bytes) - (left->bytes < right->bytes)
+                                       : (left->us > right->us) - (left->us < right->us);
+}
+
+// In a result with no `handover_us`, each copy's time includes the timing kernels' own cost, and nothing tells that
+// from the copy's setup. So the line through the smallest and the largest copy is moved to the base system's setup,
+// and only its slope is left to fit.
+static void remove_handover(const Source *source, GArray *samples, CurveKind gauge) {
+    g_array_sort(samples, compare_samples);
+    Sample *all = (Sample *)samples->data, first = all[0], last = all[samples->len - 1];
+    Topology topology;
+    if (first.bytes == last.bytes ||
+        !topology_init(&topology, source->calibration->base, gauge == GAUGE_PEER_COPY ? 2 : 1, 0, NULL))
+        return;
+    double fixed_us = first.us - first.bytes * (last.us - first.us) / (last.bytes - first.bytes);
+    double excess = fixed_us - pattern_copy_us(&topology, (Location){0, false},
+                                               (Location){gauge == GAUGE_PEER_COPY, gauge == GAUGE_PINNED_COPY}, 0);
+    if (excess <= 0 || excess >= first.us)
+        return;
+    for (uint32_t i = 0; i < samples->len; i++)
+        all[i].us = MAX(all[i].us - excess, first.us - excess);
+    g_autofree char *shown = text_printable(source->file);
+    g_ptr_array_add(source->calibration->notes,
+                    g_strdup_printf("%s does not give the timing kernels' own cost, so %.1f us of each %s is taken to "
+                                    "be that; run `skew hw` again to measure comm.copy_setup_us",
+                                    shown, excess, GAUGES[gauge].name));
+}
+
 static void add_curve(const Source *source, const Measurement *measurement, CurveKind gauge) {
     g_autoptr(GArray) samples = g_array_new(false, false, sizeof(Sample));
     for (uint32_t i = 0; i < measurement->ops->len; i++) {
@@ -70,6 +100,8 @@ static void add_curve(const Source *source, const Measurement *measurement, Curv
     }
     if (!samples->len)
         return;
+    if (work_uses_copy_engine(GAUGES[gauge].work) && !GAUGES[gauge].of_call && !measurement->knows_handover)
+        remove_handover(source, samples, gauge);
     uint32_t kept = MIN(samples->len, MOST_SAMPLES_PER_CURVE);
     for (uint32_t i = 0; i < kept; i++)
         g_array_index(samples, Sample, i) = g_array_index(samples, Sample, (uint64_t)i * samples->len / kept);

@@ -31,6 +31,10 @@ typedef enum {
     WORK_NONE,
 } Work;
 
+static inline bool work_uses_copy_engine(Work work) {
+    return work >= WORK_PEER_COPY && work <= WORK_BLOCKING_COPY;
+}
+
 // By value, each ending with NULL.
 extern const char *const ORIGIN_NAMES[], *const CONCLUSION_NAMES[], *const CARRIER_NAMES[];
 extern const char *const WORK_NAMES[], *const INCIDENT_NAMES[];
@@ -81,6 +85,8 @@ struct SkewMeasurement {
     RunEnding conclusion;
     uint32_t runs, wrong_runs; // that ended, without those to warm up and to find the stretch
     double time_us;            // their median
+    double handover_us;        // the timing kernels' own cost around a copy over a link, which `ops` leave out
+    bool knows_handover;       // older results have it in their ops
     GArray *times_us;          // double, for each
     GArray *ops;               // MeasuredOp, by line and rank
     GArray *incidents;         // Sighted

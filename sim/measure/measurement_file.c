@@ -61,6 +61,8 @@ void measurement_add_summary(const Measurement *measurement, cJSON *out) {
     json_add_integer(out, "wrong_runs", measurement->wrong_runs);
     if (measurement->runs)
         cJSON_AddNumberToObject(out, "time_us", measurement->time_us);
+    if (measurement->knows_handover)
+        cJSON_AddNumberToObject(out, "handover_us", measurement->handover_us);
     add_faults(measurement, out);
     add_texts(out, "notes", measurement->notes);
 }
@@ -254,6 +256,8 @@ static void read_result(Reader *reader, Measurement *measurement) {
     measurement->conclusion = read_choice(reader, "outcome", CONCLUSION_NAMES);
     measurement->runs = (uint32_t)read_whole(reader, "runs", 0, UINT32_MAX, 0);
     measurement->wrong_runs = (uint32_t)read_whole(reader, "wrong_runs", 0, measurement->runs, 0);
+    measurement->knows_handover = member(reader, "handover_us", is_time, false, "a time, from 0 to 1e12");
+    measurement->handover_us = read_us(reader, "handover_us", false);
     measurement->time_us = read_us(reader, "time_us", measurement->runs);
     const cJSON *times = member(reader, "times_us", cJSON_IsArray, false, "a list"), *time = NULL;
     cJSON_ArrayForEach(time, times) {

@@ -217,6 +217,26 @@ static void test_calibrate(void) {
     assert_contains(text, "result.json (synthetic)");
 }
 
+// The timing kernels' cost is no part of a copy's setup, whether the result has taken it out or not.
+static void test_calibrate_copy_setup(void) {
+    g_autoptr(SkewSystem) base = test_system(NULL, "");
+    for (int measured = 0; measured <= 1; measured++) {
+        g_autoptr(GString) text = g_string_new(measured ? "{'handover_us':7,'ops':[" : "{'ops':[");
+        for (unsigned power = 12; power <= 28; power += 4)
+            g_string_append_printf(text, "%s{'line':1,'work':'pinned_copy','bytes':%u,'us':%f,'alone':true}",
+                                   power > 12 ? "," : "", 1U << power, 12.5 + (1U << power) / (63e3 * 0.4));
+        g_autofree char *path = changed(g_string_append(text, "]}")->str), *saved = test_file("fitted.json", "", 0);
+        g_auto(Ran) ran = test_skew("calibrate %s -o %s", path, saved);
+        g_autoptr(SkewSystem) system = test_system(saved, "");
+        assert_near(key_get(key_find("pcie.copy_efficiency", NULL), system), 0.4, 0.03);
+        if (measured)
+            g_assert_cmpfloat(system->comm.copy_setup_us, >, 10);
+        else
+            assert_near(system->comm.copy_setup_us, base->comm.copy_setup_us, 0.1);
+        g_assert_cmpint(strstr(ran.err, "the timing kernels' own cost") == NULL, ==, measured);
+    }
+}
+
 static void test_calibrate_less(void) {
     g_autofree char *shared = known_machine("'a'");
     g_autoptr(cJSON) json = test_skew_json(0, "calibrate %s --set host.call_us=2 --json", shared);
@@ -244,6 +264,7 @@ int main(int argc, char **argv) {
     g_test_add_func("/compare/delays", test_delays);
     g_test_add_func("/compare/bad-files", test_bad_files);
     g_test_add_func("/compare/calibrate", test_calibrate);
+    g_test_add_func("/compare/calibrate-copy-setup", test_calibrate_copy_setup);
     g_test_add_func("/compare/calibrate-less", test_calibrate_less);
     return g_test_run();
 }

@@ -205,6 +205,13 @@ static void test_refusals(void) {
     }
 }
 
+static void test_cached_blocks(void) {
+    static const char text[] = TWO "{'op':'alloc','buf':'pool','bytes':4096}\n{'op':'cache_alloc','dst':'pool'}\n"
+                                   "{'op':'kernel','us':1,'writes':['pool']}\n{'op':'cache_free','dst':'pool'}\n";
+    g_autoptr(SkewTrace) trace = test_trace(text);
+    stays_right(trace, 1, text);
+}
+
 int main(int argc, char **argv) {
     g_test_init(&argc, &argv, NULL);
     g_test_add_func("/hw/cases", test_cases);
@@ -217,6 +224,7 @@ int main(int argc, char **argv) {
     g_test_add_func("/hw/ranks-stay-apart", test_ranks_stay_apart);
     g_test_add_func("/hw/stream-changes", test_stream_changes);
     g_test_add_func("/hw/long-and-bare", test_long_and_bare);
+    g_test_add_func("/hw/cached-blocks", test_cached_blocks);
     g_test_add_func("/hw/refusals", test_refusals);
     return g_test_run();
 }

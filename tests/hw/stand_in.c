@@ -1,6 +1,8 @@
 // The backend's driver with no GPU: a stream op is a task, which runs on a host thread once those that it follows have.
 // Jobs are the real kernel's code, with a thread for each block. There is no NCCL, and no dependent launch.
 //
+// It refuses a job of the trace on a stream that has had no launch before the run, which can hang a real device.
+//
 // STAND_IN_DEVICES limits the devices. STAND_IN_FLAW can be `deaf`, which ignores waits for events; `refuses`,
 // which fails copies; `apart`, which has no peer access; or `small`, which has 8 MiB a device.
 #include "tools/hw/run/driver.h"
@@ -36,6 +38,7 @@ struct Driver {
     GThreadPool *pool;
     GPtrArray *chores, *kept; // the second is memory that a call has freed
     Line *lines;              // by stream, and then one for the calls that have none
+    bool *warmed;             // by stream
     Chore **records;
     Draft *drafts;
 };
@@ -199,7 +202,11 @@ static bool enqueue(Driver *driver, Request *request, GError **error) {
 bool driver_call(Driver *driver, Request *request, GError **error) {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&driver->mutex);
     const ScriptCall *call = &request->call;
-    if (call->kind == CALL_COPY && has_flaw(driver, "refuses"))
+    if (call->kind == CALL_JOB && call->stream != NO_INDEX && !request->op)
+        driver->warmed[call->stream] = true;
+    if (call->kind == CALL_JOB && call->own && call->stream != NO_INDEX && !driver->warmed[call->stream])
+        return fail(error, "the stream had no launch before the run");
+    if (call->kind == CALL_COPY && request->op && has_flaw(driver, "refuses"))
         return fail(error, "the stand-in refuses to copy");
     if (call->kind == CALL_ALLOC)
         request->dst.address = g_malloc(request->dst.row);
@@ -264,6 +271,7 @@ void driver_close(Driver *driver) {
     g_ptr_array_unref(driver->chores);
     g_ptr_array_unref(driver->kept);
     g_free(driver->lines);
+    g_free(driver->warmed);
     g_free(driver->records);
     g_free(driver->drafts);
     g_free(driver);
@@ -272,6 +280,7 @@ void driver_close(Driver *driver) {
 bool driver_prepare(Driver *driver, const Script *script, GError **error G_GNUC_UNUSED) {
     driver->script = script;
     driver->lines = g_new0(Line, script->streams->len + 1);
+    driver->warmed = g_new0(bool, script->streams->len);
     driver->records = g_new0(Chore *, script->events->len);
     driver->drafts = g_new0(Draft, script->graphs);
     for (uint32_t i = 0; i < script->graphs; i++)

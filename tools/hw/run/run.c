@@ -6,7 +6,7 @@
 #include "tools/record/skew_record.h"
 
 // NCCL can take minutes to connect.
-enum { SETUP_PATIENCE_S = 180, LOOK_EVERY_MS = 50, CLOCK_TRIES = 5, EAGER_WAIT_NS = 1000000 };
+enum { SETUP_PATIENCE_S = 180, LOOK_EVERY_MS = 50, EAGER_WAIT_NS = 1000000 };
 
 typedef struct {
     RunState *run_state;
@@ -100,9 +100,11 @@ static Request request_for(const RunState *run_state, const ScriptCall *call) {
 
 static bool call_driver(RunState *run_state, const ScriptCall *call, GError **error) {
     Request request = request_for(run_state, call);
-    uint64_t before = block_now();
+    uint64_t ticket = launch_lock_take(run_state->launch_lock, request.device, call), before = block_now();
     GError *cause = NULL;
-    if (!driver_call(run_state->driver, &request, &cause)) {
+    bool made = driver_call(run_state->driver, &request, &cause);
+    launch_lock_release(run_state->launch_lock, request.device, ticket);
+    if (!made) {
         const Site *site = &INSTANCE(run_state->script, call->instance)->site;
         const Program *program = run_state->script->plan->program;
         program_fail(program, site->op, error, "%s of rank %u: %s", program_label(program, site->op),
@@ -154,46 +156,12 @@ static void *perform(void *data) {
     return NULL;
 }
 
-static bool launch_clock(RunState *run_state, uint32_t device, uint32_t which, GError **error) {
-    Request request = {{CALL_JOB, .stream = NO_INDEX},
-                       device,
-                       .tables = &run_state->tables[device],
-                       .job = JOB(run_state->script, run_state->script->jobs->len - CLOCK_JOBS + which)};
-    return driver_call(run_state->driver, &request, error);
-}
-
-// A job starts between its launch and the end of the wait for it, and the quickest of a few tries pins that down.
-static bool read_clock(RunState *run_state, uint32_t device, GError **error) {
-    const volatile Times *times = &run_state->host.times[run_state->script->turns->len - CLOCK_JOBS];
-    for (uint32_t which = 0; which < CLOCK_JOBS; which++)
-        if (!launch_clock(run_state, device, which, error))
-            return false;
-    if (!driver_drain(run_state->driver, error))
-        return false;
-    run_state->gap_ns = times[2].start - MIN(times[1].end, times[2].start);
-    uint64_t quickest = UINT64_MAX;
-    for (int i = 0; i < CLOCK_TRIES; i++) {
-        Request wait = {{CALL_DEVICE_SYNC, .stream = NO_INDEX}, .device = device};
-        uint64_t before = block_now();
-        if (!launch_clock(run_state, device, 1, error) || !driver_call(run_state->driver, &wait, error))
-            return false;
-        uint64_t took = block_now() - before;
-        if (took < quickest)
-            run_state->clock_offsets[device] = (int64_t)(before + took / 2 - times[1].start);
-        quickest = MIN(quickest, took);
-    }
-    return true;
-}
-
 static bool set_up(Run *run, GError **error) {
     RunState *run_state = run->run_state;
-    bool fine = (run_state->fixtures->len || run_state_build(run_state, error)) &&
-                run_state_reset(run_state, run->stretch, error) &&
-                make_calls(run_state, run_state->script->plan->threads->len, error) &&
-                driver_drain(run_state->driver, error);
-    for (uint32_t device = 0; device < run_state->script->machine.devices && fine; device++)
-        fine = read_clock(run_state, device, error);
-    return fine;
+    return (run_state->fixtures->len || run_state_build(run_state, error)) &&
+           run_state_reset(run_state, run->stretch, error) &&
+           make_calls(run_state, run_state->script->plan->threads->len, error) &&
+           driver_drain(run_state->driver, error) && prepare_devices(run_state, error);
 }
 
 // After a failure, other threads may wait for ever. The watchdog has returned by then.

@@ -15,6 +15,7 @@ RunState *run_state_new(const Script *script, Driver *driver) {
     RunState *run_state = g_new(RunState, 1);
     *run_state = (RunState){script,
                             driver,
+                            launch_lock_new(devices, script->streams->len),
                             script->machine.origin == ORIGIN_VIRTUAL,
                             .host = {.stores = g_new0(BufferAddress, allocations),
                                      .touches = (const Touch *)script->touches->data,
@@ -67,6 +68,7 @@ void run_state_free(RunState *run_state) {
     }
     g_array_unref(run_state->fixtures);
     g_array_unref(run_state->fifos);
+    launch_lock_free(run_state->launch_lock);
     void *own[] = {(void *)run_state->host.stores, run_state->host.tallies, run_state->tables,
                    run_state->addresses,           run_state->returned,     run_state->counters,
                    run_state->clock_offsets,       run_state->call_ns,      run_state};

@@ -2,10 +2,12 @@
 #pragma once
 
 #include "tools/hw/run/driver.h"
+#include "tools/hw/run/launch_lock.h"
 
 typedef struct {
     const Script *script;
     Driver *driver;
+    LaunchLock *launch_lock;
     bool is_virtual; // nothing runs, so nothing is waited for
 
     Tables host;
@@ -22,6 +24,8 @@ typedef struct {
 
     int64_t *clock_offsets; // by device: the host's clock minus its own
     uint64_t gap_ns;        // between two jobs in a stream
+    uint64_t handover_ns;   // between two jobs with a copy over a link between them, less the copy
+    bool knows_handover;
 } RunState;
 
 // It takes no memory of the machine yet.
@@ -44,6 +48,9 @@ static inline const volatile Times *run_state_times(const RunState *run_state, u
                                                     const OpExecution *execution) {
     return &run_state->host.times[JOB(run_state->script, job)->first_turn + execution->turn];
 }
+
+// prepare.c: goes before every run, when nothing is in flight.
+bool prepare_devices(RunState *run_state, GError **error);
 
 // run.c
 

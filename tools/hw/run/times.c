@@ -1,6 +1,7 @@
 // Turns the clocks that the jobs noted into times for each line and rank, on the host's clock.
 //
-// A real call lies between two jobs. Its time is that between them, less the gap that two jobs have anyway.
+// A real call lies between two jobs. Its time is that between them, less the gap that two jobs have anyway, or for a
+// copy over a link, less the stream's passage to the copy engine and back.
 #include "tools/hw/run/run_state.h"
 
 // With up to this many probes for each block, a thread has only a few.
@@ -60,7 +61,8 @@ static TimedSpan lap_of(const RunState *run_state, const OpExecution *execution)
         return (TimedSpan){(int64_t)first.start + offset, (int64_t)first.end + offset, device, NULL};
     bool lengthened =
         g_array_index(script->turns, Turn, JOB(script, instance->last_job)->first_turn + execution->turn).after_ns;
-    uint64_t end = MAX((lengthened ? last.end : last.start) - run_state->gap_ns, first.end);
+    uint64_t overhead = work_uses_copy_engine(instance->work) ? run_state->handover_ns : run_state->gap_ns;
+    uint64_t end = MAX((lengthened ? last.end : last.start) - overhead, first.end);
     return (TimedSpan){(int64_t)first.end + offset, (int64_t)end + offset, device, NULL};
 }
 
@@ -111,6 +113,8 @@ void stopwatch_add_run(Stopwatch *stopwatch, const RunState *run_state, Measurem
     int64_t last_end = add_executions(stopwatch, run_state);
     double time_us = (double)MAX(last_end, (int64_t)(run_state->calls_ended - run_state->began)) / 1e3;
     g_array_append_val(result->times_us, time_us);
+    result->handover_us = (double)run_state->handover_ns / 1e3;
+    result->knows_handover = run_state->knows_handover;
     for (uint32_t i = 0; i < script->instances->len; i++) {
         const OpInstance *instance = INSTANCE(script, i);
         if (run_state->call_ns[i] && !instance->captured && instance->work != WORK_NONE) {

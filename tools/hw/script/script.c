@@ -21,6 +21,8 @@ static bool goes_in_stream(const Op *op) {
     case OP_FREE:
         return op->has_stream;
     case OP_VIEW:
+    case OP_CACHE_ALLOC:
+    case OP_CACHE_FREE:
     case OP_HOST:
     case OP_GROUP_START:
     case OP_GROUP_END:
@@ -116,6 +118,9 @@ static bool write_op(ScriptWriter *writer, GError **error) {
         return write_alloc(writer, error);
     case OP_FREE:
         return write_free(writer, error);
+    case OP_CACHE_ALLOC:
+    case OP_CACHE_FREE: // a caching allocator makes no call
+        return true;
     case OP_RECORD_STREAM:
         return write_record_stream(writer, error);
     case OP_KERNEL:
