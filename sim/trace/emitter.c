@@ -2,6 +2,7 @@
 
 #include "sim/base/idmap.h"
 #include "sim/base/text.h"
+#include "sim/trace/family.h"
 #include "sim/trace/record_json.h"
 
 #include <string.h>
@@ -15,6 +16,7 @@ struct Emitter {
     uint32_t loop;     // the innermost open one
     uint64_t position; // of the next op
     IdMap comms;       // Name to index in Program.comms, plus 1
+    IdMap families;    // such an index to its Family, where it is one
     GHashTable *sets;  // RankSet to its index in Program.rank_sets
     GPtrArray *lists;  // those of the record that was read last
 };
@@ -65,6 +67,7 @@ void emitter_free(Emitter *emitter) {
     g_hash_table_unref(emitter->sets);
     g_ptr_array_unref(emitter->lists);
     idmap_clear(&emitter->comms, NULL);
+    idmap_clear(&emitter->families, family_free);
     program_free(emitter->program);
     g_clear_error(&emitter->error);
     g_free(emitter);
@@ -155,6 +158,18 @@ static GArray *spans_of(Emitter *emitter, const OpRecord *record) {
     return spans;
 }
 
+// The family of the communicator that was declared last.
+static void declare_family(Emitter *emitter, const OpRecord *record) {
+    g_autoptr(GError) cause = NULL;
+    Family *family = family_new(record->comm, record->ranks, (uint32_t)record->size, &cause);
+    if (family)
+        idmap_put(&emitter->families, emitter->program->comms->len - 1, family);
+    else
+        emitter_refuse(emitter, "%s", cause->message);
+    if (emitter->program->recorded || record->spans.all || record->spans.count)
+        emitter_refuse(emitter, "`size` goes with neither `spans` nor `recorded`; declare each communicator by itself");
+}
+
 static void declare_comm(Emitter *emitter, const OpRecord *record) {
     Program *program = emitter->program;
     Comm comm = {.name = name_of(emitter, record->comm, NAME_NONE),
@@ -166,11 +181,16 @@ static void declare_comm(Emitter *emitter, const OpRecord *record) {
     } else if (known && program_comm(program, known - 1)->ranks != comm.ranks) {
         emitter_refuse(emitter, "line %u declares `%s` with other members; choose another name",
                        program_comm(program, known - 1)->line, program_show(program, comm.name));
+    } else if (known && (record->size > 0 || idmap_get(&emitter->families, known - 1))) {
+        emitter_refuse(emitter, "line %u declares `%s` already, and a family is declared once; choose another name",
+                       program_comm(program, known - 1)->line, program_show(program, comm.name));
     } else if (!known) {
         comm.members = rank_array(record->ranks);
         comm.spans = spans_of(emitter, record);
         g_array_append_val(program->comms, comm);
         idmap_put(&emitter->comms, comm.name, GUINT_TO_POINTER(program->comms->len));
+        if (record->size > 0)
+            declare_family(emitter, record);
     }
 }
 
@@ -248,8 +268,9 @@ static Op op_of(Emitter *emitter, const OpRecord *record) {
              .gpu = record->gpu.value,
              .peer = record->peer.value,
              .us = record->us.value};
+    uint32_t callers = record->rank_class ? find_comm(emitter, record->rank_class) : op.comm;
     op.ranks = record->rank.count ? add_rank_set(emitter, record->rank, "rank")
-                                  : program_comm(emitter->program, op.comm)->ranks;
+                                  : program_comm(emitter->program, callers)->ranks;
     op.name = name_of(emitter, record->name, NAME_NONE);
     op.at = name_of(emitter, record->at.count ? *record->at.items : NULL, NAME_NONE);
     op.thread = name_of(emitter, record->thread, NAME_MAIN);
@@ -316,6 +337,47 @@ static void add_origin(Emitter *emitter, const OpRecord *record) {
     set_origin(emitter, &origin);
 }
 
+static uint32_t declare_share_comm(void *emitter, const char *name, RankList members) {
+    declare_comm(emitter, &(OpRecord){OP_COMM, .comm = name, .ranks = members});
+    return find_comm(emitter, name);
+}
+
+static uint32_t add_share_ranks(void *emitter, RankList ranks) {
+    return add_rank_set(emitter, ranks, "rank");
+}
+
+// Appends the op, or where it is on a family of communicators, its shares.
+static void append_call(Emitter *emitter, const OpRecord *record, Op op, const MeasuredTimes *times, Name stack) {
+    bool uses_comm = op_is_nccl(op.kind) || op.kind == OP_BARRIER || op.comm_only;
+    Family *family = uses_comm ? idmap_get(&emitter->families, op.comm) : NULL;
+    if (record->rank_class && record->rank.count)
+        emitter_refuse(emitter, "`rank` and `class` both say who makes the call; remove one");
+    if (record->pair && !family)
+        emitter_refuse(emitter, "`pair` is for a family of communicators; give `comm` a `size` where it is declared");
+    if (family && (!op.ranks || record->gpu.given))
+        emitter_refuse(emitter, "each member of a family makes its own calls; leave out `%s`",
+                       op.ranks ? "gpu" : "class");
+    if (!family || emitter->error) {
+        append_op(emitter, op, times, stack);
+        add_origin(emitter, record);
+        return;
+    }
+    g_autoptr(GError) cause = NULL;
+    FamilyCall call = {op.ranks, emitter->program->rank_sets->pdata[op.ranks], record->peer, record->pair};
+    const GArray *shares =
+        family_shares(family, &call, &(FamilyTables){declare_share_comm, add_share_ranks, emitter}, &cause);
+    if (!shares)
+        emitter_refuse(emitter, "%s", cause->message);
+    for (uint32_t i = 0; shares && i < shares->len; i++) {
+        FamilyShare share = g_array_index(shares, FamilyShare, i);
+        op.comm = share.comm;
+        op.ranks = share.ranks;
+        op.peer = share.peer;
+        append_op(emitter, op, times, stack);
+        add_origin(emitter, record);
+    }
+}
+
 static void add_call(Emitter *emitter, const OpRecord *record) {
     Op op = op_of(emitter, record);
     if (op_is_nccl(op.kind) && !op.region_count && !op.has_bytes)
@@ -326,9 +388,8 @@ static void add_call(Emitter *emitter, const OpRecord *record) {
     if (waited && !op.has_us)
         emitter_refuse(emitter, "`wait_us` and `tail_us` go with a recorded time; add `us`");
     MeasuredTimes times = {record->call_us.value, record->residual_us, record->wait_us.value, record->tail_us.value};
-    append_op(emitter, op, waited || op.has_call_us || times.residual_us != 0 ? &times : NULL,
-              stack_of(emitter, record->at));
-    add_origin(emitter, record);
+    append_call(emitter, record, op, waited || op.has_call_us || times.residual_us != 0 ? &times : NULL,
+                stack_of(emitter, record->at));
 }
 
 static void open_loop(Emitter *emitter, uint64_t count) {
@@ -406,9 +467,12 @@ bool emit_again(Emitter *emitter, const Op *op) {
     MeasuredTimes times = program_measured_times(base, op);
     Name stack = program_stack(base, op);
     emitter->line++;
-    append_op(emitter, *op, base->measured_times->len ? &times : NULL, stack == op->at ? NAME_NONE : stack);
-    if (base->origins->len)
-        set_origin(emitter, program_origin(base, op));
+    uint32_t count = 0;
+    for (const Op *share = program_ops_on_line(base, op->line, &count); count; share++, count--) {
+        append_op(emitter, *share, base->measured_times->len ? &times : NULL, stack == op->at ? NAME_NONE : stack);
+        if (base->origins->len)
+            set_origin(emitter, program_origin(base, op));
+    }
     return !emitter->error;
 }
 

@@ -54,6 +54,7 @@ enum {
     F_OP,
     F_NAME,
     F_RANK,
+    F_CLASS,
     F_THREAD,
     F_GPU,
     F_STREAM,
@@ -91,6 +92,8 @@ enum {
     F_REDUCTION,
     F_BREAKS_CAPTURE,
     F_COMM_ONLY,
+    F_SIZE,
+    F_PAIR,
     F_SPACE,
     F_SYNC,
     F_FROM,
@@ -151,6 +154,9 @@ static const FieldFormat OP_FIELDS[] = {
     [F_REDUCTION] = {"reduction", CHOICE(reduction, REDUCTION_NAMES)},
     [F_BREAKS_CAPTURE] = {"breaks_capture", PLAIN(breaks_capture, FLAG)},
     [F_COMM_ONLY] = {"comm_only", PLAIN(comm_only, FLAG)},
+    [F_CLASS] = {"class", PLAIN(rank_class, TEXT)},
+    [F_SIZE] = {"size", NUMBER(size, WHOLE(1, MAX_RANKS))},
+    [F_PAIR] = {"pair", PLAIN(pair, FLAG)},
     [F_SPACE] = {"space", CHOICE(space, SPACE_NAMES)},
     [F_SYNC] = {"sync", PLAIN(sync, FLAG)},
     [F_FROM] = {"from", PLAIN(peer, PEER)},
@@ -170,7 +176,7 @@ static const FieldFormat OP_FIELDS[] = {
 };
 #undef RECORD
 
-#define CALL (FIELD(RANK) | FIELD(COMM) | FIELD(THREAD) | FIELD(GPU) | FIELD(STREAM) | FIELD(CALL_US))
+#define CALL (FIELD(RANK) | FIELD(CLASS) | FIELD(COMM) | FIELD(THREAD) | FIELD(GPU) | FIELD(STREAM) | FIELD(CALL_US))
 #define TIMES (FIELD(US) | FIELD(RESIDUAL_US))
 #define NCCL_FIELDS (FIELD(BYTES) | FIELD(DTYPE) | FIELD(TAG) | TIMES | FIELD(WAIT_US) | FIELD(TAIL_US))
 #define COLLECTIVE_FIELDS (NCCL_FIELDS | FIELD(SRC) | FIELD(DST) | FIELD(REDUCTION))
@@ -206,11 +212,11 @@ static const Grammar OP_KINDS[OP_KIND_COUNT] = {
     [OP_ALL_TO_ALL] = {0, CALL | COLLECTIVE_FIELDS},
     [OP_BROADCAST] = {FIELD(ROOT), CALL | COLLECTIVE_FIELDS},
     [OP_REDUCE] = {FIELD(ROOT), CALL | COLLECTIVE_FIELDS},
-    [OP_SEND] = {FIELD(PEER), CALL | NCCL_FIELDS | FIELD(SRC)},
-    [OP_RECV] = {FIELD(PEER), CALL | NCCL_FIELDS | FIELD(DST)},
+    [OP_SEND] = {FIELD(PEER), CALL | NCCL_FIELDS | FIELD(SRC) | FIELD(PAIR)},
+    [OP_RECV] = {FIELD(PEER), CALL | NCCL_FIELDS | FIELD(DST) | FIELD(PAIR)},
     [OP_CAPTURE_BEGIN] = {FIELD(GRAPH), CALL},
     [OP_GRAPH_LAUNCH] = {FIELD(GRAPH), CALL},
-    [OP_COMM] = {FIELD(COMM) | FIELD(RANKS), CALL | FIELD(SPANS)},
+    [OP_COMM] = {FIELD(COMM) | FIELD(RANKS), CALL | FIELD(SPANS) | FIELD(SIZE)},
     [OP_REPEAT] = {FIELD(COUNT), 0},
     [OP_DEVICE_SYNC] = {0, CALL | FIELD(COMM_ONLY)},
     [OP_BARRIER] = {0, CALL},

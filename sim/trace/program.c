@@ -194,6 +194,16 @@ const Op *program_op_on_line(const Program *program, uint32_t line) {
     return program->ops->len ? bsearch(&line, program->ops->data, program->ops->len, sizeof(Op), compare_lines) : NULL;
 }
 
+const Op *program_ops_on_line(const Program *program, uint32_t line, uint32_t *count) {
+    const Op *first = program_op_on_line(program, line);
+    while (first && first > program_op(program, 0) && first[-1].line == line)
+        first--;
+    *count = 0;
+    while (first && first + *count <= program_op(program, program->ops->len - 1) && first[*count].line == line)
+        ++*count;
+    return first;
+}
+
 Name program_find_name(const Program *program, const char *text) {
     return GPOINTER_TO_UINT(g_hash_table_lookup(program->names, text));
 }

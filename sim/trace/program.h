@@ -248,6 +248,8 @@ uint32_t program_intern_shape(Program *program, const KernelShape *shape);
 Name program_find_name(const Program *program, const char *text);
 // NULL if the line has none.
 const Op *program_op_on_line(const Program *program, uint32_t line);
+// The first of the line's ops, which are `count` in a row. Only a line on a family of communicators has several.
+const Op *program_ops_on_line(const Program *program, uint32_t line, uint32_t *count);
 
 // The exact text of a name, for JSON, and its printable form, for messages.
 const char *program_text(const Program *program, Name name);

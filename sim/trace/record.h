@@ -60,6 +60,9 @@ typedef struct {
     Comparison cmp;
     bool sync, blocking, inferred;
     RankList ranks, spans;
+    const char *rank_class; // its `class`
+    double size;            // of each communicator of a family
+    bool pair;
 
     RegionRecord src, dst;
     RegionList reads, writes, atomics, early_reads, early_writes;

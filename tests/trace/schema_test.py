@@ -34,7 +34,10 @@ VALUES = [
 ]
 
 # A schema cannot compare one value with another.
-BEYOND_A_SCHEMA = re.compile("the members among them|one of the trace's ranks|a rising list of the trace's ranks")
+BEYOND_A_SCHEMA = re.compile(
+    "the members among them|one of the trace's ranks|a rising list of the trace's ranks"
+    "|whole communicators|is for a family"
+)
 
 
 def errors_of(kind, texts):
@@ -46,8 +49,9 @@ def as_trace(record):
     if "op" not in record:
         return json.dumps(record)
     before = [{"op": "repeat", "count": 1}] if record["op"] == "end" else []
-    if record["op"] != "comm" and isinstance(record.get("comm"), str) and record["comm"] != "world":
-        before.append({"op": "comm", "comm": record["comm"], "ranks": [0]})
+    for name in (record.get("comm"), record.get("class")):
+        if record["op"] != "comm" and isinstance(name, str) and name != "world":
+            before.append({"op": "comm", "comm": name, "ranks": [0]})
     after = [{"op": "end"}] if record["op"] == "repeat" else []
     return "\n".join(json.dumps(line) for line in (HEADER, *before, record, *after))
 
