@@ -20,17 +20,20 @@ const char *const FINDING_NAMES[FINDING_KIND_COUNT] = {
     [WARNING_UNEXPLORED] = "unexplored",
 };
 
+// A line on a family of communicators has several ops, and one finding stands for them all.
+static uint64_t lines_of(const Finding *finding) {
+    return id_pair(finding->first.op ? finding->first.op->line : 0, finding->second.op ? finding->second.op->line : 0);
+}
+
 static guint hash_finding(const void *data) {
     const Finding *finding = data;
-    uint32_t first = finding->first.op ? finding->first.op->line : 0,
-             second = finding->second.op ? finding->second.op->line : 0;
-    return (guint)id_hash(id_hash(id_pair(first, second)) + id_pair(finding->kind, finding->buffer));
+    return (guint)id_hash(id_hash(lines_of(finding)) + id_pair(finding->kind, finding->buffer));
 }
 
 static gboolean equal_findings(const void *a, const void *b) {
     const Finding *left = a, *right = b;
-    return left->kind == right->kind && left->first.op == right->first.op && left->second.op == right->second.op &&
-           left->buffer == right->buffer && left->guessed == right->guessed;
+    return left->kind == right->kind && lines_of(left) == lines_of(right) && left->buffer == right->buffer &&
+           left->guessed == right->guessed;
 }
 
 static void finding_free(void *data) {
