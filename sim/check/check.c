@@ -6,6 +6,7 @@
 #include "sim/check/fast_pass.h"
 #include "sim/check/interleavings.h"
 #include "sim/check/reference.h"
+#include "sim/trace/fold.h"
 #include "sim/trace/trace.h"
 
 #include <string.h>
@@ -222,19 +223,38 @@ static void report_all(SkewCheck *check) {
     g_array_sort(check->warnings, compare_reported);
 }
 
-SkewCheck *check_briefly(const SkewTrace *trace, uint32_t gpus, uint64_t budget, bool fast_pass, GError **error) {
+// Where there is nothing to report of a fold that keeps the order, there is nothing of the whole program.
+static bool is_silent(SkewCheck *check, bool may_fold) {
+    check->fold = may_fold && fold_may_pay(check->plan) ? fold_new(check->plan) : NULL;
+    return (check->fold && check->fold->keeps_order && fast_pass_is_silent(check->fold->plan)) ||
+           fast_pass_is_silent(check->plan);
+}
+
+static SkewCheck *check_new(const SkewTrace *trace, uint32_t gpus, uint64_t budget, bool fast_pass, bool may_fold,
+                            GError **error) {
     g_autoptr(SkewCheck) check = g_new0(SkewCheck, 1);
     check->budget = budget;
     check->texts = g_ptr_array_new_with_free_func((GDestroyNotify)finding_text_free);
     check->findings = g_array_new(false, false, sizeof(Reported));
     check->warnings = g_array_new(false, false, sizeof(Reported));
     check->plan = plan_new(trace->program, gpus, error);
-    if (check->plan && fast_pass && fast_pass_is_silent(check->plan))
+    if (check->plan && fast_pass && is_silent(check, may_fold))
         check->all = findings_new(trace->program, check->plan->ranks);
     else if (!check->plan || !find_faults(check, error))
         return NULL;
     check->verdict = verdict_of(check->all);
     return g_steal_pointer(&check);
+}
+
+SkewCheck *check_briefly(const SkewTrace *trace, uint32_t gpus, uint64_t budget, bool fast_pass, GError **error) {
+    return check_new(trace, gpus, budget, fast_pass, true, error);
+}
+
+SkewCheck *check_every_rank(const SkewTrace *trace, uint32_t gpus, GError **error) {
+    SkewCheck *check = check_new(trace, gpus, INTERLEAVING_BUDGET, true, false, error);
+    if (check)
+        report_all(check);
+    return check;
 }
 
 SkewCheck *skew_check(const SkewTrace *trace, uint32_t gpus, GError **error) {
@@ -275,6 +295,7 @@ void skew_check_free(SkewCheck *check) {
     g_clear_pointer(&check->accepted, g_array_unref);
     g_ptr_array_unref(check->texts);
     findings_free(check->all);
+    fold_free(check->fold);
     plan_free(check->plan);
     g_free(check->exact_homes);
     g_free(check);

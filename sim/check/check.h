@@ -16,6 +16,7 @@ enum { INTERLEAVING_BUDGET = 10000000 };
 
 struct SkewCheck {
     Plan *plan;
+    struct Fold *fold; // or NULL: the plan with one rank of each class of alike ranks
     Findings *all;
     uint8_t *exact_homes;   // what the clocks needed (see clock.h), for whoever steps the program again; may be NULL
     bool interleaves;       // flag ops can go in orders that matter, so data can vary with no race
@@ -30,6 +31,9 @@ struct SkewCheck {
 // skew_check with another budget, for a caller that needs only `verdict` and `all`, and no messages. `fast_pass` saves
 // time where there is likely nothing to report, and changes no result.
 SkewCheck *check_briefly(const SkewTrace *trace, uint32_t gpus, uint64_t budget, bool fast_pass, GError **error);
+
+// skew_check, with no fold.
+SkewCheck *check_every_rank(const SkewTrace *trace, uint32_t gpus, GError **error);
 
 // A check reports enough pairs of ops that repairing those repairs all, and so one race can stand in for others. This
 // does the check again, and on `buffers` (by Name) lets none do so.

@@ -1,5 +1,6 @@
 // Matches each op with its partners (see match.h), and links them through a join node.
 #include "sim/order/match.h"
+#include "sim/trace/fold.h"
 
 enum { MOST_CENSUS_PARTICIPANTS = 1 << 23 };
 
@@ -55,7 +56,7 @@ static Channel *find_participant(Stepper *stepper, const Site *site, uint32_t *p
         ends[*participant] = type == CHANNEL_NOTIFY ? site->rank : site->gpu;
         ends[!*participant] = plan_resolve(stepper->plan, op->peer, ends[*participant]);
     }
-    uint64_t name = type <= CHANNEL_MESSAGE ? op->comm : op->object;
+    uint64_t name = type > CHANNEL_MESSAGE || op_folded_class(op) ? op->object : op->comm;
     uint64_t key = (name << RANK_BITS | ends[PARTICIPANT_FROM]) << RANK_BITS | ends[PARTICIPANT_TO];
     Channel *channel = idmap_get(&stepper->channels[type], key);
     if (!channel) {
@@ -110,8 +111,11 @@ static void take_participant(Stepper *stepper, const Channel *channel, Node *joi
         graph_satisfy(graph, &join_node->start);
     }
     node->waits_for_join_node = duty.takes || join_node->rendezvous;
+    // In a fold, a message to oneself may stand for one to another rank.
+    bool stand_in =
+        channel->type == CHANNEL_MESSAGE && channel->gpus[0] == channel->gpus[1] && op_folded_class(node->site.op);
     if (node->waits_for_join_node)
-        graph_link(graph, &join_node->end, &node->end, duty.takes);
+        graph_link(graph, &join_node->end, &node->end, duty.takes && !stand_in);
     if (op_is_nccl(node->site.op->kind))
         node_hold(graph, &node->join_node, join_node);
 }

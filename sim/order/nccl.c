@@ -1,6 +1,7 @@
 // NCCL calls on their own GPU: groups, and the order of one communicator's ops. Partners meet in matches.c.
 #include "sim/base/text.h"
 #include "sim/order/state.h"
+#include "sim/trace/fold.h"
 
 enum { DEEPEST_GROUP = 1000 };
 
@@ -8,6 +9,8 @@ static bool is_in_place(Stepper *stepper, const Site *site, const Place *from, c
     OpKind kind = site->op->kind;
     if (kind != OP_ALL_GATHER && kind != OP_REDUCE_SCATTER)
         return kind != OP_ALL_TO_ALL && span_equal(&from->span, &to->span);
+    if (op_folded_class(site->op)) // the ranks that it stands for have other places
+        return false;
     const Place *part = kind == OP_ALL_GATHER ? from : to, *whole = kind == OP_ALL_GATHER ? to : from;
     uint64_t place = member_find(stepper, site->op->comm, site->gpu)->place, offset = 0;
     return g_uint64_checked_mul(&offset, place, part->bytes) && part->span.begin - whole->span.begin == offset;
