@@ -86,10 +86,14 @@ double delays_total_us(const SkewDelays *delays) {
     return total;
 }
 
-static bool is_made_by(const Plan *plan, const Op *op, uint64_t rank) {
-    const RankSet *set = plan->rank_sets->pdata[op->ranks];
-    return rank < plan->ranks &&
-           (!set || bsearch(&(uint32_t){(uint32_t)rank}, set->ranks, set->count, sizeof(uint32_t), compare_numbers));
+static bool is_made_by(const Plan *plan, uint32_t line, uint64_t rank) {
+    uint32_t count = 0;
+    for (const Op *op = program_ops_on_line(plan->program, line, &count); count && rank < plan->ranks; op++, count--) {
+        const RankSet *set = plan->rank_sets->pdata[op->ranks];
+        if (!set || bsearch(&(uint32_t){(uint32_t)rank}, set->ranks, set->count, sizeof(uint32_t), compare_numbers))
+            return true;
+    }
+    return false;
 }
 
 static bool makes_a_node(const Op *op) {
@@ -119,7 +123,7 @@ static char *misfit(const Delay *delay, const Plan *plan) {
                                program_label(program, op), delay->name);
     if (delay->launch_line && (!launch || launch->kind != OP_GRAPH_LAUNCH))
         return g_strdup_printf("line %u of %s is no graph_launch", delay->launch_line, program->shown_file);
-    if (delay->rank != EVERY && !is_made_by(plan, launch ? launch : op, delay->rank))
+    if (delay->rank != EVERY && !is_made_by(plan, (launch ? launch : op)->line, delay->rank))
         return g_strdup_printf("on %u GPUs, rank %u does not make the call of line %u", plan->ranks,
                                (uint32_t)delay->rank, delay->line);
     if ((delay->iteration != EVERY && delay->iteration >= program_loop(program, op->loop)->runs) ||
