@@ -29,7 +29,7 @@ struct Fabric {
     bool always_share;
     Link *links;
     LinkUse *use;
-    IdMap copies;
+    IdMap copies, *borrowed_copies;
     Pool transfers;
     Queue lone; // by due time and ticket
     uint64_t tickets;
@@ -39,7 +39,7 @@ struct Fabric {
     const SimGridCalls *calls;
     GError *error; // why there are none
     SimGrid *simgrid;
-    uint64_t flows;
+    uint64_t flows; // with their images
     Picos synced;   // the time that SimGrid has reached
     double seconds; // from then to its next flow's end; negative if that must be asked again
     GQueue ended;
@@ -89,15 +89,12 @@ bool fabric_used_simgrid(const Fabric *fabric, GError **error) {
 }
 
 Pattern *fabric_copy_pattern(Fabric *fabric, Location from, Location to) {
-    uint64_t key = id_pair(from.gpu << 1 | from.on_host, to.gpu << 1 | to.on_host);
-    Pattern *pattern = idmap_get(&fabric->copies, key);
-    if (!pattern) {
-        Route route = topology_route(fabric->topology, from, to);
-        pattern = pattern_new(0);
-        pattern_add(pattern, &route, 1);
-        idmap_put(&fabric->copies, key, pattern_seal(pattern, fabric->topology));
-    }
-    return pattern;
+    return pattern_of_copy(fabric->borrowed_copies ? fabric->borrowed_copies : &fabric->copies, fabric->topology, from,
+                           to);
+}
+
+void fabric_borrow_copies(Fabric *fabric, IdMap *copies) {
+    fabric->borrowed_copies = copies;
 }
 
 static Picos next_flow_end(Fabric *fabric) {
@@ -118,7 +115,7 @@ static void advance_simgrid(Fabric *fabric, Picos now, double seconds) {
     fabric->seconds = -1;
     fabric->synced = now;
     for (Transfer *transfer = NULL; (transfer = fabric->calls->ended(fabric->simgrid));) {
-        fabric->flows--;
+        fabric->flows -= transfer->pattern->images;
         if (!--transfer->flows)
             g_queue_push_tail(&fabric->ended, transfer);
     }
@@ -171,7 +168,7 @@ static void start_flows(Fabric *fabric, Picos now, Transfer *transfer) {
         fabric->calls->start(fabric->simgrid, pattern->first_route + flow, pace * (double)(transfer->due - now) / 1e12,
                              pace, transfer);
     }
-    fabric->flows += transfer->flows;
+    fabric->flows += (uint64_t)transfer->flows * pattern->images;
     fabric->seconds = -1;
 }
 
@@ -179,6 +176,7 @@ static void share(Fabric *fabric, Picos now, Transfer *transfer) {
     for (uint32_t i = 0; i < transfer->pattern->loads->len; i++)
         fabric->links[pattern_at(transfer->pattern, i)->link].lone = NULL;
     transfer->ticket = 0;
+    transfer->pattern->met = true;
     if (is_crowded(fabric) && now > fabric->synced) {
         g_queue_push_tail(&fabric->joining, transfer);
         fabric->join_at = MIN(fabric->join_at, now + (transfer->due - now) / CROWD_PARTS);
@@ -188,7 +186,7 @@ static void share(Fabric *fabric, Picos now, Transfer *transfer) {
 }
 
 void fabric_start(Fabric *fabric, Picos now, const TransferRequest *shipment, TransferOwner receipt) {
-    Pattern *pattern = shipment->pattern;
+    Pattern *pattern = shipment->pattern->folded ? shipment->pattern->folded : shipment->pattern;
     Transfer *transfer = pool_take(&fabric->transfers, sizeof *transfer);
     *transfer =
         (Transfer){receipt,        pattern, ++fabric->tickets, now, now + picos_from_us(shipment->us), shipment->bytes,
@@ -197,7 +195,7 @@ void fabric_start(Fabric *fabric, Picos now, const TransferRequest *shipment, Tr
     for (uint32_t i = 0; i < pattern->loads->len; i++) {
         const Load *load = pattern_at(pattern, i);
         Link *link = &fabric->links[load->link];
-        if (link->lone && !shipment->timed)
+        if (link->lone && link->lone != transfer && !shipment->timed)
             share(fabric, now, link->lone);
         meets |= link->users > 0;
         link->since = link->users++ ? link->since : now;

@@ -23,6 +23,9 @@ void fabric_free(Fabric *fabric);
 // The pattern of a copy, which the fabric keeps. The route must have links.
 Pattern *fabric_copy_pattern(Fabric *fabric, Location from, Location to);
 
+// Makes the fabric use these patterns of copies (see pattern_of_copy) in place of its own.
+void fabric_borrow_copies(Fabric *fabric, IdMap *copies);
+
 typedef struct {
     Pattern *pattern;
     double bytes;

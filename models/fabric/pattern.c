@@ -1,13 +1,15 @@
 #include "models/fabric/pattern.h"
 
 #include <math.h>
+#include <string.h>
 
 // Loads that differ only by rounding are one flow.
 static const double SAME_LOAD = 1 + 1e-9;
 
 Pattern *pattern_new(uint32_t crowd) {
     Pattern *pattern = g_new(Pattern, 1);
-    *pattern = (Pattern){.loads = g_array_new(false, false, sizeof(Load)), .crowd = crowd, .first_route = -1};
+    *pattern =
+        (Pattern){.loads = g_array_new(false, false, sizeof(Load)), .crowd = crowd, .first_route = -1, .images = 1};
     return pattern;
 }
 
@@ -75,6 +77,33 @@ Pattern *pattern_seal(Pattern *pattern, const Topology *topology) {
         *peak = fmax(*peak, load->payload / link_share(topology, load->link));
     }
     return pattern;
+}
+
+Pattern *pattern_of_copy(IdMap *copies, const Topology *topology, Location from, Location to) {
+    uint64_t key = id_pair(from.gpu << 1 | from.on_host, to.gpu << 1 | to.on_host);
+    Pattern *pattern = idmap_get(copies, key);
+    if (!pattern) {
+        Route route = topology_route(topology, from, to);
+        pattern = pattern_new(0);
+        pattern_add(pattern, &route, 1);
+        idmap_put(copies, key, pattern_seal(pattern, topology));
+    }
+    return pattern;
+}
+
+Pattern *pattern_new_folded(const Pattern *image) {
+    Pattern *folded = pattern_new(image->crowd);
+    memcpy(folded->peak, image->peak, sizeof folded->peak);
+    folded->images = 0;
+    return folded;
+}
+
+void pattern_add_image(Pattern *folded, Pattern *image, const uint32_t *kept_link) {
+    image->folded = folded;
+    folded->images++;
+    for (uint32_t i = 0; i < image->loads->len; i++)
+        if (kept_link[pattern_at(image, i)->link] == pattern_at(image, i)->link)
+            g_array_append_vals(folded->loads, pattern_at(image, i), 1);
 }
 
 void pattern_make_flows(Pattern *pattern, const Topology *topology) {

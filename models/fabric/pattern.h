@@ -6,6 +6,7 @@
 #pragma once
 
 #include "models/fabric/topology.h"
+#include "sim/base/idmap.h"
 
 typedef struct {
     uint32_t link;
@@ -13,13 +14,18 @@ typedef struct {
     double wire;    // in `flow_loads`: the capacity that they take, with the overhead
 } Load;
 
-typedef struct {
+typedef struct Pattern {
     GArray *loads;           // Load; once sealed, one a link, and never changed
     uint32_t crowd;          // 0 for a copy engine; for NCCL, how many GPUs of a node take part
     double peak[LINK_KINDS]; // the greatest payload of a link of that kind, over its share of the kind's rate
     GArray *flow_loads;      // a copy with `wire`, in order of that; NULL until needed, as is the next
     GArray *flows;           // uint32_t: where each flow begins in `flow_loads`, and then their end
     int64_t first_route;     // for the fabric: the number of its first flow in SimGrid, or -1
+
+    // In a folded simulation, a transfer stands for its images, and one link for each class of alike links.
+    struct Pattern *folded; // what all its images ask of those links; otherwise NULL
+    uint32_t images;        // how many transfers it stands for. `loads` has a link once for each that loads it
+    bool met;               // set by the fabric: it has shared a link with another transfer
 } Pattern;
 
 Pattern *pattern_new(uint32_t crowd);
@@ -29,6 +35,14 @@ void pattern_free(Pattern *pattern);
 void pattern_add(Pattern *pattern, const Route *route, double share);
 Pattern *pattern_seal(Pattern *pattern, const Topology *topology);
 void pattern_make_flows(Pattern *pattern, const Topology *topology);
+
+// The pattern of a copy. `copies` keeps it, and must be cleared with pattern_free.
+Pattern *pattern_of_copy(IdMap *copies, const Topology *topology, Location from, Location to);
+
+// A folded pattern, which goes at the pace of `image`, and has no images yet.
+Pattern *pattern_new_folded(const Pattern *image);
+// `kept_link` has, by link, the one that stands for it.
+void pattern_add_image(Pattern *folded, Pattern *image, const uint32_t *kept_link);
 
 // With the links to itself: on those of one kind, and on all.
 double pattern_seconds_on(const Pattern *pattern, const Topology *topology, LinkKind kind);

@@ -13,7 +13,8 @@ typedef struct {
 } Delivery;
 
 void collectives_init(Engine *engine) {
-    engine->comms = g_new0(NcclComm *, engine->plan->program->comms->len);
+    engine->comms = engine->fold ? engine->simulation->folding->images->comms
+                                 : g_new0(NcclComm *, engine->plan->program->comms->len);
     engine->anchor_comms = g_new0(NcclComm *, engine->plan->program->comms->len);
     engine->costs = g_new0(KnownCost, KNOWN_COSTS);
     engine->deliveries = g_hash_table_new_full(NULL, NULL, NULL, g_free);
@@ -23,29 +24,45 @@ void collectives_init(Engine *engine) {
 void collectives_clear(Engine *engine) {
     g_hash_table_unref(engine->plays);
     g_hash_table_unref(engine->deliveries);
-    for (uint32_t comm = 0; comm < engine->plan->program->comms->len; comm++) {
+    for (uint32_t comm = 0; !engine->fold && comm < engine->plan->program->comms->len; comm++) {
         g_clear_pointer(&engine->comms[comm], nccl_comm_free);
         g_clear_pointer(&engine->anchor_comms[comm], nccl_comm_free);
     }
-    g_free(engine->comms);
+    if (!engine->fold)
+        g_free(engine->comms);
     g_free(engine->anchor_comms);
     g_free(engine->costs);
 }
 
+// Costs come from the whole program, of which the engine may step a fold.
+static const Plan *whole_plan(const Engine *engine) {
+    return engine->simulation->check->plan;
+}
+
+static const Op *whole_op(const Engine *engine, const Node *node) {
+    return engine->fold ? fold_whole_op(engine->fold, node->site.op) : node->site.op;
+}
+
+static uint32_t whole_comm(const Engine *engine, const Node *node) {
+    const Fold *fold = engine->fold;
+    return fold ? symmetry_connection(fold->symmetry, fold_op(fold, node->site.op)->connection)->comm
+                : node->site.op->comm;
+}
+
 // The GPUs that the model takes a communicator to have on a machine.
 static uint32_t span_size(const Engine *engine, const Topology *topology, uint32_t comm) {
-    const GArray *spans = program_comm(engine->plan->program, comm)->spans;
+    const GArray *spans = program_comm(whole_plan(engine)->program, comm)->spans;
     if (spans)
         return spans->len ? spans->len : topology->gpus;
-    return comm ? plan_comm_size(engine->plan, comm) : topology->gpus;
+    return comm ? plan_comm_size(whole_plan(engine), comm) : topology->gpus;
 }
 
 // NULL if the machine lacks a member.
 static NcclComm *comm_on(Engine *engine, const Topology *topology, uint32_t index) {
     NcclComm **comm = &(topology == engine->simulation->topology ? engine->comms : engine->anchor_comms)[index];
-    const GArray *spans = program_comm(engine->plan->program, index)->spans;
     if (*comm)
         return *comm;
+    const GArray *spans = program_comm(engine->plan->program, index)->spans;
     uint32_t count = span_size(engine, topology, index);
     g_autofree uint32_t *gpus = g_new(uint32_t, count);
     for (uint32_t place = 0; place < count; place++) {
@@ -60,17 +77,12 @@ static NcclComm *comm_on(Engine *engine, const Topology *topology, uint32_t inde
 }
 
 uint32_t collectives_peer(const Engine *engine, const Node *join_node) {
-    return plan_resolve(engine->plan, join_node->site.op->peer, join_node->site.gpu);
+    return plan_resolve(engine->plan, whole_op(engine, join_node)->peer, join_node->site.gpu);
 }
 
 static NcclCost cost_on(const Engine *engine, NcclComm *comm, const Node *join_node, uint32_t gpus) {
-    const Op *op = join_node->site.op;
-    uint32_t own = join_node->site.gpu % gpus, peer = collectives_peer(engine, join_node) % gpus;
-    double bytes = (double)join_node->bytes;
-    if (op_is_collective(op->kind))
-        return nccl_collective(comm, collective_of(op), peer, bytes);
-    return nccl_message(comm, op->kind == OP_SEND ? own : peer, op->kind == OP_SEND ? peer : own,
-                        join_node->site.grouped, bytes);
+    return cost_of_op(comm, join_node->site.op, join_node->site.gpu % gpus, collectives_peer(engine, join_node) % gpus,
+                      join_node->site.grouped, join_node->bytes);
 }
 
 const NcclCost *collectives_cost(Engine *engine, const Node *join_node) {
@@ -79,10 +91,12 @@ const NcclCost *collectives_cost(Engine *engine, const Node *join_node) {
     uint32_t from = op->kind == OP_SEND ? own : peer, to = op->kind == OP_RECV ? own : peer;
     if (op->kind < OP_BROADCAST)
         from = to = 0;
-    KnownCost *known = &engine->costs[id_hash(id_pair(op->line, from * 31 + to)) % KNOWN_COSTS];
+    KnownCost *known =
+        &engine->costs[id_hash(id_pair((uint32_t)(op - program_op(engine->plan->program, 0)), from * 31 + to)) %
+                       KNOWN_COSTS];
     if (known->op != op || known->bytes != join_node->bytes || known->from != from || known->to != to ||
         known->grouped != join_node->site.grouped) {
-        NcclComm *comm = comm_on(engine, engine->simulation->topology, op->comm);
+        NcclComm *comm = comm_on(engine, engine->simulation->topology, whole_comm(engine, join_node));
         *known = (KnownCost){op, join_node->bytes,        from,
                              to, join_node->site.grouped, cost_on(engine, comm, join_node, engine->plan->ranks)};
         if (engine->simulation->one_thread)
@@ -133,8 +147,9 @@ static bool goes_by_step(const Engine *engine, const Node *join_node, const Nccl
 
 // Whether a member of a broadcast or a reduce is one that the data comes from.
 static bool gives(const Engine *engine, const Node *node) {
-    return (node->site.gpu == collectives_peer(engine, node->join_node)) ==
-           (node->join_node->site.op->kind == OP_BROADCAST);
+    const Site *first = &node->join_node->site;
+    return (node->site.gpu == plan_resolve(engine->plan, first->op->peer, first->gpu)) ==
+           (first->op->kind == OP_BROADCAST);
 }
 
 void collectives_start_member(Engine *engine, Node *node) {
@@ -175,13 +190,15 @@ static void note_use(Engine *engine, const Node *join_node, Choice choice) {
     const Op *op = join_node->site.op;
     Summary *summary = engine->summary;
     NcclUse *use = &summary->nccl[collective_of(op)][choice.algorithm][choice.protocol];
-    use->least_bytes = use->count++ ? MIN(use->least_bytes, join_node->bytes) : join_node->bytes;
+    use->least_bytes = use->count ? MIN(use->least_bytes, join_node->bytes) : join_node->bytes;
+    use->count += engine->fold ? engine->fold->sizes[op_folded_class(op)] : 1;
     use->most_bytes = MAX(use->most_bytes, join_node->bytes);
     use->most_channels = MAX(use->most_channels, choice.channels);
     if (join_node->bytes <= summary->extrapolated_bytes)
         return;
-    const char *why = system_why_extrapolated(engine->system, span_size(engine, engine->simulation->topology, op->comm),
-                                              nccl_comm_nodes(engine->comms[op->comm]), (double)join_node->bytes);
+    uint32_t comm = whole_comm(engine, join_node);
+    const char *why = system_why_extrapolated(engine->system, span_size(engine, engine->simulation->topology, comm),
+                                              nccl_comm_nodes(engine->comms[comm]), (double)join_node->bytes);
     if (why) {
         summary->extrapolated = why;
         summary->extrapolated_bytes = join_node->bytes;

@@ -7,6 +7,7 @@
 #include <string.h>
 
 struct Delays {
+    const SkewDelays *given;
     const Program *program;
     IdMap by_line; // to a GArray of Delay
 };
@@ -137,6 +138,7 @@ static char *misfit(const Delay *delay, const Plan *plan) {
 
 Delays *delays_bind(const SkewDelays *delays, const Plan *plan, GPtrArray *warnings, GError **error) {
     g_autoptr(Delays) bound = g_new0(Delays, 1);
+    bound->given = delays;
     bound->program = plan->program;
     for (uint32_t i = 0; i < delays->delays->len; i++) {
         const Delay *delay = &g_array_index(delays->delays, Delay, i);
@@ -161,6 +163,10 @@ void delays_free(Delays *delays) {
     if (delays)
         idmap_clear(&delays->by_line, (GDestroyNotify)g_array_unref);
     g_free(delays);
+}
+
+const SkewDelays *delays_given(const Delays *delays) {
+    return delays->given;
 }
 
 // Some ops have several nodes. A delay goes to the one that does the op's work.

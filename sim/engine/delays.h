@@ -47,6 +47,8 @@ Delays *delays_bind(const SkewDelays *delays, const Plan *plan, GPtrArray *warni
 void delays_free(Delays *delays);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Delays, delays_free)
 
+// What they were bound from.
+const SkewDelays *delays_given(const Delays *delays);
 Picos delays_find(const Delays *delays, const Node *node, Phase phase);
 
 // What `delays`, which may be NULL, add before this phase of a node.

@@ -254,6 +254,10 @@ static void sum_up(Engine *engine, Outcome *outcome) {
                             .compute_cycles = round((double)device->compute * engine->system->gpu.clock_ghz / 1e3)};
         g_array_append_val(outcome->gpus, time);
     }
+    const Folding *folding = engine->simulation->folding;
+    summary->ranks_stepped = folding ? folding->fold->rank_classes : engine->plan->ranks;
+    for (uint32_t i = 0; folding && i < folding->patterns->len; i++)
+        g_array_append_val(outcome->met, ((const Pattern *)folding->patterns->pdata[i])->met);
     const LinkUse *use = fabric_use(engine->fabric);
     g_array_append_vals(outcome->links, use, topology_link_count(engine->simulation->topology));
     for (uint32_t link = 0; link < outcome->links->len; link++)
@@ -297,8 +301,10 @@ static void engine_clear(Engine *engine) {
 // Runs in this process, which can do so only once if transfers meet on a link.
 static bool simulate_here(const Simulation *simulation, Outcome *outcome, GError **error) {
     const SkewCheck *check = simulation->check;
-    const Plan *plan = check->plan;
+    const Fold *fold = simulation->folding ? simulation->folding->fold : NULL;
+    const Plan *plan = fold ? fold->plan : check->plan;
     Engine engine = {.simulation = simulation,
+                     .fold = fold,
                      .plan = plan,
                      .system = simulation->topology->system,
                      .summary = &outcome->summary,
@@ -310,6 +316,8 @@ static bool simulate_here(const Simulation *simulation, Outcome *outcome, GError
                      .callers = g_new(GList, plan->threads->len),
                      .last_call = g_new(uint64_t, plan->threads->len)};
     engine.ledger = ledger_new(plan, engine.system, simulation->metered);
+    if (fold)
+        fabric_borrow_copies(engine.fabric, &simulation->folding->images->copies);
     collectives_init(&engine);
     watch_init(&engine, outcome);
     g_array_set_size(outcome->margins, check->findings->len);
@@ -349,7 +357,7 @@ static bool simulate_and_pack(void *simulation, GByteArray *result, GError **err
     return done;
 }
 
-bool simulate(const Simulation *simulation, Outcome *outcome, GError **error) {
+static bool simulate_in_child(const Simulation *simulation, Outcome *outcome, GError **error) {
     // Once one child has had to load SimGrid, this process does, so that the next ones inherit it.
     static atomic_bool load_first;
     if (load_first && !simgrid_calls(error))
@@ -360,4 +368,8 @@ bool simulate(const Simulation *simulation, Outcome *outcome, GError **error) {
     if (packed && outcome->summary.used_simgrid)
         load_first = true;
     return packed;
+}
+
+bool simulate(const Simulation *simulation, Outcome *outcome, GError **error) {
+    return folding_simulate(simulation, simulate_in_child, outcome, error);
 }

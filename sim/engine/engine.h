@@ -6,6 +6,8 @@
 #include "sim/engine/delays.h"
 #include "sim/engine/outcome.h"
 
+typedef struct Folding Folding;
+
 typedef struct {
     const SkewCheck *check;
     const Topology *topology;
@@ -19,7 +21,8 @@ typedef struct {
     bool one_thread, by_step, no_residuals, critical_path, timeline; // as in SkewRunOptions
     // These turn a shortcut off, or overdo it, and must not change the outcome.
     bool always_share, watch_all, tidy_always;
+    const Folding *folding; // set only by folding.h
 } Simulation;
 
-// Runs in a child process, and fills an outcome fresh from outcome_init.
+// Folds alike ranks where the check has a fold. Runs in a child process, and fills an outcome fresh from outcome_init.
 bool simulate(const Simulation *simulation, Outcome *outcome, GError **error);

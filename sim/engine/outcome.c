@@ -4,8 +4,8 @@
 
 #define ARRAYS(outcome)                                                                                                \
     {                                                                                                                  \
-        (outcome)->gpus, (outcome)->links, (outcome)->damage, (outcome)->margins, (outcome)->probed, (outcome)->path,  \
-            (outcome)->timeline.spans, (outcome)->timeline.critical, (outcome)->timeline.loads,                        \
+        (outcome)->gpus, (outcome)->links, (outcome)->damage, (outcome)->margins, (outcome)->probed, (outcome)->met,   \
+            (outcome)->path, (outcome)->timeline.spans, (outcome)->timeline.critical, (outcome)->timeline.loads,       \
             (outcome)->timeline.ranks                                                                                  \
     }
 
@@ -16,6 +16,7 @@ void outcome_init(Outcome *outcome) {
                   .damage = g_array_new(false, false, sizeof(Damage)),
                   .margins = g_array_new(false, true, sizeof(Margin)),
                   .probed = g_array_new(false, false, sizeof(Interval)),
+                  .met = g_array_new(false, false, sizeof(bool)),
                   .path = g_array_new(false, false, sizeof(PathSegment)),
                   .timeline = {g_array_new(false, false, sizeof(TimeSpan)), g_array_new(false, false, sizeof(uint32_t)),
                                g_array_new(false, false, sizeof(LinkLoad)), g_array_new(false, false, sizeof(uint32_t)),

@@ -57,7 +57,8 @@ typedef struct {
 typedef struct {
     Picos time, gpu_span;
     bool finished, used_simgrid;
-    unsigned parts_used; // a bit for each Part of the system
+    uint32_t ranks_stepped; // the others are alike to those
+    unsigned parts_used;    // a bit for each Part of the system
     uint64_t incident_count;
     uint32_t incidents_kept; // the first of each kind and lines
     Incident incidents[MOST_INCIDENTS];
@@ -74,6 +75,7 @@ typedef struct {
     GArray *damage;    // Damage, as reached
     GArray *margins;   // Margin, for each of the check's findings
     GArray *probed;    // Interval, for each probe
+    GArray *met;       // bool, for each pattern of a folded simulation
     GArray *path;      // Stretch: the critical path by name, longest first, if it was asked for
     Timeline timeline; // likewise
 } Outcome;

@@ -67,7 +67,7 @@ SkewRun *run_prepare(const SkewTrace *trace, const SkewSystem *system, const Ske
     run->system = system_copy(system);
     run->critical_path = options->critical_path;
     run->timeline = options->timeline;
-    run->check = skew_check(trace, options->gpus, error);
+    run->check = (options->every_rank ? check_every_rank : skew_check)(trace, options->gpus, error);
     if (!run->check || !topology_init(&run->topology, run->system, run->check->plan->ranks, options->nodes, error))
         return NULL;
     if (options->delays && !(run->delays = delays_bind(options->delays, run->check->plan, run->warnings, error)))

@@ -4,7 +4,7 @@
 #include "models/gpu/gpu.h"
 #include "models/nccl/nccl.h"
 #include "sim/base/agenda.h"
-#include "sim/engine/engine.h"
+#include "sim/engine/folding.h"
 #include "sim/engine/ledger.h"
 #include "sim/engine/tracker.h"
 #include "sim/order/stepper.h"
@@ -50,7 +50,8 @@ enum { KNOWN_COSTS = 1024 };
 
 typedef struct {
     const Simulation *simulation;
-    const Plan *plan;
+    const Fold *fold; // or NULL
+    const Plan *plan; // the fold's, if there is one
     const SkewSystem *system;
     Summary *summary;
     GArray *probed;
@@ -59,7 +60,7 @@ typedef struct {
     Tracker *tracker; // or NULL
     Ledger *ledger;
     Fabric *fabric;
-    NcclComm **comms;        // by index, once used
+    NcclComm **comms;        // by index in the whole program, once used
     NcclComm **anchor_comms; // the same, on the simulation's anchor
     KnownCost *costs;        // by a hash
     GHashTable *deliveries;  // the join node of a buffered broadcast or reduce, to its Delivery
@@ -79,6 +80,11 @@ typedef struct {
     GHashTable *open_spans;      // a node, to the number of its span plus 1
     bool *kept_ranks, *kept_nodes;
 } Engine;
+
+// How many GPUs do what this one does, which is 1 unless the simulation is folded. Sums over all GPUs need it.
+static inline uint32_t engine_alike_gpus(const Engine *engine, uint32_t gpu) {
+    return engine->fold ? engine->fold->sizes[engine->fold->classes[gpu]] : 1;
+}
 
 void engine_schedule(Engine *engine, Picos after, EventKind kind, void *item);
 // Schedules an event for a node, which spends the time until then in this way.
@@ -151,7 +157,7 @@ bool collectives_is_buffered(void *engine, const Node *join_node);
 const NcclCost *collectives_cost(Engine *engine, const Node *join_node);
 // What moves once the join node's latency is over.
 TransferRequest collectives_shipment(Engine *engine, const Node *join_node);
-// The GPU that a join node's op names as its root or peer.
+// The GPU that a join node's op names as its root or peer, in the whole program.
 uint32_t collectives_peer(const Engine *engine, const Node *join_node);
 void collectives_start_member(Engine *engine, Node *node);
 // How much longer a node that could end now must wait for buffered data. Call it once for each node.

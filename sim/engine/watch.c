@@ -9,8 +9,8 @@ static void choose_ranks(Engine *engine) {
     uint64_t stride = 2 * engine->plan->op_count / MOST_SPANS + 1;
     engine->kept_ranks = g_new0(bool, ranks);
     engine->kept_nodes = g_new0(bool, topology_nodes(topology));
-    for (uint64_t rank = 0; rank < ranks; rank += stride)
-        engine->kept_ranks[rank] = true;
+    for (uint64_t i = 0; i < (engine->fold ? engine->fold->rank_classes : ranks); i += stride)
+        engine->kept_ranks[engine->fold ? engine->fold->kept[i] : i] = true;
     for (uint32_t i = 0; i < findings->len; i++) {
         const Finding *finding = g_array_index(findings, Reported, i).finding;
         engine->kept_ranks[finding->first.rank] = engine->kept_ranks[finding->second.rank] = true;
@@ -34,7 +34,7 @@ static void note_transfer(void *context, const Pattern *pattern, double bytes, P
     for (uint32_t i = 0; i < pattern->loads->len; i++) {
         const Load *load = pattern_at(pattern, i);
         uint32_t node = link_node(topology, load->link);
-        if (node >= topology_nodes(topology) || engine->kept_nodes[node])
+        if (engine->fold || node >= topology_nodes(topology) || engine->kept_nodes[node])
             g_array_append_vals(timeline->loads, &(LinkLoad){start, engine->now, bytes * load->payload, load->link}, 1);
     }
 }

@@ -3,7 +3,7 @@
 #include "sim/base/refine.h"
 
 bool op_has_comm_port(const Op *op) {
-    return op_is_nccl(op->kind) || op->kind == OP_BARRIER;
+    return op_is_nccl(op->kind) || op->kind == OP_BARRIER || op->comm_only;
 }
 
 bool op_pair_port(const Op *op, Port *port) {
