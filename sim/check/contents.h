@@ -2,30 +2,21 @@
 // its number, so that atomics commute.
 #pragma once
 
-#include "sim/order/site.h"
+#include "sim/check/pieces.h"
 #include "sim/trace/span.h"
 
 // Zeroed, it is a buffer that nothing has written.
 typedef struct {
-    GTree *pieces;
+    GTree *pieces;   // in bands of rows; NULL until something is written
+    uint64_t stride; // of the first strided write, or 0
 } Contents;
 
-enum { READING_WRITERS = 4 };
-
-// What some bytes held.
-typedef struct {
-    uint64_t digest; // the same for the same data in the same places, however it was written
-    uint32_t count;
-    Site writers[READING_WRITERS]; // the latest few; `op` is NULL for bytes never written
-} Reading;
-
-// These take a step for each row of the span, so their callers refuse a span with more rows than this.
+// These take a step for each row of a span whose stride is not the buffer's first, so their callers refuse a span with
+// more rows than this.
 enum { MOST_ROWS_FOLLOWED = 1 << 22 };
 void contents_write(Contents *contents, const Span *span, uint64_t data, const Site *writer);
 void contents_add(Contents *contents, const Span *span, uint64_t data, const Site *writer);
 Reading contents_read(const Contents *contents, const Span *span);
-
-bool reading_has_writer(const Reading *reading, const Site *writer);
 
 void contents_clear(Contents *contents);
 

@@ -1,5 +1,6 @@
 // Each tree is a treap of cells, one for each span, ordered by span. A cell knows the furthest end below it, and a
-// clock that is past every access there, so one read of many pieces that it comes after visits none of them.
+// clock that is past every access there, so one read of many pieces that it comes after visits none of them. Strided
+// spans interleave, so their ends say little, and a cell also knows the columns that those below it lie in.
 #include "sim/check/history.h"
 
 #include "sim/base/prefetch.h"
@@ -9,21 +10,34 @@
 enum { LINES_KEPT_PER_CHAIN = 16, PLACES_KEPT_PER_CHAIN = 256, LEAST_COMPACTED = 4, MARKS_WITHIN = 2 };
 
 typedef struct {
-    Footprint *footprint; // NULL when in_fast_pass
+    Footprint *footprint; // NULL in the fast pass
     Epoch end;
-    uint32_t line; // when in_fast_pass, the op's serial number, or 0 for several ops
+    uint32_t line; // in the fast pass, the op's serial number, or 0 for several ops
     bool guessed;
     bool placed; // `line` is a Visit's `place`
 } PastAccess;
 
+// The bytes whose offset, modulo `stride`, is from `begin` up to `end`. A stride of 0 stands for all bytes.
+typedef struct {
+    uint64_t stride, begin, end;
+} Columns;
+
+// Of the spans in and below a cell.
+typedef struct {
+    uint64_t furthest, nearest; // end
+    uint64_t furthest_run;      // end of those that are not strided, or 0
+    uint64_t narrowest;         // row
+    Columns columns;
+} Bounds;
+
 struct Cell {
     Span span;
-    uint64_t furthest;
     Clock *latest; // of the marks in and below it, and maybe of some that have gone; may be NULL for a lone root
     Cell *below[2];
     uint32_t priority, count, capacity;
     PastAccess *marks;
     PastAccess within[MARKS_WITHIN]; // where `marks` begins
+    Bounds bounds;
 };
 
 static void forget(const PastAccess *mark) {
@@ -42,11 +56,34 @@ static bool span_before(const Span *a, const Span *b) {
     return a->row != b->row ? a->row < b->row : a->stride < b->stride;
 }
 
+static uint64_t row_bytes(const Span *span) {
+    return span->stride ? span->row : span->end - span->begin;
+}
+
+static Columns columns_of(const Span *span, uint64_t stride) {
+    if (!stride || span->stride % stride)
+        return (Columns){0};
+    uint64_t begin = span->begin % stride, end = begin + row_bytes(span);
+    return (Columns){end <= stride ? stride : 0, begin, end};
+}
+
+static void widen(Bounds *bounds, const Bounds *other) {
+    const Columns *own = &bounds->columns, *more = &other->columns;
+    *bounds = (Bounds){
+        MAX(bounds->furthest, other->furthest),
+        MIN(bounds->nearest, other->nearest),
+        MAX(bounds->furthest_run, other->furthest_run),
+        MIN(bounds->narrowest, other->narrowest),
+        {own->stride == more->stride ? own->stride : 0, MIN(own->begin, more->begin), MAX(own->end, more->end)}};
+}
+
 static Cell *refresh(Cell *cell) {
-    cell->furthest = cell->span.end;
+    const Span *span = &cell->span;
+    cell->bounds =
+        (Bounds){span->end, span->end, span->stride ? 0 : span->end, row_bytes(span), columns_of(span, span->stride)};
     for (int side = 0; side < 2; side++)
         if (cell->below[side])
-            cell->furthest = MAX(cell->furthest, cell->below[side]->furthest);
+            widen(&cell->bounds, &cell->below[side]->bounds);
     return cell;
 }
 
@@ -112,17 +149,37 @@ G_GNUC_NO_INLINE static Cell *cell_for(Cell **root, const Span *span, Epoch end)
     return cell;
 }
 
-// Finds the cells that meet the span. It may pass over those that `past`, unless that is NULL, comes after.
-static void collect(Cell *cell, const Span *span, const Clock *past, GPtrArray *found) {
-    for (; cell && cell->furthest > span->begin; cell = cell->below[1]) {
-        if (past && cell->latest && clock_includes(past, cell->latest))
+static bool overwrites(const Access *access, const Visit *visit) {
+    return access->mode == MODE_WRITE && !access->guessed && !visit->place;
+}
+
+static bool may_meet(const Bounds *bounds, const Span *span) {
+    if (bounds->furthest <= span->begin)
+        return false;
+    Columns columns = columns_of(span, bounds->columns.stride);
+    return !columns.stride || (columns.begin < bounds->columns.end && bounds->columns.begin < columns.end);
+}
+
+// Whether a write could make the history forget anything there: what it covers, or its part of a run if it is one too.
+// No span there begins after `last_begin`.
+static bool may_replace(const Bounds *bounds, uint64_t last_begin, const Span *span) {
+    return (!span->stride && bounds->furthest_run > span->begin) ||
+           (last_begin >= span->begin && bounds->nearest <= span->end && bounds->narrowest <= row_bytes(span));
+}
+
+// Finds the cells that the access meets. It may pass over those that the access comes after and leaves as they are.
+static void collect(Cell *cell, uint64_t last_begin, const Access *access, const Visit *visit) {
+    const Span *span = &access->span;
+    for (; cell && may_meet(&cell->bounds, span); cell = cell->below[1]) {
+        if (!(overwrites(access, visit) && may_replace(&cell->bounds, last_begin, span)) && cell->latest &&
+            clock_includes(visit->clock, cell->latest))
             return;
         if (cell->below[0])
-            collect(cell->below[0], span, past, found);
+            collect(cell->below[0], cell->span.begin, access, visit);
         if (cell->span.begin >= span->end)
             return;
         if (span_intersects(&cell->span, span))
-            g_ptr_array_add(found, cell);
+            g_ptr_array_add(visit->scratch, cell);
     }
 }
 
@@ -203,10 +260,6 @@ static void keep_outside(Cell **root, const Span *run, const Span *hole, PastAcc
             remember(cell_for(root, &rest[i], mark.end), mark);
 }
 
-static bool overwrites(const Access *access, const Visit *visit) {
-    return access->mode == MODE_WRITE && !access->guessed && !visit->place;
-}
-
 static bool is_own(const PastAccess *mark, const Footprint *footprint, const Visit *visit) {
     if (mark->footprint)
         return site_same(&mark->footprint->site, &footprint->site);
@@ -244,7 +297,7 @@ G_GNUC_NO_INLINE static void visit_tree(Cell **root, const Footprint *footprint,
         visit_cell(root, *root, footprint, access, visit);
         return;
     }
-    collect(*root, &access->span, overwrites(access, visit) ? NULL : visit->clock, visit->scratch);
+    collect(*root, UINT64_MAX, access, visit);
     for (uint32_t i = 0; i < visit->scratch->len; i++)
         visit_cell(root, visit->scratch->pdata[i], footprint, access, visit);
     g_ptr_array_set_size(visit->scratch, 0);
@@ -295,7 +348,7 @@ void history_sweep(const History *history, const Visit *visit) {
 void history_prefetch(const History *history) {
     for (Mode mode = MODE_READ; mode <= MODE_ATOMIC; mode++)
         if (history->trees[mode])
-            prefetch(history->trees[mode], sizeof(Cell));
+            prefetch(history->trees[mode], offsetof(Cell, bounds));
 }
 
 static void tree_free(Cell *cell) {

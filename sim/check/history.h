@@ -22,7 +22,7 @@ typedef struct {
     Unordered report;
     void *context;
     GPtrArray *scratch;
-    // If not 0, this is a in_fast_pass, and the number tells the op from those that end with it. No footprint is then
+    // If not 0, this is the fast pass, and the number tells the op from those that end with it. No footprint is then
     // kept, and `report` gets none.
     uint32_t serial;
     // If not 0, the access must not stand in for others, and the number tells where in the source its op is. It then

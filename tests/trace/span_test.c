@@ -57,26 +57,75 @@ static void huge_spans_take_no_time(void) {
     g_assert_true(span_intersects(&even, &also_even));
 }
 
+// Most strided spans of a seed have one stride, as those of a tensor do.
+static Bytes tensor_bytes(GRand *random, guint32 seed) {
+    Bytes bytes = random_bytes(random, 20);
+    while (seed % 3 && bytes.span.stride && bytes.span.stride != 6 + seed % 12 && g_rand_int_range(random, 0, 60))
+        bytes = random_bytes(random, 20);
+    return bytes;
+}
+
+// Writes each byte on its own into new contents, so a digest that depends on how data was written cannot pass.
+static void assert_reads_as(const Contents *contents, const Bytes *bytes, const uint64_t *data, const int *writers) {
+    static const Op op;
+    Contents plain = {0};
+    bool wrote[OPS + 1] = {0};
+    for (int i = 0; i < BYTES; i++) {
+        if (bytes->has[i])
+            contents_write(&plain, &(Span){.begin = i, .end = i + 1}, data[i], &(Site){.op = &op});
+        wrote[writers[i]] |= bytes->has[i];
+    }
+    Reading reading = contents_read(contents, &bytes->span);
+    g_assert_cmpuint(reading.digest, ==, contents_read(&plain, &(Span){.end = BYTES}).digest);
+    uint32_t count = 0;
+    for (int step = OPS; step >= 0 && count < READING_WRITERS; step--)
+        if (wrote[step])
+            g_assert_cmpuint(reading.writers[count++].position, ==, step);
+    g_assert_cmpuint(reading.count, ==, count);
+    contents_clear(&plain);
+}
+
 static void contents_match_an_array(void) {
     const Op op = {0};
     for (guint32 seed = 0; seed < 60; seed++) {
         g_autoptr(GRand) random = g_rand_new_with_seed(seed);
         Contents contents = {0};
         uint64_t twin[BYTES] = {0};
-        for (uint64_t step = 0; step < OPS; step++) {
-            Bytes bytes = random_bytes(random, 20);
+        int writers[BYTES] = {0};
+        for (int step = 1; step <= OPS; step++) {
+            Bytes bytes = tensor_bytes(random, seed);
             Site writer = {.op = &op, .position = step};
             int mode = g_rand_int_range(random, 0, 4);
-            uint64_t data = mode == 3 ? 0 : data_of(&writer), digest = 0;
-            for (int i = 0; i < BYTES; i++)
-                digest += bytes.has[i] ? twin[i] * (id_hash(i + 1) - id_hash(i)) : 0;
-            g_assert_cmpuint(contents_read(&contents, &bytes.span).digest, ==, digest);
+            uint64_t data = mode == 3 ? 0 : data_of(&writer),
+                     before = contents_read(&contents, &(Span){.end = BYTES}).digest;
+            assert_reads_as(&contents, &bytes, twin, writers);
             (mode == 0 ? contents_add : contents_write)(&contents, &bytes.span, data, &writer);
-            for (int i = 0; i < BYTES; i++)
+            g_assert_true(!data || contents_read(&contents, &(Span){.end = BYTES}).digest != before);
+            for (int i = 0; i < BYTES; i++) {
                 twin[i] = bytes.has[i] ? (mode == 0 ? twin[i] : 0) + data : twin[i];
+                writers[i] = !bytes.has[i] ? writers[i] : data ? step : 0;
+            }
         }
         contents_clear(&contents);
     }
+}
+
+// A cache of 2^30 heads, which no walk of its rows would finish.
+static void columns_take_no_time(void) {
+    const Op op = {0};
+    const uint64_t rows = UINT64_C(1) << 30, stride = 4096;
+    Contents by_column = {0}, at_once = {0};
+    Span all = span_of_rows(0, 1024, rows, stride);
+    contents_write(&at_once, &all, 7, &(Site){.op = &op});
+    for (uint64_t column = 0; column < 1024; column++) {
+        Span span = span_of_rows(column, 1, rows, stride);
+        g_assert_cmpuint(contents_read(&by_column, &all).digest, !=, contents_read(&at_once, &all).digest);
+        contents_write(&by_column, &span, 7, &(Site){.op = &op, .position = column});
+    }
+    g_assert_cmpuint(contents_read(&by_column, &all).digest, ==, contents_read(&at_once, &all).digest);
+    g_assert_cmpuint(contents_read(&by_column, &all).writers[0].position, ==, 1023);
+    contents_clear(&by_column);
+    contents_clear(&at_once);
 }
 
 static void note_report(void *reported, Footprint *earlier, G_GNUC_UNUSED bool guessed, G_GNUC_UNUSED Order order) {
@@ -125,7 +174,7 @@ static void history_misses_no_race(void) {
                 clock_join(&clocks[chain], clocks[g_rand_int_range(random, 0, CHAINS)]);
             // Odd seeds read the same bytes again and again, which the history must thin out.
             bool again = seed % 2 && now && g_rand_int_range(random, 0, 30);
-            touches[now] = (Touch){again ? touches[0].bytes : random_bytes(random, 20),
+            touches[now] = (Touch){again ? touches[0].bytes : tensor_bytes(random, seed),
                                    again ? MODE_READ : g_rand_int_range(random, 0, 3), chain_next(&chains[chain])};
             ops[now].line = seed % 4 == 1 ? now % 7 : now;
             Footprint *footprint = g_memdup2(
@@ -150,6 +199,7 @@ int main(int argc, char **argv) {
     g_test_add_func("/span/intersection", intersection_is_exact);
     g_test_add_func("/span/huge", huge_spans_take_no_time);
     g_test_add_func("/span/contents", contents_match_an_array);
+    g_test_add_func("/span/columns", columns_take_no_time);
     g_test_add_func("/span/history", history_misses_no_race);
     return g_test_run();
 }
