@@ -4,6 +4,7 @@
 #include "sim/base/text.h"
 #include "sim/check/detector.h"
 #include "sim/check/fast_pass.h"
+#include "sim/check/host_order.h"
 #include "sim/check/interleavings.h"
 #include "sim/check/reference.h"
 #include "sim/trace/fold.h"
@@ -24,6 +25,7 @@ typedef struct {
     uint8_t *doubted_by_waits, *doubted_by_accesses; // by home
     uint64_t interleavings;                          // stepped
     bool exhausted;                                  // there are more
+    Ordering open_calls;                             // the first two calls that can go either way, if there are any
 } Pass;
 
 static bool step_once(SkewCheck *check, const Pass *pass, Interleavings *interleavings, GError **error) {
@@ -34,6 +36,8 @@ static bool step_once(SkewCheck *check, const Pass *pass, Interleavings *interle
                               .doubted_homes = pass->doubted_by_waits,
                               .orderings = interleavings->orderings,
                               .choices = check->plan->has_value_waits ? &interleavings->choices : NULL,
+                              .call_choices = &interleavings->choices,
+                              .checked = orders_calls(interleavings->orderings),
                               .doing = "checking",
                               .retire = shadow_retire};
     g_autoptr(Reference) reference = reference_new(check->plan, &options, check->all, error);
@@ -51,15 +55,28 @@ static bool step_once(SkewCheck *check, const Pass *pass, Interleavings *interle
     return valid;
 }
 
+static Ordering first_open_calls(const GArray *pairs) {
+    for (uint32_t i = 0; i < pairs->len; i++)
+        if (ordering_is_of_calls(&g_array_index(pairs, Ordering, i)))
+            return g_array_index(pairs, Ordering, i);
+    return (Ordering){0};
+}
+
 static bool step_through(SkewCheck *check, Pass *pass, GError **error) {
     findings_free(check->all);
     check->all = findings_new(check->plan->program, check->plan->ranks);
     g_auto(Interleavings) interleavings;
     interleavings_init(&interleavings);
     for (check->spent = 0; !pass->exhausted;) {
-        if (!step_once(check, pass, &interleavings, error))
-            return false;
-        pass->interleavings++;
+        // Calls that are valid in line order may be none in another, which then cannot be judged.
+        bool reordered = orders_calls(interleavings.orderings);
+        if (!step_once(check, pass, &interleavings, reordered ? NULL : error)) {
+            if (!reordered)
+                return false;
+            interleavings.choices.lost = true;
+        }
+        if (!pass->interleavings++)
+            pass->open_calls = first_open_calls(interleavings.choices.pairs);
         uint64_t pairs = interleavings.choices.pairs->len;
         if (findings_gravest(check->all, false) < FINDING_RACE || !interleavings_next(&interleavings))
             break;
@@ -74,10 +91,15 @@ static bool step_through(SkewCheck *check, Pass *pass, GError **error) {
 }
 
 static void warn_of_unexplored(SkewCheck *check, const Pass *pass) {
-    if (!pass->exhausted && (pass->interleavings == 1 || !check->plan->has_one_way_nccl))
+    if (!pass->exhausted && (!check->interleaves || !check->plan->has_one_way_nccl))
         return;
-    Finding *warning = findings_note(check->all, WARNING_UNEXPLORED,
-                                     pass->exhausted ? REASON_OVER_BUDGET : REASON_MIXED_BLOCKING, NULL, NULL);
+    Ordering calls = pass->open_calls;
+    calls.first.on_host = calls.then.on_host = true;
+    Finding *warning =
+        pass->exhausted && calls.first.op
+            ? findings_note(check->all, WARNING_UNEXPLORED, REASON_THREAD_ORDERS_LEFT, &calls.first, &calls.then)
+            : findings_note(check->all, WARNING_UNEXPLORED,
+                            pass->exhausted ? REASON_OVER_BUDGET : REASON_MIXED_BLOCKING, NULL, NULL);
     warning->search.interleavings = pass->interleavings;
     warning->search.budget = check->budget;
 }
@@ -110,7 +132,7 @@ static bool has_faults(const Findings *findings) {
 static bool find_faults(SkewCheck *check, GError **error) {
     for (bool rendezvous = check->plan->has_one_way_nccl;;) {
         g_autofree uint8_t *doubts = g_malloc0_n(2, check->plan->ranks);
-        Pass pass = {rendezvous, doubts, doubts + check->plan->ranks, 0, false};
+        Pass pass = {rendezvous, doubts, doubts + check->plan->ranks, .exhausted = false};
         if (!step_through(check, &pass, error))
             return false;
         if (findings_gravest(check->all, false) < FINDING_RACE)
@@ -118,7 +140,7 @@ static bool find_faults(SkewCheck *check, GError **error) {
         if (settle_doubts(check, &pass))
             continue;
         if (!rendezvous || (pass.interleavings == 1 && !has_faults(check->all))) {
-            check->interleaves = pass.interleavings > 1 || pass.exhausted;
+            check->interleaves = check->plan->has_value_waits && (pass.interleavings > 1 || pass.exhausted);
             warn_of_unexplored(check, &pass);
             return true;
         }
@@ -168,11 +190,12 @@ static void report(SkewCheck *check, Finding *finding) {
     bool firm = finding_is_firm(check->all, finding), on_buffer = kind_is_about_data(finding->kind);
     if (on_buffer)
         find_missing_edge(finding, program);
+    Name buffer = finding->kind == WARNING_UNSAFE_FREE ? finding->views[0] : finding->buffer;
     FindingText *text = finding_text_new(finding, check->plan, firm);
     g_ptr_array_add(check->texts, text);
     Reported reported = {{FINDING_NAMES[finding->kind], hazards[finding->hazard],
-                          on_buffer ? program_text(program, finding->buffer) : NULL,
-                          show_site(program, &finding->first), show_site(program, &finding->second), text->message},
+                          buffer ? program_text(program, buffer) : NULL, show_site(program, &finding->first),
+                          show_site(program, &finding->second), text->message},
                          finding,
                          text};
     g_array_append_val(firm ? check->findings : check->warnings, reported);
@@ -199,7 +222,7 @@ static int compare_reported(const void *a, const void *b) {
 }
 
 static SkewVerdict verdict_of(const Findings *findings) {
-    bool unknown = !findings->program->complete;
+    bool unknown = !findings->program->complete || !findings->program->ops->len;
     for (uint32_t i = 0; i < findings->all->len; i++) {
         const Finding *finding = findings->all->pdata[i];
         const Finding *twin = certain_twin(findings, finding);
@@ -215,6 +238,8 @@ static SkewVerdict verdict_of(const Findings *findings) {
 static void report_all(SkewCheck *check) {
     if (!check->plan->program->complete)
         findings_note(check->all, WARNING_INCOMPLETE, REASON_INCOMPLETE, NULL, NULL);
+    else if (!check->plan->program->ops->len)
+        findings_note(check->all, WARNING_INCOMPLETE, REASON_NO_OPS, NULL, NULL);
     FindingKind gravest = findings_gravest(check->all, false);
     for (uint32_t i = 0; i < check->all->all->len; i++)
         if (!is_hidden(check->all, check->all->all->pdata[i], gravest))

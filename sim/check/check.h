@@ -11,7 +11,7 @@ typedef struct {
     const FindingText *text;
 } Reported;
 
-// The ops that may be stepped again for other interleavings of flags.
+// The ops that may be stepped again for other interleavings of flags, and other orders of threads.
 enum { INTERLEAVING_BUDGET = 10000000 };
 
 struct SkewCheck {

@@ -94,10 +94,12 @@ bool fast_pass_is_silent(const Plan *plan) {
         return false;
     g_autoptr(Findings) findings = findings_new(plan->program, plan->ranks);
     g_autofree uint8_t *doubted = g_malloc0(plan->ranks);
+    g_autoptr(GArray) open_orders = g_array_new(false, false, sizeof(Ordering));
     StepperOptions options = {.rendezvous = true,
                               .footprints = true,
                               .clocks = true,
                               .doubted_homes = doubted,
+                              .call_choices = &(Choices){open_orders, false},
                               .doing = "checking",
                               .retire = shadow_retire};
     g_autoptr(Stepper) stepper = stepper_new(plan, &options, findings, NULL);
@@ -112,7 +114,7 @@ bool fast_pass_is_silent(const Plan *plan) {
                                .ready = ready,
                                .is_ready = is_ready};
     bool silent = read_all(&fast_pass) && !fast_pass.graph->unfinished && stepper_finish(stepper, NULL) &&
-                  is_silent(&fast_pass) && !memchr(doubted, true, plan->ranks);
+                  is_silent(&fast_pass) && !open_orders->len && !memchr(doubted, true, plan->ranks);
     detector_clear(&fast_pass.detector);
     return silent;
 }

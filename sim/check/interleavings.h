@@ -1,9 +1,9 @@
-// The interleavings of flag writes and waits that are left to try.
+// The interleavings of flag writes and waits, and of the calls of threads, that are left to try.
 //
-// One stepping of the program gives the pairs of ops whose order mattered (see order/values.c). Any interleaving that
-// ends differently reverses one of them. So those are split, with no overlap, by the first that they reverse: each part
-// keeps the pairs before it, reverses that one, and is stepped and split again. Parts with fewer reversals go first,
-// since most faults need only one.
+// One stepping of the program gives the pairs of ops whose order mattered (see values.c and call_order.c in
+// sim/order). Any interleaving that ends differently reverses one of them. So those are split, with no overlap, by the
+// first that they reverse: each part keeps the pairs before it, reverses that one, and is stepped and split again.
+// Parts with fewer reversals go first, since most faults need only one.
 #pragma once
 
 #include "sim/order/stepper.h"

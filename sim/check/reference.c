@@ -4,9 +4,12 @@
 // A trace that lists one rank after another would still be read far ahead of what can run. So a cursor with very many
 // unfinished ops is parked until they drain or nothing else can go. Its later ops then come later than the strict
 // order has them, which no verdict depends on.
+//
+// Where orderings are imposed on calls, host_order.h makes the calls in place of the cursors.
 #include "sim/check/reference.h"
 
 #include "sim/base/queue.h"
+#include "sim/check/host_order.h"
 #include "sim/order/cycle.h"
 
 enum { UNFINISHED_BUDGET = 1 << 18, LEAST_UNFINISHED_EACH = 1 << 10, MOST_UNFINISHED_BEHIND_FLAGS = 1 << 21 };
@@ -17,6 +20,8 @@ struct Reference {
     Stepper *stepper;
     Graph *graph;
     const Cursors *cursors;
+    HostOrder *hosts; // or NULL
+    Choices *call_choices;
     Queue queue;
     Node *given;
     bool *parked; // by cursor
@@ -45,15 +50,21 @@ Reference *reference_new(const Plan *plan, const StepperOptions *options, Findin
                              .cursors = cursors,
                              .parked = g_new0(bool, cursors->count),
                              .most_unfinished = MAX(UNFINISHED_BUDGET / cursors->count, LEAST_UNFINISHED_EACH),
+                             .call_choices = options->call_choices,
                              .counted = options->census || options->orderings};
-    for (uint32_t i = 0; i < cursors->count; i++)
-        queue_cursor(reference, i);
+    if (!orders_calls(options->orderings)) {
+        for (uint32_t i = 0; i < cursors->count; i++)
+            queue_cursor(reference, i);
+    } else if (!(reference->hosts = host_order_new(stepper, plan, options->orderings, error))) {
+        g_clear_pointer(&reference, reference_free);
+    }
     return reference;
 }
 
 void reference_free(Reference *reference) {
     if (!reference)
         return;
+    host_order_free(reference->hosts);
     stepper_free(reference->stepper);
     queue_clear(&reference->queue);
     g_free(reference->parked);
@@ -75,10 +86,13 @@ static void settle(Reference *reference) {
     while (graph_next_step(reference->graph, &step)) {
         const Site *site = &step.node->site;
         uint32_t rank = site->rank;
+        const Thread *thread = step.node->thread;
         if (step.phase == PHASE_START && step.node->role < ROLE_GLUE)
             queue_push(&reference->queue, (QueueEntry){site->position, site_minor(site), step.node});
         else
             stepper_take(reference->stepper, step);
+        if (reference->hosts && thread)
+            host_order_wake(reference->hosts, thread);
         if (reference->parked_count)
             unpark(reference, cursors_index(reference->cursors, rank));
     }
@@ -134,6 +148,18 @@ static bool stall(Reference *reference, GError **error) {
     return true;
 }
 
+// An order that cannot be leaves nothing more to try.
+static bool let_a_host_call(Reference *reference, GError **error) {
+    HostTurn turn = HOST_DONE;
+    if (!host_order_call(reference->hosts, &turn, error))
+        return false;
+    if (turn == HOST_IMPOSSIBLE) {
+        g_array_set_size(reference->call_choices->pairs, 0);
+        reference->over = true;
+    }
+    return turn != HOST_DONE || stall(reference, error);
+}
+
 bool reference_next(Reference *reference, const Node **node, GError **error) {
     *node = NULL;
     while (!reference->over) {
@@ -141,7 +167,7 @@ bool reference_next(Reference *reference, const Node **node, GError **error) {
             stepper_take(reference->stepper, (Step){.node = g_steal_pointer(&reference->given), .phase = PHASE_START});
         settle(reference);
         if (!queue_peek(&reference->queue)) {
-            if (!stall(reference, error))
+            if (!(reference->hosts ? let_a_host_call : stall)(reference, error))
                 return false;
             continue;
         }

@@ -3,12 +3,6 @@
 #include "sim/base/text.h"
 #include "sim/check/replay.h"
 
-// How far a stream's accesses go, and how far some host thread has waited for them when it ends.
-typedef struct {
-    Epoch last;
-    bool awaited;
-} Tail;
-
 typedef struct {
     DraftAnalysis *analysis;
     const Original *original;
@@ -16,9 +10,9 @@ typedef struct {
     const GArray *origins;
     uint32_t gpus;
     const Node *node;
-    GArray *readings;  // Reading: of the op at hand
-    GHashTable *tails; // Chain to Tail
-    GPtrArray *exits;  // Clock *: of each thread's end
+    GArray *readings; // Reading: of the op at hand
+    IdMap tails;      // by a stream's chain: the Epoch of its last access
+    Clock *exits;     // what the host threads have waited for when they end
 } DraftWalk;
 
 // NULL for an added op.
@@ -102,48 +96,29 @@ static bool follow_data(DraftWalk *walker, const Footprint *footprint, GError **
         if (footprint->accesses[i].mode == MODE_READ)
             walker->analysis->digest += id_hash(id_hash(data + i) + readings[i].digest);
     if (!footprint->site.on_host) {
-        Tail *tail = g_hash_table_lookup(walker->tails, footprint->end.chain);
-        if (!tail)
-            g_hash_table_insert(walker->tails, footprint->end.chain, tail = g_new0(Tail, 1));
-        tail->last = (Epoch){footprint->end.chain, MAX(tail->last.tick, footprint->end.tick)};
+        Epoch *tail = idmap_ensure(&walker->tails, footprint->end.chain->key, sizeof *tail);
+        *tail = (Epoch){footprint->end.chain, MAX(tail->tick, footprint->end.tick)};
     }
     return true;
 }
 
 static void count_drained(DraftWalk *walker) {
-    for (uint32_t i = 0; i < walker->exits->len; i++) {
-        const Clock *clock = walker->exits->pdata[i];
-        for (uint32_t k = 0; clock && k < clock->count; k++) {
-            Tail *tail = g_hash_table_lookup(walker->tails, &clock->entries[k].key);
-            if (tail)
-                tail->awaited |= clock->entries[k].tick >= tail->last.tick;
-        }
-    }
     g_autofree bool *busy = g_new0(bool, walker->gpus);
-    GHashTableIter tails;
-    g_hash_table_iter_init(&tails, walker->tails);
-    for (void *tail = NULL; g_hash_table_iter_next(&tails, NULL, &tail);)
-        busy[chain_home(((Tail *)tail)->last.chain)] |= !((Tail *)tail)->awaited;
+    const Epoch *tail = NULL;
+    for (size_t at = 0; (tail = idmap_next(&walker->tails, &at));)
+        busy[chain_home(tail->chain)] |= clock_order(walker->exits, *tail) != ORDER_CERTAIN;
     for (uint32_t gpu = 0; gpu < walker->gpus; gpu++)
         walker->analysis->drained += !busy[gpu];
 }
 
-static void drop_clock(void *clock) {
-    clock_unref(clock);
-}
-
 static bool walk(DraftWalk *walker, const SkewCheck *check, GError **error) {
-    g_autoptr(GHashTable) tails = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, g_free);
-    g_autoptr(GPtrArray) exits = g_ptr_array_new_with_free_func(drop_clock);
-    walker->tails = tails;
-    walker->exits = exits;
     g_autoptr(GArray) readings = walker->readings = g_array_new(false, false, sizeof(Reading));
     g_auto(Replay) replay = {.detector = {.raced = raced, .context = walker}, .final = note_final};
     bool valid = replay_begin(&replay, check, error);
     while (valid && (valid = reference_next(replay.reference, &walker->node, error)) && walker->node) {
         const Node *node = walker->node;
         if (!original_op(walker, node->site.op)) {
-            g_ptr_array_add(exits, clock_ref(node->start.clock));
+            clock_join(&walker->exits, node->start.clock);
             continue;
         }
         if (check->verdict != SKEW_CLEAN)
@@ -155,6 +130,8 @@ static bool walk(DraftWalk *walker, const SkewCheck *check, GError **error) {
         count_drained(walker);
     }
     g_clear_pointer(&replay.reference, reference_free); // which tells what the buffers end up holding
+    idmap_clear(&walker->tails, g_free);
+    clock_unref(walker->exits);
     return valid;
 }
 
@@ -192,6 +169,8 @@ DraftAnalysis *analyse_draft(const Draft *draft, uint32_t gpus, GError **error) 
                                 .verdict = check->verdict,
                                 .conflicts = g_ptr_array_new_with_free_func(conflict_free),
                                 .index = g_hash_table_new(conflict_hash, conflict_equal)};
+    for (uint32_t i = 0; i < check->all->all->len; i++)
+        analysis->unsafe_frees += ((const Finding *)check->all->all->pdata[i])->kind == WARNING_UNSAFE_FREE;
     DraftWalk walker = {analysis, draft->original, program, origins, .gpus = gpus};
     return !analysis->runs || walk(&walker, check, error) ? g_steal_pointer(&analysis) : NULL;
 }

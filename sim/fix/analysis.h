@@ -6,8 +6,9 @@
 typedef struct {
     bool runs; // it has no deadlock, mismatch or capture fault; otherwise only `verdict` is set
     SkewVerdict verdict;
-    uint64_t digest;      // of what every read sees in reference order, and of what the buffers hold in the end
-    uint32_t drained;     // the GPUs whose accesses all end before the last host thread does
+    uint64_t digest;  // of what every read sees in reference order, and of what the buffers hold in the end
+    uint32_t drained; // the GPUs whose accesses all end before the last host thread does
+    uint32_t unsafe_frees;
     GPtrArray *conflicts; // Conflict *
     GHashTable *index;    // the same, as a set
 } DraftAnalysis;

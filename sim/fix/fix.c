@@ -27,7 +27,7 @@ static uint32_t add_goal(Goals *goals, const Draft *bare, uint32_t gpus, GError 
     g_autoptr(DraftAnalysis) analysis = analyse_draft(bare, gpus, error);
     if (!analysis || !analysis->runs)
         return 0;
-    goals->all[goals->count] = (Goal){.gpus = gpus, .digest = analysis->digest};
+    goals->all[goals->count] = (Goal){.gpus = gpus, .digest = analysis->digest, .unsafe_frees = analysis->unsafe_frees};
     return goals->count++;
 }
 

@@ -176,6 +176,7 @@ bool repair_holds(const Draft *draft, const Goals *goals, uint32_t drained) {
     for (const Goal *goal = goals->all; goal < goals->all + goals->count; goal++) {
         g_autoptr(DraftAnalysis) analysis = goal->met ? analyse_draft(draft, goal->gpus, NULL) : NULL;
         if (goal->met && (!keeps_data(analysis, goal) || analysis->conflicts->len > goal->conflicts ||
+                          analysis->unsafe_frees > goal->unsafe_frees ||
                           (goal->clean ? analysis->verdict != SKEW_CLEAN : analysis->verdict == SKEW_FAULTY) ||
                           (goal == goals->all && analysis->drained < drained)))
             return false;

@@ -9,10 +9,11 @@ enum { MOST_GOALS = 8 };
 // What a draft must do at one GPU count.
 typedef struct {
     uint32_t gpus;
-    uint64_t digest;    // the original's
-    bool met;           // by the draft; the rest is what later drafts must then keep
-    bool clean;         // otherwise the verdict is unknown
-    uint32_t conflicts; // none of them firm
+    uint64_t digest;       // the original's
+    uint32_t unsafe_frees; // the original's
+    bool met;              // by the draft; the rest is what later drafts must then keep
+    bool clean;            // otherwise the verdict is unknown
+    uint32_t conflicts;    // none of them firm
 } Goal;
 
 // The first is the count that was asked for.

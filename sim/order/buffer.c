@@ -11,6 +11,7 @@ typedef struct {
     uint64_t position; // of its definition
     Name name;
     bool is_view;
+    GArray *earlier; // Binding, or NULL: see Buffers.keeps_meanings
 } Binding;
 
 bool buffers_init(Buffers *buffers, const Plan *plan, void (*retire)(void *, Buffer *), void *context, GError **error) {
@@ -30,8 +31,13 @@ bool buffers_init(Buffers *buffers, const Plan *plan, void (*retire)(void *, Buf
 void buffers_clear(Buffers *buffers) {
     const Binding *binding = NULL;
     for (IdMap *names = buffers->names; names < buffers->names + buffers->plan->ranks; names++) {
-        for (size_t at = 0; (binding = idmap_next(names, &at));)
+        for (size_t at = 0; (binding = idmap_next(names, &at));) {
             buffer_unref(buffers, binding->buffer);
+            for (uint32_t i = 0; binding->earlier && i < binding->earlier->len; i++)
+                buffer_unref(buffers, g_array_index(binding->earlier, Binding, i).buffer);
+            if (binding->earlier)
+                g_array_unref(binding->earlier);
+        }
         idmap_clear(names, g_free);
     }
     g_free(buffers->names);
@@ -63,13 +69,27 @@ G_GNUC_NO_INLINE static void reject_name(const Buffers *buffers, const Site *sit
                  program_show(program, name), cure);
 }
 
+// What a name meant at a position before its latest definition, or NULL.
+G_GNUC_NO_INLINE static const Binding *earlier_meaning(const Binding *latest, uint64_t position) {
+    uint32_t low = 0, high = latest && latest->earlier ? latest->earlier->len : 0;
+    while (low < high) {
+        uint32_t middle = (low + high) / 2;
+        if (g_array_index(latest->earlier, Binding, middle).position <= position)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low ? &g_array_index(latest->earlier, Binding, low - 1) : NULL;
+}
+
 static inline const Binding *look_up(const Buffers *buffers, const Site *site, Name name, uint32_t gpu,
                                      GError **error) {
     const Binding *binding = idmap_get(&buffers->names[gpu], name);
     if (binding && binding->position <= site->position)
         return binding;
-    reject_name(buffers, site, name, gpu, error);
-    return NULL;
+    if (!(binding = earlier_meaning(binding, site->position)))
+        reject_name(buffers, site, name, gpu, error);
+    return binding;
 }
 
 // Finds `extent` within what a name stands for.
@@ -98,8 +118,8 @@ G_GNUC_NO_INLINE static bool fit(const Buffers *buffers, const Op *op, const Bin
 Buffer *buffers_define(Buffers *buffers, const Site *site, GError **error) {
     const Op *op = site->op;
     Binding *old = idmap_get(&buffers->names[site->gpu], op->object);
-    if (old && !buffers->plan->one_cursor && old->position == site->position)
-        return old->buffer;
+    if (old && (!buffers->plan->one_cursor || buffers->keeps_meanings) && old->position >= site->position)
+        return look_up(buffers, site, op->object, site->gpu, error)->buffer; // it was defined ahead
     Binding binding = {
         .bytes = op->bytes, .position = site->position, .name = op->object, .is_view = op->kind == OP_VIEW};
     if (binding.is_view) {
@@ -114,7 +134,10 @@ Buffer *buffers_define(Buffers *buffers, const Site *site, GError **error) {
     } else {
         binding.buffer = g_memdup2(&(Buffer){.references = 1, .alloc = *site}, sizeof(Buffer));
     }
-    if (old)
+    if (old && buffers->keeps_meanings)
+        binding.earlier =
+            g_array_append_vals(old->earlier ? old->earlier : g_array_new(false, false, sizeof *old), old, 1);
+    else if (old)
         buffer_unref(buffers, old->buffer);
     *(Binding *)idmap_ensure(&buffers->names[site->gpu], op->object, sizeof binding) = binding;
     return binding.buffer;

@@ -8,10 +8,11 @@
 // One allocation on one GPU. It lives while a name or an unfinished op refers to it.
 typedef struct {
     uint32_t references;
-    uint32_t freed_on;  // the line of its `free`, once that is issued
-    Site alloc;         // its name, size and space are those of this op
-    GPtrArray *streams; // those of its `record_stream` ops, or NULL
-    void *shadow;       // for whoever observes accesses
+    uint32_t freed_on;       // the line of its `free`, once that is issued
+    Site alloc;              // its name, size and space are those of this op
+    GPtrArray *streams;      // those of its `record_stream` ops, or NULL
+    struct Segment *segment; // for caches.c, or NULL
+    void *shadow;            // for whoever observes accesses
 } Buffer;
 
 typedef struct {
@@ -51,6 +52,7 @@ typedef struct {
     IdMap *names;                                  // by GPU: what each name stands for
     void (*retire)(void *context, Buffer *buffer);
     void *context;
+    bool keeps_meanings; // a name that is defined again keeps its old meaning for the calls on earlier lines
 } Buffers;
 
 // `retire`, which may be NULL, is called for each buffer that nothing can touch again.

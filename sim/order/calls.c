@@ -47,6 +47,8 @@ static Node *queue_early_reads(Stepper *stepper, Call *call, Node *kernel) {
     early->kernel = kernel;
     kernel->follows_early = true;
     node_set_footprint(early, g_steal_pointer(&call->early), kernel->epoch);
+    if (stepper->caches && early->footprint)
+        caches_note_accesses(stepper, early);
     if (kernel->footprint && early->footprint) {
         kernel->footprint->early = early->footprint;
         early->footprint->rest = footprint_ref(kernel->footprint);
@@ -72,6 +74,8 @@ Node *call_queue(Stepper *stepper, Call *call, Node *after) {
     if (node->advances)
         node->epoch = chain_next(call->stream->chain);
     node_set_footprint(node, g_steal_pointer(&call->footprint), node->epoch);
+    if (stepper->caches && node->footprint)
+        caches_note_accesses(stepper, node);
     Node *early = stepper->plan->has_early_reads && op_has_early_reads(stepper->program, op)
                       ? queue_early_reads(stepper, call, node)
                       : NULL;

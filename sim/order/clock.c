@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+enum { LONGEST_ARRAY = 32 };
+
 void chains_init(Chains *chains, const Plan *plan, const uint8_t *exact) {
     *chains =
         (Chains){plan, exact, g_array_new(false, false, sizeof(uint32_t)), g_ptr_array_new_with_free_func(g_free)};
@@ -22,36 +24,100 @@ Chain *chain_new(Chains *chains, uint32_t home) {
     return chain;
 }
 
-static size_t clock_bytes(size_t capacity) {
-    return sizeof(Clock) + capacity * sizeof(ClockEntry);
-}
-
-static Clock *clock_new(size_t capacity) {
-    Clock *clock = g_malloc(clock_bytes(capacity));
+Clock *clock_new(size_t capacity) {
+    Clock *clock = g_malloc(sizeof(Clock) + capacity * sizeof(ClockEntry));
     *clock = (Clock){1, 0};
     return clock;
 }
 
-void clock_advance(Clock **clock, Epoch epoch) {
-    Clock *old = *clock;
-    uint32_t count = old ? old->count : 0, at = clock_seek(old, epoch.chain->key);
-    bool known = at < count && old->entries[at].key == epoch.chain->key;
-    if (known && old->entries[at].tick >= epoch.tick)
-        return;
-    if (!known || old->references > 1) {
-        Clock *copy = clock_new(count + !known);
-        copy->count = count + !known;
-        for (uint32_t i = 0; i < count; i++)
-            copy->entries[i + (!known && i >= at)] = old->entries[i];
-        clock_unref(old);
-        *clock = copy;
-    }
-    (*clock)->entries[at] = (ClockEntry){epoch.chain->key, epoch.tick};
+void clock_free(Clock *clock) {
+    for (int half = 0; !clock->count && half < 2; half++)
+        clock_unref(clock_fork(clock)->halves[half]);
+    g_free(clock);
 }
 
-bool clock_includes(const Clock *outer, const Clock *inner) {
-    if (!outer || !inner)
-        return !inner;
+// Bounds on a clock's keys.
+static uint64_t least_key(const Clock *clock) {
+    return clock->count ? clock->entries[0].key : clock_fork(clock)->prefix;
+}
+
+static uint64_t greatest_key(const Clock *clock) {
+    return clock->count ? clock->entries[clock->count - 1].key
+                        : clock_fork(clock)->prefix + 2 * clock_fork(clock)->bit - 1;
+}
+
+static uint64_t highest_differing_bit(uint64_t a, uint64_t b) {
+    return UINT64_C(1) << (63 - __builtin_clzll(a ^ b));
+}
+
+// Takes the two halves.
+static Clock *fork_new(uint64_t bit, Clock *low, Clock *high) {
+    Clock *fork = g_malloc(sizeof(Clock) + sizeof(ClockFork));
+    *fork = (Clock){1, 0};
+    *clock_fork(fork) = (ClockFork){least_key(low) & ~(2 * bit - 1), bit, {low, high}, false};
+    return fork;
+}
+
+static bool has_halves(const Clock *clock, const Clock *low, const Clock *high) {
+    return !clock->count && clock_fork(clock)->halves[0] == low && clock_fork(clock)->halves[1] == high;
+}
+
+Clock *clock_with_halves(Clock *fork, Clock *low, Clock *high) {
+    if (!low || !high)
+        return low ? low : high;
+    if (!has_halves(fork, low, high))
+        return fork_new(clock_fork(fork)->bit, low, high);
+    low->references--;
+    high->references--;
+    return clock_ref(fork);
+}
+
+// A new reference to the entries of an array from `first` up to `end`.
+static Clock *slice(Clock *array, uint32_t first, uint32_t end) {
+    if (first == end || end - first == array->count)
+        return first == end ? NULL : clock_ref(array);
+    Clock *part = clock_new(end - first);
+    part->count = end - first;
+    memcpy(part->entries, array->entries + first, part->count * sizeof(ClockEntry));
+    return part;
+}
+
+// New references to the entries without and with a bit, above which the clock's keys agree.
+static void halve(Clock *clock, uint64_t bit, Clock *halves[2]) {
+    if (clock->count) {
+        uint32_t middle = clock_seek(clock, (least_key(clock) & ~(2 * bit - 1)) | bit);
+        halves[0] = slice(clock, 0, middle);
+        halves[1] = slice(clock, middle, clock->count);
+    } else if (clock_fork(clock)->bit == bit) {
+        halves[0] = clock_ref(clock_fork(clock)->halves[0]);
+        halves[1] = clock_ref(clock_fork(clock)->halves[1]);
+    } else {
+        bool high = least_key(clock) & bit;
+        halves[high] = clock_ref(clock);
+        halves[!high] = NULL;
+    }
+}
+
+Clock *clock_balanced(Clock *array) {
+    if (array->count <= LONGEST_ARRAY)
+        return array;
+    uint64_t bit = highest_differing_bit(least_key(array), greatest_key(array));
+    Clock *halves[2];
+    halve(array, bit, halves);
+    clock_unref(array);
+    return fork_new(bit, clock_balanced(halves[0]), clock_balanced(halves[1]));
+}
+
+Clock *clock_of_home(Clock *clock, uint32_t home) {
+    uint64_t first = id_pair(home, 0), end = id_pair(home + 1, 0);
+    while (!clock->count && clock_fork(clock)->bit > UINT32_MAX)
+        clock = clock_fork(clock)->halves[(first & clock_fork(clock)->bit) != 0];
+    if (clock->count)
+        return slice(clock, clock_seek(clock, first), clock_seek(clock, end));
+    return least_key(clock) >> 32 == home ? clock_ref(clock) : NULL;
+}
+
+static bool array_includes(const Clock *outer, const Clock *inner) {
     const ClockEntry *have = outer->entries, *end = have + outer->count;
     for (const ClockEntry *need = inner->entries; need < inner->entries + inner->count; need++) {
         while (have < end && have->key < need->key)
@@ -62,7 +128,23 @@ bool clock_includes(const Clock *outer, const Clock *inner) {
     return true;
 }
 
-static Clock *merge(const Clock *a, const Clock *b) {
+bool clock_includes(const Clock *outer, const Clock *inner) {
+    if (!outer || !inner || outer == inner)
+        return !inner || outer == inner;
+    while (!outer->count && (least_key(inner) ^ greatest_key(inner)) < clock_fork(outer)->bit)
+        outer = clock_fork(outer)->halves[(least_key(inner) & clock_fork(outer)->bit) != 0];
+    if (!inner->count)
+        return outer == inner || (clock_includes(outer, clock_fork(inner)->halves[1]) &&
+                                  clock_includes(outer, clock_fork(inner)->halves[0]));
+    if (outer->count)
+        return outer == inner || array_includes(outer, inner);
+    for (const ClockEntry *need = inner->entries; need < inner->entries + inner->count; need++)
+        if (clock_tick(outer, need->key) < need->tick)
+            return false;
+    return true;
+}
+
+static Clock *merge_arrays(const Clock *a, const Clock *b) {
     Clock *both = clock_new(a->count + b->count);
     for (uint32_t i = 0, j = 0; i < a->count || j < b->count;) {
         ClockEntry left = i < a->count ? a->entries[i] : (ClockEntry){UINT64_MAX, 0};
@@ -72,107 +154,56 @@ static Clock *merge(const Clock *a, const Clock *b) {
         i += left.key <= right.key;
         j += right.key <= left.key;
     }
-    return both;
+    return clock_balanced(both);
+}
+
+// A new reference to the union of two clocks of which one at least is a fork. It shares all that it can with them.
+G_GNUC_NO_INLINE static Clock *merge_tries(Clock *a, Clock *b) {
+    uint64_t bit = highest_differing_bit(MIN(least_key(a), least_key(b)), MAX(greatest_key(a), greatest_key(b)));
+    Clock *halves[2], *others[2];
+    halve(a, bit, halves);
+    halve(b, bit, others);
+    for (int half = 0; half < 2; half++) {
+        clock_join(&halves[half], others[half]);
+        clock_unref(others[half]);
+    }
+    Clock *same = has_halves(b, halves[0], halves[1]) ? b : has_halves(a, halves[0], halves[1]) ? a : NULL;
+    return same ? clock_with_halves(same, halves[0], halves[1]) : fork_new(bit, halves[0], halves[1]);
 }
 
 void clock_join_both(Clock **clock, Clock *other) {
     Clock *old = *clock;
-    if (clock_includes(old, other))
+    if (!old->count || !other->count)
+        *clock = merge_tries(old, other);
+    else if (array_includes(other, old))
+        *clock = clock_ref(other);
+    else if (array_includes(old, other))
         return;
-    *clock = clock_includes(other, old) ? clock_ref(other) : merge(old, other);
+    else
+        *clock = merge_arrays(old, other);
     clock_unref(old);
 }
 
-static uint32_t home_of(const ClockEntry *entry) {
-    return (uint32_t)(entry->key >> 32);
+G_GNUC_NO_INLINE static void add_entry(Clock **clock, ClockEntry entry) {
+    Clock *alone = clock_new(1);
+    alone->entries[alone->count++] = entry;
+    clock_join(clock, alone);
+    clock_unref(alone);
 }
 
-static bool is_exact(const Chains *chains, const ClockEntry *entry) {
-    return chains->exact && chains->exact[home_of(entry)];
-}
-
-static void leak(const Chains *chains, const ClockEntry *entry) {
-    Chain *chain = chains->chains->pdata[(uint32_t)entry->key];
-    chain->leaked = MAX(chain->leaked, entry->tick);
-}
-
-static void join_and_drop(Clock **clock, Clock *other) {
-    if (other->count)
-        clock_join(clock, other);
-    clock_unref(other);
-}
-
-void clock_import(const Chains *chains, Clock **clock, Clock *other, uint32_t home) {
-    if (!other)
-        return;
-    Clock *kept = clock_new(other->count);
-    for (const ClockEntry *entry = other->entries; entry < other->entries + other->count; entry++) {
-        if (home_of(entry) == home || is_exact(chains, entry) ||
-            plan_are_neighbours(chains->plan, home, home_of(entry)))
-            kept->entries[kept->count++] = *entry;
-        else
-            leak(chains, entry);
-    }
-    join_and_drop(clock, kept);
-}
-
-// Appends to a clock that only this function has made, whose capacity is its count rounded up to a power of two.
-static void append(Clock **clock, const ClockEntry *entry) {
-    if (!*clock)
-        *clock = clock_new(4);
-    else if ((*clock)->count >= 4 && !((*clock)->count & ((*clock)->count - 1)))
-        *clock = g_realloc(*clock, clock_bytes(2 * (size_t)(*clock)->count));
-    (*clock)->entries[(*clock)->count++] = *entry;
-}
-
-void clock_join_node_gather(const Chains *chains, Clock **join_node, const Clock *member) {
-    for (uint32_t i = 0; member && i < member->count; i++) {
-        const ClockEntry *entry = &member->entries[i];
-        if (!is_exact(chains, entry))
-            leak(chains, entry);
-        if (is_exact(chains, entry) || chains->plan->neighbours[home_of(entry)])
-            append(join_node, entry);
-    }
-}
-
-static int compare_entries(const void *a, const void *b) {
-    const ClockEntry *left = a, *right = b;
-    return (left->key > right->key) - (left->key < right->key);
-}
-
-void clock_join_node_seal(Clock *join_node) {
-    if (!join_node)
-        return;
-    qsort(join_node->entries, join_node->count, sizeof(ClockEntry), compare_entries);
-    uint32_t last = 0;
-    for (uint32_t i = 1; i < join_node->count; i++) {
-        if (join_node->entries[i].key != join_node->entries[last].key)
-            join_node->entries[++last] = join_node->entries[i];
-        else
-            join_node->entries[last].tick = MAX(join_node->entries[last].tick, join_node->entries[i].tick);
-    }
-    join_node->count = last + 1;
-}
-
-// Joins the join node's entries of some homes, which are in order.
-static void share_homes(Clock **clock, const Clock *join_node, const uint32_t *homes, uint32_t count) {
-    Clock *share = NULL;
-    for (uint32_t i = 0; i < count; i++)
-        for (uint32_t at = clock_seek(join_node, id_pair(homes[i], 0));
-             at < join_node->count && home_of(&join_node->entries[at]) == homes[i]; at++)
-            append(&share, &join_node->entries[at]);
-    if (share)
-        join_and_drop(clock, share);
-}
-
-void clock_join_node_share(const Chains *chains, Clock **clock, Clock *join_node, uint32_t home) {
-    const GArray *lists[] = {chains->plan->neighbours[home], chains->exact_homes};
-    if (!join_node || (lists[0] ? lists[0]->len : 0) + lists[1]->len >= join_node->count / 4) {
-        clock_import(chains, clock, join_node, home);
+void clock_advance(Clock **clock, Epoch epoch) {
+    Clock *old = *clock;
+    uint32_t at = old ? clock_seek(old, epoch.chain->key) : 0;
+    if (!old || at == old->count || old->entries[at].key != epoch.chain->key) {
+        add_entry(clock, (ClockEntry){epoch.chain->key, epoch.tick});
         return;
     }
-    share_homes(clock, join_node, &home, 1);
-    for (size_t i = 0; i < G_N_ELEMENTS(lists); i++)
-        if (lists[i])
-            share_homes(clock, join_node, (const uint32_t *)lists[i]->data, lists[i]->len);
+    if (old->entries[at].tick >= epoch.tick)
+        return;
+    if (old->references > 1) {
+        *clock = g_memdup2(old, sizeof(Clock) + old->count * sizeof(ClockEntry));
+        (*clock)->references = 1;
+        old->references--;
+    }
+    (*clock)->entries[at].tick = epoch.tick;
 }

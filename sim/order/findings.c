@@ -18,6 +18,8 @@ const char *const FINDING_NAMES[FINDING_KIND_COUNT] = {
     [WARNING_DEFAULT_IN_CAPTURE] = "default-in-capture",
     [WARNING_INCOMPLETE] = "incomplete",
     [WARNING_UNEXPLORED] = "unexplored",
+    [WARNING_UNSAFE_FREE] = "unsafe-free",
+    [WARNING_THREAD_ORDER] = "thread-order",
 };
 
 // A line on a family of communicators has several ops, and one finding stands for them all.

@@ -23,6 +23,8 @@ typedef enum {
     WARNING_DEFAULT_IN_CAPTURE,
     WARNING_INCOMPLETE,
     WARNING_UNEXPLORED,
+    WARNING_UNSAFE_FREE,
+    WARNING_THREAD_ORDER,
     FINDING_KIND_COUNT
 } FindingKind;
 
@@ -67,11 +69,15 @@ typedef enum {
     REASON_UNGROUPED_NCCL,
     REASON_AMBIGUOUS_RECORD,
     REASON_NEVER_RECORDED,
-    REASON_OVERLAP,    // `views`: the buffer
-    REASON_COPY_SIZES, // `copy_bytes`
+    REASON_OVERLAP,     // `views`: the buffer
+    REASON_COPY_SIZES,  // `copy_bytes`
+    REASON_UNSAFE_FREE, // the use, and the free; `ops`: the allocation, and its first use; `views`, `bytes`: the block
+    REASON_THREADS_SHARE_COMM, // `ops`: the NCCL op of the second call
     REASON_INCOMPLETE,
-    REASON_OVER_BUDGET,    // `search`
-    REASON_MIXED_BLOCKING, // NCCL's one-way ops were tried all blocking and none blocking, but not mixed
+    REASON_NO_OPS,
+    REASON_THREAD_ORDERS_LEFT, // two calls that can go either way; `search`
+    REASON_OVER_BUDGET,        // `search`
+    REASON_MIXED_BLOCKING,     // NCCL's one-way ops were tried all blocking and none blocking, but not mixed
     REASON_COUNT
 } Reason;
 
@@ -116,15 +122,15 @@ typedef struct {
     bool guessed;       // it rests on a guessed extent
     Site first, second; // of its first instance; `op` is NULL where there is none
     Hazard hazard;
-    uint64_t bytes;       // the buffer's size
-    Name views[2];        // what a race's two ops call it
-    uint64_t from, to;    // the extent that a race's two ops share
-    bool one_group;       // a race's two ops end together, in one NCCL group
-    bool needs_absence;   // it rests on an op that is absent, which an incomplete trace cannot show
-    bool sure;            // some instance is beyond the clocks' doubt
-    uint64_t doubts;      // how many instances are not
-    uint8_t *ranks;       // a bit for each rank on which it is sure
-    GArray *schedule;     // Ordering, or NULL: how flag ops must depart from the reference order for it to happen
+    uint64_t bytes;     // the buffer's size
+    Name views[2];      // what a race's two ops call it
+    uint64_t from, to;  // the extent that a race's two ops share
+    bool one_group;     // a race's two ops end together, in one NCCL group
+    bool needs_absence; // it rests on an op that is absent, which an incomplete trace cannot show
+    bool sure;          // some instance is beyond the clocks' doubt
+    uint64_t doubts;    // how many instances are not
+    uint8_t *ranks;     // a bit for each rank on which it is sure
+    GArray *schedule;   // Ordering, or NULL: how flag ops, or the calls of threads, must change places for it to happen
     const char *accepted; // the reason of the suppression that accepts it, or NULL
     bool has_margin;
     double margin_us; // in a run: the least, over instances, of the later access's start minus the earlier one's end

@@ -32,10 +32,8 @@ bool memory_free(Stepper *stepper, const Call *call, GError **error) {
         return refuse_captured(stepper, call, "a `free`", error);
     buffer->freed_on = op->line;
     if (!op->has_stream) {
-        if (buffer->alloc.op->space == SPACE_DEVICE && !buffer->alloc.op->has_stream) {
-            capture_forbid_sync(stepper, call, NULL);
-            device_sync(stepper, call->site.gpu, &call_on_host(stepper, call, ROLE_BLOCK, NULL)->end);
-        }
+        if (buffer->alloc.op->space == SPACE_DEVICE && !buffer->alloc.op->has_stream)
+            device_sync(stepper, call);
         call_on_host(stepper, call, ROLE_FREE, NULL)->buffer = buffer_ref(buffer);
         return true;
     }

@@ -59,6 +59,8 @@ static void queue_group(Stepper *stepper, Call *calls, uint32_t count) {
         node->bytes = call->bytes;
         node->priority = call->stream->priority;
         node_set_footprint(node, g_steal_pointer(&call->footprint), join->epoch);
+        if (stepper->caches && node->footprint)
+            caches_note_accesses(stepper, node);
         if (call == calls || call->stream != call[-1].stream)
             stream_precede(stepper, call->stream, &gate->start);
         graph_after(graph, gate, &node->start);
@@ -80,8 +82,11 @@ static void queue_group(Stepper *stepper, Call *calls, uint32_t count) {
 }
 
 void nccl_queue(Stepper *stepper, Call *calls, uint32_t count) {
-    for (uint32_t i = 0; i < count; i++)
+    for (uint32_t i = 0; i < count; i++) {
         comm_order_note(stepper, &calls[i].site);
+        if (stepper->call_order)
+            call_order_note_nccl(stepper, &calls[i].site);
+    }
     if (count > 1) {
         queue_group(stepper, calls, count);
         return;

@@ -75,15 +75,25 @@ static inline void carry_home(Graph *graph, Clock *clock, uint32_t from, Point *
         clock_import(&graph->chains, &to->clock, clock, home);
 }
 
+// Whether it is the join node of a collective or a barrier. One between two partners only hands a clock on.
+static bool gathers(const Node *node) {
+    return node->role == ROLE_JOIN_NODE && (op_is_collective(node->site.op->kind) || node->site.op->kind == OP_BARRIER);
+}
+
 static void carry(Graph *graph, const Point *from, Point *to) {
     if (!from->clock)
         return;
-    if (point_node(to)->role == ROLE_JOIN_NODE)
+    const Node *source = point_node(from), *target = point_node(to);
+    if (source->role != ROLE_JOIN_NODE && target->role != ROLE_JOIN_NODE)
+        carry_home(graph, from->clock, node_home(source), to);
+    else if (gathers(target))
         clock_join_node_gather(&graph->chains, &to->clock, from->clock);
-    else if (point_node(from)->role == ROLE_JOIN_NODE)
-        clock_join_node_share(&graph->chains, &to->clock, from->clock, node_home(point_node(to)));
+    else if (gathers(source))
+        clock_join_node_share(&graph->chains, &to->clock, from->clock, node_home(target));
+    else if (target->role == ROLE_JOIN_NODE)
+        clock_join(&to->clock, from->clock);
     else
-        carry_home(graph, from->clock, node_home(point_node(from)), to);
+        clock_import(&graph->chains, &to->clock, from->clock, node_home(target));
 }
 
 void graph_link(Graph *graph, Point *from, Point *to, bool orders) {
@@ -137,8 +147,8 @@ static void take_call(Graph *graph, Node *node) {
 }
 
 static void take_start(Graph *graph, Node *node) {
-    if (node->role == ROLE_JOIN_NODE)
-        clock_join_node_seal(node->start.clock);
+    if (gathers(node))
+        clock_join_node_seal(&node->start.clock);
     clock_join(&node->end.clock, node->start.clock);
     pass(graph, &node->start);
     graph_satisfy(graph, &node->end);

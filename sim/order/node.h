@@ -64,6 +64,7 @@ struct Node {
     int8_t priority;            // of its stream; lower goes first
     uint8_t marks[PHASE_COUNT]; // for the search in cycle.c
     bool tainted;               // for the engine: it has read damaged data
+    bool first_use;             // it is the first to touch a block from a caching allocator
     uint32_t weight;            // how many ops its call queues
     uint32_t cause;             // for the engine
     Epoch epoch;

@@ -33,7 +33,11 @@ static inline bool site_same_part(const Site *a, const Site *b) {
     return site_same(a, b) && a->on_host == b->on_host && a->early == b->early;
 }
 
-// Two flag ops, of which `then` cannot take effect before `first` has.
+// Two flag ops, or two calls of host threads, of which `then` cannot take effect before `first` has.
 typedef struct {
     Site first, then;
 } Ordering;
+
+static inline bool ordering_is_of_calls(const Ordering *ordering) {
+    return !op_is_value(ordering->first.op->kind);
+}

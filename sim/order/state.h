@@ -21,6 +21,9 @@ typedef struct {
     IdMap named, members, events; // by name or communicator: its Stream, Member and Event objects
     GPtrArray *streams;
     Stream *legacy;
+    Stream *newest;      // from it `older` leads through all that have had an op, by falling `syncs`
+    uint64_t syncs;      // how many times the host has waited for the whole GPU
+    IdMap synced;        // by thread: that count, after its latest such wait
     GPtrArray *unfenced; // blocking streams with work that no op on the legacy stream comes after yet
     uint32_t capturing;  // how many of its streams are
 } Device;
@@ -31,7 +34,9 @@ struct Stream {
     Node *tail;
     Node *kernel; // for early reads: if the tail is a kernel, the first part of it to start
     Capture *capture;
-    uint32_t slot; // among the capture's streams
+    Stream *newer, *older;
+    uint64_t syncs; // its device's, at its latest op
+    uint32_t slot;  // among the capture's streams
     StreamKind kind;
     bool unfenced;
     int8_t priority;
@@ -101,6 +106,9 @@ struct Stepper {
     GPtrArray *captures; // capture.c: the open ones
     IdMap graphs, graph_chains;
     uint64_t capture_count;
+
+    struct CallOrder *call_order; // call_order.c; NULL where line order is the program's
+    struct Caches *caches;        // caches.c; NULL where no caching allocator is watched
 };
 
 // stepper.c
@@ -140,7 +148,8 @@ void stream_precede_across(Stepper *stepper, const Stream *stream, Point *point)
 // Makes `node` the stream's latest op.
 void stream_advance(Stepper *stepper, Stream *stream, Node *node);
 void stream_sync(Stepper *stepper, const Stream *stream, Point *point);
-void device_sync(Stepper *stepper, uint32_t gpu, Point *point);
+// Makes the call's thread wait for the call's GPU.
+void device_sync(Stepper *stepper, const Call *call);
 
 // events.c
 bool event_record(Stepper *stepper, Call *call, GError **error);
@@ -184,6 +193,26 @@ void groups_clear(Stepper *stepper);
 struct CommOrder *comm_order_new(const Plan *plan);
 void comm_order_note(Stepper *stepper, const Site *site);
 void comm_order_free(struct CommOrder *order);
+
+// call_order.c
+// NULL if no rank has threads whose order is open.
+struct CallOrder *call_order_new(const Stepper *stepper);
+// Takes each call, before it is made.
+void call_order_note(Stepper *stepper, const Call *call);
+// Takes each NCCL op that the latest call queues.
+void call_order_note_nccl(Stepper *stepper, const Site *site);
+void call_order_free(struct CallOrder *order);
+
+// caches.c
+// NULL if the program has no `cache_free`, or its warnings are not wanted.
+struct Caches *caches_new(const Stepper *stepper);
+// A `cache_alloc` or a `cache_free`.
+bool cache_call(Stepper *stepper, const Call *call, GError **error);
+// Takes each node of a stream that has a footprint, as it is made.
+void caches_note_accesses(Stepper *stepper, Node *node);
+// Takes a node that is a `first_use`, as it starts.
+void caches_first_use(Stepper *stepper, const Node *node);
+void caches_free(Stepper *stepper);
 
 // capture.c
 bool capture_begin(Stepper *stepper, const Call *call, GError **error);

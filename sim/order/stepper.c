@@ -25,6 +25,8 @@ Stepper *stepper_new(const Plan *plan, const StepperOptions *options, Findings *
     stepper->devices = g_new0(Device, plan->ranks);
     stepper->groups = g_new0(Group, plan->threads->len);
     stepper->comm_order = comm_order_new(plan);
+    stepper->call_order = call_order_new(stepper);
+    stepper->caches = caches_new(stepper);
     stepper->captures = g_ptr_array_new();
     stepper->orderings_met = g_new0(bool, options->orderings ? options->orderings->len : 0);
     return buffers_init(&stepper->buffers, plan, options->retire, options->context, error) ? g_steal_pointer(&stepper)
@@ -34,6 +36,8 @@ Stepper *stepper_new(const Plan *plan, const StepperOptions *options, Findings *
 void stepper_free(Stepper *stepper) {
     if (!stepper)
         return;
+    call_order_free(stepper->call_order);
+    caches_free(stepper);
     captures_clear(stepper);
     groups_clear(stepper);
     comm_order_free(stepper->comm_order);
@@ -97,6 +101,9 @@ static bool make_call(Stepper *stepper, Call *call, GError **error) {
         return memory_free(stepper, call, error);
     case OP_RECORD_STREAM:
         return memory_record_stream(stepper, call, error);
+    case OP_CACHE_ALLOC:
+    case OP_CACHE_FREE:
+        return cache_call(stepper, call, error);
     case OP_MEMCPY:
         return memory_copy(stepper, call, error);
     case OP_KERNEL:
@@ -124,8 +131,7 @@ static bool make_call(Stepper *stepper, Call *call, GError **error) {
     case OP_DEVICE_SYNC:
         if (op->comm_only)
             return nccl_drain(stepper, call, error);
-        capture_forbid_sync(stepper, call, NULL);
-        device_sync(stepper, call->site.gpu, &call_on_host(stepper, call, ROLE_BLOCK, NULL)->end);
+        device_sync(stepper, call);
         return true;
     case OP_BARRIER:
     case OP_NOTIFY:
@@ -148,28 +154,38 @@ static bool make_call(Stepper *stepper, Call *call, GError **error) {
     }
 }
 
+bool stepper_foresee(Stepper *stepper, const Site *site, GError **error) {
+    stepper->buffers.keeps_meanings = true;
+    return (site->op->kind != OP_ALLOC && site->op->kind != OP_VIEW) || buffers_define(&stepper->buffers, site, error);
+}
+
+bool stepper_call(Stepper *stepper, const Site *site, GError **error) {
+    const Op *op = site->op;
+    Call call = {.site = *site,
+                 .thread = find_thread(stepper, site->rank, op->thread),
+                 .stream = stream_find(stepper, site->gpu, op->stream)};
+    if (stepper->call_order)
+        call_order_note(stepper, &call);
+    bool made = make_call(stepper, &call, error);
+    if (call.footprint || call.early)
+        call_drop(stepper, &call);
+    if (made && stepper->graph.unfinished + stepper->kept_calls > MAX_OPS_IN_FLIGHT)
+        return program_fail(stepper->program, op, error,
+                            "more than the limit of %s ops are unfinished at once; interleave the ranks and threads in "
+                            "lock-step, or shorten the trace",
+                            text_count(MAX_OPS_IN_FLIGHT).text);
+    meter_count(&stepper->meter);
+    return made;
+}
+
 bool stepper_read(Stepper *stepper, uint32_t index, GError **error) {
     Cursor *cursor = &stepper->cursors.all[index];
     uint32_t groups = stepper->open_groups;
     do {
-        const Op *op = cursor->op;
-        uint32_t gpu = plan_resolve(stepper->plan, op->gpu, cursor->rank);
-        Call call = {.site = {.op = op, .position = cursor->position, .rank = cursor->rank, .gpu = gpu},
-                     .thread = find_thread(stepper, cursor->rank, op->thread),
-                     .stream = stream_find(stepper, gpu, op->stream)};
-        bool made = make_call(stepper, &call, error);
-        if (call.footprint || call.early)
-            call_drop(stepper, &call);
-        if (!made)
+        Site site = cursor_site(stepper->plan, cursor);
+        if (!stepper_call(stepper, &site, error))
             return false;
-        if (stepper->graph.unfinished + stepper->kept_calls > MAX_OPS_IN_FLIGHT)
-            return program_fail(
-                stepper->program, op, error,
-                "more than the limit of %s ops are unfinished at once; interleave the ranks and threads in "
-                "lock-step, or shorten the trace",
-                text_count(MAX_OPS_IN_FLIGHT).text);
         cursor_advance(&stepper->cursors, cursor);
-        meter_count(&stepper->meter);
     } while (stepper->open_groups > groups && cursor->op);
     return true;
 }
@@ -178,6 +194,8 @@ void stepper_take(Stepper *stepper, Step step) {
     OpKind kind = step.node->site.op->kind;
     if (step.phase == PHASE_CALL && (kind == OP_RECORD || kind == OP_WAIT || kind == OP_EVENT_SYNC) && step.node->event)
         event_called(stepper, step.node);
+    if (step.phase == PHASE_START && step.node->first_use)
+        caches_first_use(stepper, step.node);
     if (step.phase == PHASE_START && op_is_value(kind) && !stepper->options.census)
         value_started(stepper, step.node);
     if (step.phase == PHASE_END && kind == OP_WRITE_VALUE)

@@ -10,7 +10,7 @@ enum { MAX_OPS_IN_FLIGHT = 40000000 };
 
 typedef struct Stepper Stepper;
 
-// The orders of flag ops that could have been otherwise, and might then have ended differently.
+// The orders of flag ops, or of calls, that could have been otherwise, and might then have ended differently.
 typedef struct {
     GArray *pairs; // Ordering
     bool lost;     // there are more than it has kept track of
@@ -30,8 +30,9 @@ typedef struct { // NCCL ops wait for all their partners, as they may. That deci
     bool checked;               // the program is known to be valid, and its warnings are not wanted
     const uint8_t *exact_homes; // see clock.h
     uint8_t *doubted_homes;     // if not NULL, set for each home whose lost entries may have misled a wait
-    const GArray *orderings;    // Ordering, or NULL: imposed on flag ops
-    Choices *choices;           // or NULL
+    const GArray *orderings;    // Ordering, or NULL: imposed on flag ops; a scheduler imposes those of calls
+    Choices *choices;           // or NULL: for flag ops
+    Choices *call_choices;      // or NULL: for the calls of threads, in a trace with `observed_order`
     const char *doing;          // if not NULL, the program's `progress` is told of the calls read, as this stage
     void (*retire)(void *context, Buffer *buffer);
     void *context;
@@ -55,6 +56,19 @@ static inline uint64_t cursor_unfinished(const Cursors *cursors, const Graph *gr
 
 // Reads the cursor's next call or, if that opens an NCCL group, on to the group's end. Fails on invalid input.
 bool stepper_read(Stepper *stepper, uint32_t cursor, GError **error);
+
+// For a scheduler that makes calls out of line order. It first gives every call to stepper_foresee, in each cursor's
+// order, so that names keep the meaning that their lines give them. Then it gives them to stepper_call, in each
+// thread's order. Both fail on invalid input.
+bool stepper_foresee(Stepper *stepper, const Site *site, GError **error);
+bool stepper_call(Stepper *stepper, const Site *site, GError **error);
+
+static inline Site cursor_site(const Plan *plan, const Cursor *cursor) {
+    return (Site){.op = cursor->op,
+                  .position = cursor->position,
+                  .rank = cursor->rank,
+                  .gpu = plan_resolve(plan, cursor->op->gpu, cursor->rank)};
+}
 
 // Takes a step that graph_next_step offered.
 void stepper_take(Stepper *stepper, Step step);

@@ -22,6 +22,7 @@ void streams_clear(Stepper *stepper) {
         g_clear_pointer(&stepper->devices[gpu].streams, g_ptr_array_unref);
         g_clear_pointer(&stepper->devices[gpu].unfenced, g_ptr_array_unref);
         idmap_clear(&stepper->devices[gpu].named, g_free);
+        idmap_clear(&stepper->devices[gpu].synced, g_free);
     }
     g_free(stepper->devices);
 }
@@ -62,7 +63,25 @@ G_GNUC_NO_INLINE static void note_fences(Stream *stream) {
         ((Stream *)g_ptr_array_steal_index_fast(fenced, fenced->len - 1))->unfenced = false;
 }
 
+G_GNUC_NO_INLINE static void make_newest(Stream *stream) {
+    Device *device = stream->device;
+    stream->syncs = device->syncs;
+    if (device->newest == stream)
+        return;
+    if (stream->newer)
+        stream->newer->older = stream->older;
+    if (stream->older)
+        stream->older->newer = stream->newer;
+    stream->newer = NULL;
+    stream->older = device->newest;
+    if (device->newest)
+        device->newest->newer = stream;
+    device->newest = stream;
+}
+
 void stream_advance(Stepper *stepper, Stream *stream, Node *node) {
+    if (stream->device && (!stream->tail || stream->syncs != stream->device->syncs))
+        make_newest(stream);
     node_hold(&stepper->graph, &stream->tail, node);
     node_hold(&stepper->graph, &stream->kernel, NULL);
     if (stream->kind != STREAM_NON_BLOCKING)
@@ -76,8 +95,13 @@ void stream_sync(Stepper *stepper, const Stream *stream, Point *point) {
         graph_after(&stepper->graph, stream->tail, point);
 }
 
-void device_sync(Stepper *stepper, uint32_t gpu, Point *point) {
-    const GPtrArray *streams = stepper->devices[gpu].streams;
-    for (uint32_t i = 0; streams && i < streams->len; i++)
-        graph_after(&stepper->graph, ((Stream *)streams->pdata[i])->tail, point);
+// The thread has already waited for the streams that have had no op since it last did this.
+void device_sync(Stepper *stepper, const Call *call) {
+    Device *device = &stepper->devices[call->site.gpu];
+    capture_forbid_sync(stepper, call, NULL);
+    Point *end = &call_on_host(stepper, call, ROLE_BLOCK, NULL)->end;
+    uint64_t *synced = idmap_ensure(&device->synced, call->thread->index, sizeof *synced);
+    for (const Stream *stream = device->newest; stream && stream->syncs >= *synced; stream = stream->older)
+        graph_after(&stepper->graph, stream->tail, end);
+    *synced = ++device->syncs;
 }

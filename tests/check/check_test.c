@@ -12,6 +12,11 @@
 #define END_CAPTURE "|{'op':'capture_end','stream':'s'}"
 #define GUESS(offset) "{'buf':'x','offset':" #offset ",'bytes':8,'guessed':true}"
 #define WRITE(stream, region) "{'op':'kernel','stream':'" stream "','writes':[" region "]}|"
+// A side stream reads the block 'x', which then goes back to the default stream's pool.
+#define FREED_IN_USE "{'op':'kernel','stream':'s','reads':['x']}|{'op':'cache_free','dst':'x'}|"
+#define HAND_OUT(region) "{'op':'cache_alloc','dst':" region "}|"
+#define HALF_Y "{'buf':'y','bytes':64}"
+#define JOIN "{'op':'record','stream':'s','event':'e'}|{'op':'wait','event':'e'}|"
 
 static const struct {
     const char *trace, *findings, *warnings;
@@ -81,6 +86,33 @@ static const struct {
     {ONE "{'op':'stream','stream':'s','blocking':true}|" CAPTURE "{'op':'kernel'}" END_CAPTURE, "clean",
      "default-in-capture", "CUDA refuses"},
 
+    {ONE FREED_IN_USE HAND_OUT(HALF_Y) WRITE("default", HALF_Y), "clean", "unsafe-free",
+     "'x' (64 B) goes back to the pool of stream default while stream s may still use it"},
+    {ONE FREED_IN_USE HAND_OUT(HALF_Y) JOIN WRITE("default", HALF_Y), "clean", "", NULL},
+    {ONE FREED_IN_USE HAND_OUT("'y'") WRITE("default", "'y'"), "clean", "", NULL},
+    {ONE FREED_IN_USE HAND_OUT("'x'") WRITE("default", "'x'"), "race WAR x 4 7", "", ""},
+    {ONE HAND_OUT(HALF_Y) FREED_IN_USE WRITE("default", HALF_Y), "clean", "", NULL},
+    {ONE FREED_IN_USE "{'op':'cache_alloc','stream':'b','dst':" HALF_Y "}|" WRITE("b", HALF_Y), "clean", "", NULL},
+    {ONE "{'op':'alloc','buf':'big','bytes':2e6}|{'op':'kernel','stream':'s','reads':['big']}|"
+         "{'op':'cache_free','dst':'big'}|" HAND_OUT("'x'") WRITE("default", "'x'"),
+     "clean", "", NULL},
+    {TWO "{'op':'all_reduce','stream':'s','src':'x','dst':'x'}|{'op':'cache_free','dst':'x'}|" HAND_OUT(HALF_Y)
+         WRITE("default", HALF_Y),
+     "clean", "unsafe-free", "all_reduce"},
+    // The use is ordered before the new block's through the other rank.
+    {TWO FREED_IN_USE "{'op':'signal','stream':'s','flag':'f','peer':'+1'}|"
+                      "{'op':'wait_signal','stream':'b','flag':'f','peer':'-1'}|"
+                      "{'op':'signal','stream':'b','flag':'g','peer':'-1'}|"
+                      "{'op':'wait_signal','flag':'g','peer':'+1'}|" HAND_OUT(HALF_Y) WRITE("default", HALF_Y),
+     "clean", "", NULL},
+
+    {"{'skew':1,'ranks':2}", "unknown", "incomplete", "no ops"},
+    {"{'skew':1,'ranks':2}|{'op':'repeat','count':0}|{'op':'kernel'}|{'op':'end'}", "unknown", "incomplete", "no ops"},
+    // A thread's device_sync covers the work since its own last one, whatever other threads have waited for.
+    {ONE WRITE("a", "'x'") "{'op':'device_sync'}|" WRITE(
+         "b", "'y'") "{'op':'device_sync','thread':'t'}|"
+                     "{'op':'kernel','thread':'t','reads':['x','y']}|{'op':'device_sync'}|" WRITE("c", "'x','y'"),
+     "clean", "", NULL},
     {ONE WRITE("a", GUESS(0)) WRITE("a", GUESS(8)), "clean", "", NULL},
     {ONE WRITE("a", GUESS(0)) WRITE("b", GUESS(32)), "unknown", "race", "guessed extent"},
     {ONE WRITE("a", "{'buf':'x','bytes':8,'possible':true}") WRITE("b", "'x'"), "unknown", "race", "guessed extent"},

@@ -57,6 +57,15 @@ static const struct {
                                "Both are checked in full, and the larger is timed. Give each region its `bytes`."},
     [REASON_INCOMPLETE] = {"the trace says that accesses or waits are missing from it",
                            .sentence = "It cannot be shown free of races. For that, check a trace from `skew record`."},
+    [REASON_NO_OPS] = {"the trace has no ops",
+                       .sentence = "That shows nothing about a program. If it is a recording, no GPU work was seen."},
+    [REASON_UNSAFE_FREE] = {NULL, "uses", "frees",
+                            .sentence = "That allocation got another block, by the allocator's luck. With this one, it "
+                                        "would race with the use."},
+    [REASON_THREADS_SHARE_COMM] = {NULL, "calls", "calls", true,
+                                   .sentence = "NCCL pairs calls by their order alone, so timing decides which buffers "
+                                               "meet. Give each thread a communicator of its own."},
+    [REASON_THREAD_ORDERS_LEFT] = {"not every order of the host threads was checked", "calls", "calls", true},
     [REASON_OVER_BUDGET] = {.headline = UNEXPLORED},
     [REASON_MIXED_BLOCKING] =
         {UNEXPLORED,
@@ -195,6 +204,20 @@ static void describe_overlap(TextDraft *text) {
                   : ", or make them the same region");
 }
 
+static void describe_unsafe_free(TextDraft *text) {
+    const Finding *finding = text->finding;
+    const char *block = program_show(text->program, finding->views[0]),
+               *user = program_show(text->program, finding->first.op->stream),
+               *owner = program_show(text->program, finding->second.op->stream);
+    g_string_printf(text->headline, "'%s' (%s) goes back to the pool of stream %s while stream %s may still use it",
+                    block, text_bytes((double)finding->bytes).text, owner, user);
+    text_row(text, "could get it", &op_of(text, 0)->site, false);
+    text_row(text, "and overwrite it", &op_of(text, 1)->site, false);
+    g_string_printf(text->fix,
+                    "call record_stream with stream %s on it, or make stream %s wait for that before the free", user,
+                    owner);
+}
+
 static void describe_particulars(TextDraft *text) {
     const Finding *finding = text->finding;
     const Program *program = text->program;
@@ -246,6 +269,19 @@ static void describe_particulars(TextDraft *text) {
     case REASON_COPY_SIZES:
         g_string_printf(text->headline, "a copy's `src` has %s bytes and its `dst` %s",
                         text_count(finding->copy_bytes[0]).text, text_count(finding->copy_bytes[1]).text);
+        break;
+    case REASON_UNSAFE_FREE:
+        describe_unsafe_free(text);
+        break;
+    case REASON_THREADS_SHARE_COMM:
+        g_string_printf(text->headline, "two threads use communicator '%s' in no fixed order",
+                        comm_of(text, &op_of(text, 0)->site));
+        break;
+    case REASON_THREAD_ORDERS_LEFT:
+        text_line(text,
+                  "Nothing orders these two calls, and there may be more such. %s orders were checked, within the "
+                  "budget of %s ops. Order them, or record fewer steps.",
+                  text_count(finding->search.interleavings).text, text_count(finding->search.budget).text);
         break;
     case REASON_OVER_BUDGET:
         text_line(text,
