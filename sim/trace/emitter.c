@@ -255,6 +255,7 @@ static Op op_of(Emitter *emitter, const OpRecord *record) {
              .reduction = record->reduction,
              .breaks_capture = record->breaks_capture,
              .comm_only = record->comm_only,
+             .keeps_src = record->keeps_src,
              .has_call_us = record->call_us.given,
              .inferred = record->inferred,
              .has_stream = record->stream,

@@ -94,6 +94,7 @@ enum {
     F_COMM_ONLY,
     F_SIZE,
     F_PAIR,
+    F_KEEPS_SRC,
     F_SPACE,
     F_SYNC,
     F_FROM,
@@ -157,6 +158,7 @@ static const FieldFormat OP_FIELDS[] = {
     [F_CLASS] = {"class", PLAIN(rank_class, TEXT)},
     [F_SIZE] = {"size", NUMBER(size, WHOLE(1, MAX_RANKS))},
     [F_PAIR] = {"pair", PLAIN(pair, FLAG)},
+    [F_KEEPS_SRC] = {"keeps_src", PLAIN(keeps_src, FLAG)},
     [F_SPACE] = {"space", CHOICE(space, SPACE_NAMES)},
     [F_SYNC] = {"sync", PLAIN(sync, FLAG)},
     [F_FROM] = {"from", PLAIN(peer, PEER)},
@@ -179,7 +181,7 @@ static const FieldFormat OP_FIELDS[] = {
 #define CALL (FIELD(RANK) | FIELD(CLASS) | FIELD(COMM) | FIELD(THREAD) | FIELD(GPU) | FIELD(STREAM) | FIELD(CALL_US))
 #define TIMES (FIELD(US) | FIELD(RESIDUAL_US))
 #define NCCL_FIELDS (FIELD(BYTES) | FIELD(DTYPE) | FIELD(TAG) | TIMES | FIELD(WAIT_US) | FIELD(TAIL_US))
-#define COLLECTIVE_FIELDS (NCCL_FIELDS | FIELD(SRC) | FIELD(DST) | FIELD(REDUCTION))
+#define COLLECTIVE_FIELDS (NCCL_FIELDS | FIELD(SRC) | FIELD(DST) | FIELD(REDUCTION) | FIELD(KEEPS_SRC))
 
 static const Grammar OP_KINDS[OP_KIND_COUNT] = {
     [OP_ALLOC] = {FIELD(BUF) | FIELD(BYTES), CALL | FIELD(SPACE)},

@@ -118,7 +118,7 @@ typedef struct {
 
 typedef struct {
     uint8_t kind, dtype, space : 2, direction : 3, reduction : 3;
-    bool breaks_capture : 1, comm_only : 1;
+    bool breaks_capture : 1, comm_only : 1, keeps_src : 1;
     bool has_call_us : 1, inferred : 1;
     bool has_stream : 1, has_from : 1, has_us : 1, has_bytes : 1, has_guess : 1, sync : 1, blocking : 1, equals : 1;
     uint32_t line;

@@ -67,7 +67,7 @@ typedef struct {
     RegionRecord src, dst;
     RegionList reads, writes, atomics, early_reads, early_writes;
     unsigned reduction; // in REDUCTION_NAMES
-    bool breaks_capture, comm_only;
+    bool breaks_capture, comm_only, keeps_src;
 
     HostCalls host_calls;
     const char *module;
