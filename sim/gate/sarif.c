@@ -52,8 +52,13 @@ static const struct {
                             "Accesses or waits are missing from the trace, so it cannot be shown free of races.",
                             "Check a complete trace from `skew record`."},
     [WARNING_UNEXPLORED] = {"Interleavings not all checked",
-                            "The flag ops have interleavings that the check did not cover.",
+                            "Flag ops or host threads have interleavings that the check did not cover.",
                             "Check it with fewer ranks or iterations."},
+    [WARNING_UNSAFE_FREE] = {"Unsafe free",
+                             "A caching allocator could have handed out a block that another stream may still use.",
+                             "Call record_stream on the tensor, or wait for that stream before the free."},
+    [WARNING_THREAD_ORDER] = {"Threads share a communicator", "Two threads use one communicator in no fixed order.",
+                              "Give each thread a communicator of its own."},
 };
 
 struct Sarif {
