@@ -37,7 +37,7 @@ SCENARIO(misuse) {
     OK(CALL(cudaEventRecordWithFlags, event, stream, 1));
     OK(CALL(cudaStreamWaitEvent, stream, event, 1));
     OK(CALL(cudaStreamEndCapture, stream, AT(out)));
-    MUST(CALL(cudaGraphAddEmptyNode, AT(out + 1), out[0]) && CALL(cudaGraphGetNodes, out[0], AT(out + 1), AT(out + 2)));
+    MUST(CALL(cudaGraphAddEmptyNode, AT(out + 1), 0) && CALL(cudaGraphDestroy, bad));
     skew_record_thread(-1, NULL);
 }
 

@@ -14,7 +14,7 @@ int cublasGemmStridedBatchedEx(void *library, int ta, int tb, int m, int n, int 
                                void *c, int c_type, int ldc, int64_t c_stride, int batches);
 int cublasSaxpy_v2(void *library, int n, void *alpha, void *x, int x_step, void *y, int y_step);
 int cublasGetVector(int n, int bytes, const void *from, int from_step, void *to, int to_step);
-int cublasSscal_v2(void *library);
+int cublasSger_v2(void *library);
 int cublasLtMatmulDescCreate(void **descriptor);
 int cublasLtMatmulDescDestroy(void *descriptor);
 int cublasLtMatmulDescSetAttribute(void *descriptor, int key, const void *value, size_t bytes);
@@ -85,7 +85,7 @@ SCENARIO(blas_lt) {
 SCENARIO(library_call) {
     void *stream = new_stream();
     reads(fixed ? stream : new_stream(), new_buffer("x"));
-    OK(cublasSscal_v2(blas_on(stream)));
+    OK(cublasSger_v2(blas_on(stream)));
 }
 
 // The parts of a two-layer, two-way LSTM must tile its weights.

@@ -169,10 +169,10 @@ SCENARIO(capture) {
 }
 
 SCENARIO(capture_not_joined) {
-    void *origin = new_stream(), *side = new_stream(), *graph = NULL;
+    void *origin = new_stream(), *side = new_stream(), *graph = NULL, *x = new_buffer("x");
     OK(cudaStreamBeginCapture(origin, 0));
     join(side, origin);
-    writes(side, new_buffer("x"));
+    writes(side, x);
     if (fixed)
         join(origin, side);
     OK(cudaStreamEndCapture(origin, &graph));

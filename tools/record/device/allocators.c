@@ -1,27 +1,65 @@
 // The calls that allocate, free, share and describe memory. The device never runs out: it reports an H100's memory, and
 // gives more.
-#include "memory.h"
+#include "allocators.h"
+
+#include "capture.h"
 #include "ordinals.h"
-#include "streams.h"
+#include "processes.h"
 
 #include <inttypes.h>
 
 enum { PITCH_ALIGNMENT = 512, ALREADY_REGISTERED = 712, NOT_REGISTERED = 713, GRANULARITY = 2 << 20 };
 
-static int allocate_buffer(void **address, size_t bytes, Space space, int gpu, Stream *stream) {
-    *address = NULL;
-    Allocation *allocation = bytes ? memory_new(bytes, space, gpu) : NULL;
-    if (!allocation)
-        return bytes ? fault(OUT_OF_MEMORY) : SUCCESS;
-    if (stream && stream->capture)
-        session_assume("Memory that a graph allocates is taken to exist from the start, and to stay.");
-    bool ordered = stream && !stream->capture && !call_is_paused();
-    memory_announce(allocation);
-    *address = (void *)allocation->base;
+enum { ATTACH_FLAGS = 7, HOST_FLAGS = 15 };
+
+static bool has_graph_memory;
+
+static void write_lifetime(const char *op, const Allocation *allocation, Stream *stream) {
     TEXT fields = {0};
     text_add(&fields, ",\"buf\":%" PRIu64, allocation->id);
-    if (ordered)
-        stream_call(stream, "alloc", NULL, &fields);
+    if (stream)
+        stream_call(stream, op, NULL, &fields);
+    else
+        call_write(op, NULL, NULL, &fields);
+}
+
+void *graph_memory_new(size_t bytes, int gpu) {
+    Allocation *allocation = memory_new(bytes, SPACE_DEVICE, gpu);
+    if (!allocation)
+        return NULL;
+    has_graph_memory = allocation->of_graph = allocation->freed = true;
+    memory_announce(allocation);
+    return (void *)allocation->base;
+}
+
+bool graph_memory_exists(void) {
+    return has_graph_memory;
+}
+
+void graph_memory_allocate(void *address, Stream *stream) {
+    Allocation *allocation = memory_find(address);
+    allocation->freed = false;
+    write_lifetime("alloc", allocation, stream);
+}
+
+static int allocate_buffer(void **address, size_t bytes, Space space, int gpu, Stream *stream) {
+    *address = NULL;
+    if (!bytes)
+        return SUCCESS;
+    if (stream && stream->capture) {
+        if ((*address = graph_memory_new(bytes, gpu)))
+            capture_add_node(stream, NODE_ALLOC)->memory = *address;
+        return *address ? SUCCESS : fault(OUT_OF_MEMORY);
+    }
+    if (!stream)
+        capture_forbid(space == SPACE_PINNED ? "cudaMallocHost" : "cudaMalloc");
+    Allocation *allocation = memory_new(bytes, space, gpu);
+    if (!allocation)
+        return fault(OUT_OF_MEMORY);
+    memory_announce(allocation);
+    *address = (void *)allocation->base;
+    if (stream)
+        write_lifetime("alloc", allocation, stream);
     return SUCCESS;
 }
 
@@ -37,8 +75,9 @@ API int cudaMallocPitch(void **address, size_t *pitch, size_t width, size_t heig
     return cudaMalloc(address, *pitch * height);
 }
 
-API int cudaMallocManaged(void **address, size_t bytes, UNUSED unsigned flags) {
+API int cudaMallocManaged(void **address, size_t bytes, unsigned flags) {
     LOCKED;
+    session_check_flags("cudaMallocManaged", flags, ATTACH_FLAGS);
     return allocate_buffer(address, bytes, SPACE_MANAGED, current_gpu(), NULL);
 }
 ALIAS(cuMemAllocManaged, cudaMallocManaged)
@@ -49,7 +88,9 @@ API int cudaMallocHost(void **address, size_t bytes) {
 }
 ALIAS(cuMemAllocHost_v2, cudaMallocHost)
 
-API int cudaHostAlloc(void **address, size_t bytes, UNUSED unsigned flags) {
+API int cudaHostAlloc(void **address, size_t bytes, unsigned flags) {
+    LOCKED;
+    session_check_flags("cudaHostAlloc", flags, HOST_FLAGS);
     return cudaMallocHost(address, bytes);
 }
 ALIAS(cuMemHostAlloc, cudaHostAlloc)
@@ -64,20 +105,41 @@ STREAM_API(cudaMallocFromPoolAsync, allocate_ordered(address, bytes, stream_of(s
 STREAM_ALIAS(cuMemAllocAsync, cudaMallocAsync)
 STREAM_ALIAS(cuMemAllocFromPoolAsync, cudaMallocFromPoolAsync)
 
-static Allocation *live_at(const void *address) {
+Allocation *memory_live_at(const void *address) {
     Allocation *allocation = memory_find(address);
     return allocation && allocation->base == (uintptr_t)address && !allocation->freed ? allocation : NULL;
 }
 
-static int free_buffer(void *address, Stream *stream) {
-    Allocation *allocation = live_at(address);
+// Unpinning waits for the GPU, as was measured on one. With several, those that it was pinned and unpinned on count.
+static void wait_to_unpin(const Allocation *allocation, const char *call) {
+    int gpu = allocation->gpu; // other threads may run during a wait
+    gpu_synchronize(current_gpu(), call);
+    if (gpu != current_gpu() && streams_of_gpu(gpu))
+        gpu_synchronize(gpu, call);
+}
+
+static int capture_free(void *address, Stream *stream) {
+    const Allocation *allocation = memory_find(address);
+    if (!allocation || allocation->base != (uintptr_t)address)
+        return address ? fault(INVALID_VALUE) : SUCCESS;
+    if (allocation->of_graph)
+        capture_add_node(stream, NODE_FREE)->memory = address;
+    else
+        capture_break(stream, "cudaFreeAsync of memory that no graph allocated");
+    return SUCCESS;
+}
+
+int memory_free(void *address, Stream *stream) {
+    if (stream && stream->capture)
+        return capture_free(address, stream);
+    Allocation *allocation = memory_live_at(address);
     if (!allocation || allocation->borrowed)
         return address ? fault(INVALID_VALUE) : SUCCESS;
-    if (stream && stream->capture)
-        return SUCCESS;
-    TEXT fields = {0};
-    text_add(&fields, ",\"buf\":%" PRIu64, allocation->id);
-    call_write("free", stream ? &stream->place : NULL, NULL, &fields);
+    if (!stream)
+        capture_forbid(allocation->space == SPACE_PINNED ? "cudaFreeHost" : "cudaFree");
+    if (!stream && allocation->space == SPACE_PINNED)
+        wait_to_unpin(allocation, "cudaFreeHost");
+    write_lifetime("free", allocation, stream);
     memory_retire(allocation);
     return SUCCESS;
 }
@@ -85,19 +147,20 @@ static int free_buffer(void *address, Stream *stream) {
 API int cudaFree(void *address) {
     LOCKED;
     current_gpu(); // cudaFree(0) is the idiom that starts a device
-    return free_buffer(address, NULL);
+    return memory_free(address, NULL);
 }
 ALIAS(cudaFreeHost, cudaFree)
 ALIAS(cuMemFree_v2, cudaFree)
 ALIAS(cuMemFreeHost, cudaFree)
 ALIAS(ncclMemFree, cudaFree)
 
-STREAM_API(cudaFreeAsync, stream_of(stream) ? free_buffer(address, stream_of(stream)) : fault(INVALID_HANDLE),
+STREAM_API(cudaFreeAsync, stream_of(stream) ? memory_free(address, stream_of(stream)) : fault(INVALID_HANDLE),
            void *address, Handle stream)
 STREAM_ALIAS(cuMemFreeAsync, cudaFreeAsync)
 
-API int cudaHostRegister(void *address, size_t bytes, UNUSED unsigned flags) {
+API int cudaHostRegister(void *address, size_t bytes, unsigned flags) {
     LOCKED;
+    session_check_flags("cudaHostRegister", flags, HOST_FLAGS);
     const Allocation *known = memory_find(address);
     if (!address || !bytes || (known && known->space != SPACE_PAGEABLE))
         return fault(known ? ALREADY_REGISTERED : INVALID_VALUE);
@@ -108,9 +171,11 @@ ALIAS(cuMemHostRegister_v2, cudaHostRegister)
 
 API int cudaHostUnregister(void *address) {
     LOCKED;
-    Allocation *allocation = live_at(address);
+    Allocation *allocation = memory_live_at(address);
     if (!allocation || !allocation->borrowed)
         return fault(NOT_REGISTERED);
+    if (allocation->space == SPACE_PINNED)
+        wait_to_unpin(allocation, "cudaHostUnregister");
     memory_retire(allocation);
     return SUCCESS;
 }
@@ -156,6 +221,7 @@ API int cudaIpcGetMemHandle(MemoryHandle *handle, void *address) {
     const Allocation *allocation = memory_find(address);
     if (!allocation || allocation->space != SPACE_DEVICE)
         return fault(INVALID_VALUE);
+    processes_begin_sharing();
     MemoryHandle made = {.bytes = {0}};
     made.buffer.id = allocation->id;
     made.buffer.bytes = allocation->bytes;
@@ -208,7 +274,7 @@ API int cuMemAddressReserve(void **address, size_t bytes, UNUSED size_t alignmen
 
 API int cuMemAddressFree(void *address, UNUSED size_t bytes) {
     LOCKED;
-    Allocation *allocation = live_at(address);
+    Allocation *allocation = memory_live_at(address);
     if (allocation)
         memory_retire(allocation);
     return allocation ? SUCCESS : INVALID_VALUE;

@@ -6,6 +6,7 @@
 
 // cudaDataType_t.
 enum { REAL_32 = 0, REAL_64 = 1, REAL_16 = 2, COMPLEX_32 = 4, COMPLEX_64 = 5 };
+enum { MOST_EXTRAS = 12 };
 
 static const struct Type {
     int code;
@@ -52,19 +53,41 @@ typedef struct {
     bool transposes_a, transposes_b;
 } Product;
 
+// What a product touches besides its matrices.
+typedef struct {
+    Range workspace;
+    struct Extra {
+        SkewAccessKind kind;
+        Range range;
+    } all[MOST_EXTRAS];
+    size_t count;
+    bool unknown; // there is more
+} Extras;
+
+static void add_extra(Extras *extras, SkewAccessKind kind, const void *address, uint64_t bytes) {
+    if (address)
+        extras->all[extras->count++] = (struct Extra){kind, {.address = (uintptr_t)address, .bytes = bytes}};
+}
+
 // It reads `inputs`, which end with a null address, and writes `output`. A trace's shape is row-major, so there the two
 // operands change places.
-static int multiply(Stream *stream, SkewWork work, const Matrix *inputs, Matrix output, Product product) {
+static int multiply(Stream *stream, SkewWork work, const Matrix *inputs, Matrix output, Product product,
+                    const Extras *extras) {
     int64_t batches = product.batches;
-    bool known = !scope_describes() && type_of(output.type);
+    bool known = !scope_describes() && type_of(output.type) && !extras->unknown;
     for (const Matrix *input = inputs; input->address; input++)
         known &= type_of(input->type) != NULL;
+    if (scope_describes() && extras->workspace.bytes)
+        launch_note_workspace(extras->workspace);
     if (!known)
         return launch_library(stream, NULL, &work);
     Accesses accesses = {0};
     for (const Matrix *input = inputs; input->address; input++)
         add_matrix(&accesses, SKEW_READ, *input, batches);
     add_matrix(&accesses, SKEW_WRITE, output, batches);
+    for (size_t i = 0; i < extras->count; i++)
+        accesses_add(&accesses, extras->all[i].kind, extras->all[i].range);
+    accesses_add_workspace(&accesses, extras->workspace);
     work.dtype = inputs->address ? type_of(inputs->type)->dtype : NULL;
     if (product.m >= 0 && product.n >= 0 && product.k > 0 && batches > 0)
         text_add(&accesses.shape,
@@ -80,36 +103,54 @@ static Matrix operand(const void *address, int type, int transposed, int rows, i
     return (Matrix){address, type, transposed ? columns : rows, transposed ? rows : columns, leading, stride};
 }
 
+typedef struct {
+    const void *alpha, *beta;
+} Scalars;
+
+// Products of narrow types are scaled by floats, unless the program asks for less.
+static uint64_t scalar_bytes(int type) {
+    return type_of(type) ? MAX(type_of(type)->bytes, sizeof(float)) : 0;
+}
+
 // Its write stands for its read of `c` too.
-static int gemm(const Library *library, const char *name, Product product, Matrix a, Matrix b, Matrix c) {
+static int gemm(const Library *library, const char *name, Product product, Scalars scalars, Matrix a, Matrix b,
+                Matrix c) {
     LOCKED;
-    return multiply(library_stream(library), (SkewWork){.name = name}, (Matrix[]){a, b, {0}}, c, product);
+    if (!library)
+        return INVALID_HANDLE;
+    Extras extras = {.workspace = product.k ? library->workspace : (Range){0}};
+    uint64_t bytes = c.type == REAL_16 ? type_of(REAL_16)->bytes : scalar_bytes(c.type);
+    if (library->pointer_mode == POINTERS_ON_DEVICE) {
+        add_extra(&extras, SKEW_READ, scalars.alpha, bytes);
+        add_extra(&extras, SKEW_READ, scalars.beta, bytes);
+    }
+    return multiply(library_stream(library), (SkewWork){.name = name}, (Matrix[]){a, b, {0}}, c, product, &extras);
 }
 
 #define GEMM(a_type, b_type, c_type, a_stride, b_stride, c_stride, batches)                                            \
-    gemm(library, __func__, (Product){m, n, k, batches, ta, tb}, operand(a, a_type, ta, m, k, lda, a_stride),          \
-         operand(b, b_type, tb, k, n, ldb, b_stride), operand(c, c_type, 0, m, n, ldc, c_stride))
-#define GEMM_PARAMETERS                                                                                                \
-    const Library *library, int ta, int tb, int m, int n, int k, UNUSED const void *alpha, const void *a
+    gemm(library, __func__, (Product){m, n, k, batches, ta, tb}, (Scalars){alpha, beta},                               \
+         operand(a, a_type, ta, m, k, lda, a_stride), operand(b, b_type, tb, k, n, ldb, b_stride),                     \
+         operand(c, c_type, 0, m, n, ldc, c_stride))
+#define GEMM_PARAMETERS const Library *library, int ta, int tb, int m, int n, int k, const void *alpha, const void *a
 
-API int cublasGemmEx(GEMM_PARAMETERS, int a_type, int lda, const void *b, int b_type, int ldb, UNUSED const void *beta,
+API int cublasGemmEx(GEMM_PARAMETERS, int a_type, int lda, const void *b, int b_type, int ldb, const void *beta,
                      void *c, int c_type, int ldc) {
     return GEMM(a_type, b_type, c_type, 0, 0, 0, 1);
 }
 ALIAS(cublasSgemmEx, cublasGemmEx)
 
 API int cublasGemmStridedBatchedEx(GEMM_PARAMETERS, int a_type, int lda, int64_t a_stride, const void *b, int b_type,
-                                   int ldb, int64_t b_stride, UNUSED const void *beta, void *c, int c_type, int ldc,
+                                   int ldb, int64_t b_stride, const void *beta, void *c, int c_type, int ldc,
                                    int64_t c_stride, int batches) {
     return GEMM(a_type, b_type, c_type, a_stride, b_stride, c_stride, batches);
 }
 
 #define GEMMS(plain, batched, type)                                                                                    \
-    API int plain(GEMM_PARAMETERS, int lda, const void *b, int ldb, UNUSED const void *beta, void *c, int ldc) {       \
+    API int plain(GEMM_PARAMETERS, int lda, const void *b, int ldb, const void *beta, void *c, int ldc) {              \
         return GEMM(type, type, type, 0, 0, 0, 1);                                                                     \
     }                                                                                                                  \
     API int batched(GEMM_PARAMETERS, int lda, int64_t a_stride, const void *b, int ldb, int64_t b_stride,              \
-                    UNUSED const void *beta, void *c, int ldc, int64_t c_stride, int batches) {                        \
+                    const void *beta, void *c, int ldc, int64_t c_stride, int batches) {                               \
         return GEMM(type, type, type, a_stride, b_stride, c_stride, batches);                                          \
     }
 
@@ -119,17 +160,16 @@ static Matrix vector(const void *address, int type, int length, int step) {
 
 #define PRODUCTS(letter, type)                                                                                         \
     GEMMS(cublas##letter##gemm_v2, cublas##letter##gemmStridedBatched, type)                                           \
-    API int cublas##letter##gemv_v2(const Library *library, int ta, int m, int n, UNUSED const void *alpha,            \
-                                    const void *a, int lda, const void *x, int x_step, UNUSED const void *beta,        \
-                                    void *y, int y_step) {                                                             \
-        return gemm(library, __func__, (Product){ta ? n : m, 1, ta ? m : n, 1, ta, false},                             \
+    API int cublas##letter##gemv_v2(const Library *library, int ta, int m, int n, const void *alpha, const void *a,    \
+                                    int lda, const void *x, int x_step, const void *beta, void *y, int y_step) {       \
+        return gemm(library, __func__, (Product){ta ? n : m, 1, ta ? m : n, 1, ta, false}, (Scalars){alpha, beta},     \
                     operand(a, type, 0, m, n, lda, 0), vector(x, type, ta ? m : n, x_step),                            \
                     vector(y, type, ta ? n : m, y_step));                                                              \
     }                                                                                                                  \
-    API int cublas##letter##axpy_v2(const Library *library, int n, UNUSED const void *alpha, const void *x,            \
-                                    int x_step, void *y, int y_step) {                                                 \
-        return gemm(library, __func__, (Product){.batches = 1}, vector(x, type, n, x_step), (Matrix){0},               \
-                    vector(y, type, n, y_step));                                                                       \
+    API int cublas##letter##axpy_v2(const Library *library, int n, const void *alpha, const void *x, int x_step,       \
+                                    void *y, int y_step) {                                                             \
+        return gemm(library, __func__, (Product){.batches = 1}, (Scalars){alpha, NULL}, vector(x, type, n, x_step),    \
+                    (Matrix){0}, vector(y, type, n, y_step));                                                          \
     }
 PRODUCTS(S, REAL_32)
 PRODUCTS(D, REAL_64)
@@ -138,7 +178,32 @@ PRODUCTS(Z, COMPLEX_64)
 GEMMS(cublasHgemm, cublasHgemmStridedBatched, REAL_16)
 
 enum { LAYOUT_TYPE, LAYOUT_ORDER, LAYOUT_ROWS, LAYOUT_COLUMNS, LAYOUT_LEADING, LAYOUT_BATCHES, LAYOUT_BATCH_STRIDE };
-enum { MATMUL_TRANSPOSES_A = 3, MATMUL_TRANSPOSES_B = 4, MATMUL_BIAS = 8, MATMUL_LAST_POINTER = 21 };
+enum { LAYOUT_PLANE_OFFSET = 7, LAYOUT_BATCH_MODE };
+// cublasLtMatmulDescAttributes_t.
+enum {
+    MATMUL_SCALE_TYPE = 1,
+    MATMUL_POINTER_MODE,
+    MATMUL_TRANSPOSES_A,
+    MATMUL_TRANSPOSES_B,
+    MATMUL_EPILOGUE = 7,
+    MATMUL_BIAS,
+    MATMUL_BIAS_STRIDE = 10,
+    MATMUL_AUXILIARY,
+    MATMUL_FIRST_SCALE = 17,
+    MATMUL_LAST_SCALE = 20,
+    MATMUL_AMAX,
+    MATMUL_BIAS_TYPE = 26,
+    MATMUL_FIRST_SCALE_MODE = 31,
+    MATMUL_OUTPUT_SCALES = 36,
+    MATMUL_LAST_KNOWN = 38,
+};
+enum { EPILOGUE_BIAS = 4, EPILOGUE_GRADIENTS = 16 | 256 | 512 };
+
+API int cublasLtMatmulDescCreate(Descriptor **matmul, UNUSED int compute_type, int scale_type) {
+    *matmul = descriptor_new();
+    descriptor_set(*matmul, MATMUL_SCALE_TYPE, &scale_type, sizeof scale_type);
+    return SUCCESS;
+}
 
 API int cublasLtMatmulDescSetAttribute(Descriptor *descriptor, int key, const void *value, size_t bytes) {
     descriptor_set(descriptor, key, value, bytes);
@@ -156,22 +221,61 @@ API int cublasLtMatrixLayoutCreate(Descriptor **layout, int type, int64_t rows, 
     return SUCCESS;
 }
 
-// Tiled orders get no type, and so are not known.
+// Tiled orders, planes and arrays of pointers get no type, and so are not known.
 static Matrix laid_out(const void *address, const Descriptor *layout) {
     int64_t order = descriptor_number(layout, LAYOUT_ORDER, 0);
     return (Matrix){address,
-                    order > 1 ? -1 : (int)descriptor_number(layout, LAYOUT_TYPE, 0),
+                    order > 1 || descriptor_number(layout, LAYOUT_PLANE_OFFSET, 0) ||
+                            descriptor_number(layout, LAYOUT_BATCH_MODE, 0)
+                        ? -1
+                        : (int)descriptor_number(layout, LAYOUT_TYPE, 0),
                     descriptor_number(layout, order ? LAYOUT_COLUMNS : LAYOUT_ROWS, 0),
                     descriptor_number(layout, order ? LAYOUT_ROWS : LAYOUT_COLUMNS, 0),
                     descriptor_number(layout, LAYOUT_LEADING, 0),
                     descriptor_number(layout, LAYOUT_BATCH_STRIDE, 0)};
 }
 
-API int cublasLtMatmul(UNUSED const Library *library, const Descriptor *matmul, UNUSED const void *alpha, const void *a,
-                       const Descriptor *a_layout, const void *b, const Descriptor *b_layout, UNUSED const void *beta,
+static const void *pointer_in(const Descriptor *matmul, int key) {
+    return (const void *)descriptor_number(matmul, key, 0);
+}
+
+// The scalars, the bias and the scales of whole tensors. Vectors of scales, and what only training uses, are not known.
+static void add_matmul_extras(Extras *extras, const Descriptor *matmul, Scalars scalars, Matrix output, int64_t rows) {
+    int64_t mode = descriptor_number(matmul, MATMUL_POINTER_MODE, POINTERS_ON_HOST),
+            epilogue = descriptor_number(matmul, MATMUL_EPILOGUE, 0);
+    const struct Type *scale = type_of((int)descriptor_number(matmul, MATMUL_SCALE_TYPE, REAL_32));
+    const struct Type *bias = type_of((int)descriptor_number(matmul, MATMUL_BIAS_TYPE, -1));
+    bias = bias ? bias : type_of(output.type);
+    extras->unknown = !scale || !bias || mode > POINTERS_ON_DEVICE || epilogue & EPILOGUE_GRADIENTS ||
+                      descriptor_number(matmul, MATMUL_BIAS_STRIDE, 0) || pointer_in(matmul, MATMUL_AUXILIARY) ||
+                      pointer_in(matmul, MATMUL_OUTPUT_SCALES) || descriptor_last_key(matmul) > MATMUL_LAST_KNOWN;
+    if (extras->unknown)
+        return;
+    if (mode == POINTERS_ON_DEVICE) {
+        add_extra(extras, SKEW_READ, scalars.alpha, scale->bytes);
+        add_extra(extras, SKEW_READ, scalars.beta, scale->bytes);
+    }
+    if (epilogue & EPILOGUE_BIAS) // that of an 8-bit float has 16 bits
+        add_extra(extras, SKEW_READ, pointer_in(matmul, MATMUL_BIAS), (uint64_t)rows * MAX(bias->bytes, 2));
+    for (int key = MATMUL_FIRST_SCALE; key <= MATMUL_LAST_SCALE; key++) {
+        add_extra(extras, SKEW_READ, pointer_in(matmul, key), sizeof(float));
+        extras->unknown |= descriptor_number(matmul, MATMUL_FIRST_SCALE_MODE + key - MATMUL_FIRST_SCALE, 0) != 0;
+    }
+    add_extra(extras, SKEW_WRITE, pointer_in(matmul, MATMUL_AMAX), sizeof(float));
+}
+
+// With a beta of 0, `c` is not read.
+static bool is_zero_on_host(const Descriptor *matmul, const void *scalar) {
+    static const char zeros[16];
+    const struct Type *type = type_of((int)descriptor_number(matmul, MATMUL_SCALE_TYPE, REAL_32));
+    return scalar && type && descriptor_number(matmul, MATMUL_POINTER_MODE, POINTERS_ON_HOST) == POINTERS_ON_HOST &&
+           memcmp(scalar, zeros, type->bytes) == 0;
+}
+
+API int cublasLtMatmul(UNUSED const Library *library, const Descriptor *matmul, const void *alpha, const void *a,
+                       const Descriptor *a_layout, const void *b, const Descriptor *b_layout, const void *beta,
                        const void *c, const Descriptor *c_layout, void *d, const Descriptor *d_layout,
-                       UNUSED const void *algorithm, UNUSED void *workspace, UNUSED size_t workspace_bytes,
-                       Handle stream) {
+                       UNUSED const void *algorithm, void *workspace, size_t workspace_bytes, Handle stream) {
     LOCKED;
     Matrix output = laid_out(d, d_layout);
     int64_t k = descriptor_number(a_layout,
@@ -184,13 +288,11 @@ API int cublasLtMatmul(UNUSED const Library *library, const Descriptor *matmul, 
                        descriptor_number(matmul, MATMUL_TRANSPOSES_B, 0)};
     SkewWork work = {.name = __func__,
                      .flops = 2 * (double)output.rows * (double)output.columns * (double)k * (double)product.batches};
-    // A bias, scales and the like have no layout here.
-    for (int key = MATMUL_BIAS; key <= MATMUL_LAST_POINTER; key++)
-        if (memory_find((const void *)descriptor_number(matmul, key, 0)))
-            return launch_library(stream_of(stream), NULL, &work);
-    return multiply(stream_of(stream), work,
-                    (Matrix[]){laid_out(a, a_layout), laid_out(b, b_layout), laid_out(c, c_layout), {0}}, output,
-                    product);
+    Extras extras = {.workspace = {.address = (uintptr_t)workspace, .bytes = workspace_bytes}};
+    add_matmul_extras(&extras, matmul, (Scalars){alpha, beta}, output, product.m);
+    Matrix addend = is_zero_on_host(matmul, beta) ? (Matrix){0} : laid_out(c, c_layout);
+    return multiply(stream_of(stream), work, (Matrix[]){laid_out(a, a_layout), laid_out(b, b_layout), addend, {0}},
+                    output, product, &extras);
 }
 
 API int cublasLtMatmulAlgoGetHeuristic(UNUSED void *library, UNUSED void *matmul, UNUSED void *a, UNUSED void *b,

@@ -4,32 +4,40 @@
 #include "trace_threads.h"
 
 #include <inttypes.h>
+#include <pthread.h>
 
 typedef struct {
     char *name, *at;
     bool describes;
-    size_t first_hole;
+    size_t first_hole, launches;
 } Scope;
 
-// Where a held kernel's description will go.
-typedef struct {
-    size_t at;
+// A line of the log.
+typedef struct Call {
+    const char *op;
+    bool has_place, open; // an open one waits for its description
     Place place;
-} Hole;
+    Text head, fields; // the head has its thread, and the `after` lines before it
+    unsigned references;
+    struct Call *next; // in the queue
+} Call;
 
 typedef struct {
     const void *address;
     char *name;
 } Named;
 
+// The calls from the first open one on.
+static struct { Call *first, *last; } queue;
+
 static _Thread_local struct {
-    Text held, *diverted;
+    CallList *diverted, *keeper;
     Scope *scopes;
-    Hole *holes;
+    Call **holes; // the open calls of the scopes
     Named *names;
     size_t scope_count, hole_count, name_count;
     char *name, *at, *tag;
-    bool paused;
+    bool paused, opens_next, latest_is_open;
     uint64_t activity;
 } self;
 
@@ -37,38 +45,85 @@ static Scope *innermost(void) {
     return self.scope_count ? &self.scopes[self.scope_count - 1] : NULL;
 }
 
-static void flush(void) {
-    if (self.scope_count)
-        return;
-    if (self.held.length)
-        session_write(&self.held);
-    text_clear(&self.held);
+static Call *hold(Call *call) {
+    call->references++;
+    return call;
 }
 
-// `body` is a line without its braces and thread.
-static void write_body(const char *body, size_t length) {
-    self.activity++;
-    if (self.diverted) {
-        text_add(self.diverted, "%.*s\n", (int)length, body);
-    } else if (!self.paused) {
-        int trace_thread = trace_thread_begin_call(&self.held);
-        text_add(&self.held, "{\"thread\":%d,%.*s}\n", trace_thread, (int)length, body);
-        flush();
+static void release(Call *call) {
+    if (--call->references)
+        return;
+    text_clear(&call->head);
+    text_clear(&call->fields);
+    free(call);
+}
+
+static void flush(bool even_open) {
+    TEXT lines = {0};
+    while (queue.first && (even_open || !queue.first->open)) {
+        Call *call = queue.first;
+        queue.first = call->next;
+        text_append(&lines, &call->head);
+        text_add(&lines, ",\"op\":\"%s\"", call->op);
+        if (call->has_place)
+            text_add(&lines, ",\"gpu\":%d,\"stream\":%" PRIu64, call->place.gpu, call->place.id);
+        text_append(&lines, &call->fields);
+        text_add(&lines, "}\n");
+        release(call);
     }
+    if (lines.length)
+        session_write(&lines);
+}
+
+void calls_write_queued(void) {
+    LOCKED;
+    if (queue.first)
+        session_gap("a process ended while one of its threads was inside an op");
+    flush(true);
+}
+
+// What is queued is the parent's to write.
+static void drop_queue(void) {
+    for (Call *call = NULL; (call = queue.first); release(call))
+        queue.first = call->next;
+}
+
+__attribute__((constructor)) static void watch_forks(void) {
+    pthread_atfork(NULL, NULL, drop_queue);
+}
+
+// It takes the call's fields.
+static void submit(Call made) {
+    Call *call = hold(duplicate(&made, sizeof made));
+    CallList *list = self.diverted ? self.diverted : self.keeper;
+    self.activity++;
+    self.latest_is_open = call->open = self.opens_next;
+    self.opens_next = false;
+    self.keeper = NULL;
+    if (list)
+        APPEND(list->all, list->count, hold(call));
+    if (call->open)
+        APPEND(self.holes, self.hole_count, hold(call));
+    if (self.diverted || self.paused) {
+        release(call);
+        return;
+    }
+    int trace_thread = trace_thread_begin_call(&call->head);
+    text_add(&call->head, "{\"thread\":%d", trace_thread);
+    *(queue.first ? &queue.last->next : &queue.first) = call;
+    queue.last = call;
+    flush(false);
 }
 
 static void write_call(const char *op, const Place *place, const char *name, const char *at, const Text *fields) {
-    TEXT body = {0};
-    text_add(&body, "\"op\":\"%s\"", op);
-    if (place)
-        text_add(&body, ",\"gpu\":%d,\"stream\":%" PRIu64, place->gpu, place->id);
-    text_add_field(&body, "name", name);
-    text_add_lines(&body, "at", at);
+    Call call = {.op = op, .has_place = place, .place = place ? *place : (Place){0}};
+    text_add_field(&call.fields, "name", name);
+    text_add_lines(&call.fields, "at", at);
     if (!at && !self.paused && !trace_threads_handed_over())
-        text_add(&body, ",\"from_stack\":%" PRIu64, stack_current());
+        text_add(&call.fields, ",\"from_stack\":%" PRIu64, stack_current());
     if (fields)
-        text_append(&body, fields);
-    write_body(body.bytes, body.length);
+        text_append(&call.fields, fields);
+    submit(call);
 }
 
 void call_write(const char *op, const Place *place, const char *name, const Text *fields) {
@@ -105,24 +160,46 @@ bool call_is_paused(void) {
     return self.paused;
 }
 
-void call_divert(Text *saved) {
-    self.diverted = saved;
+void call_keep_next(CallList *list) {
+    self.keeper = list;
+}
+
+void call_divert(CallList *list) {
+    self.diverted = list;
 }
 
 bool call_is_diverted(void) {
     return self.diverted;
 }
 
-void call_replay(const Text *saved) {
-    for (size_t at = 0, length = 0; at < saved->length; at += length + 1) {
-        length = strcspn(saved->bytes + at, "\n");
-        write_body(saved->bytes + at, length);
+void call_list_replay(const CallList *list, const Place *place) {
+    for (size_t i = 0; i < list->count; i++) {
+        Call call = {.op = list->all[i]->op, .has_place = list->all[i]->has_place, .place = *place};
+        if (list->all[i]->open)
+            session_gap("a graph is launched inside the op that it captured");
+        text_append(&call.fields, &list->all[i]->fields);
+        submit(call);
     }
+}
+
+CallList call_list_copy(const CallList *list) {
+    CallList copy = {0};
+    for (size_t i = 0; i < list->count; i++)
+        APPEND(copy.all, copy.count, hold(list->all[i]));
+    return copy;
+}
+
+void call_list_clear(CallList *list) {
+    for (size_t i = 0; i < list->count; i++)
+        release(list->all[i]);
+    free(list->all);
+    *list = (CallList){0};
 }
 
 void scope_begin(const char *name, const char *at, bool describes) {
     const Scope *outer = innermost();
-    Scope scope = {duplicate_string(name), duplicate_string(at || !outer ? at : outer->at), describes, self.hole_count};
+    Scope scope = {duplicate_string(name), duplicate_string(at || !outer ? at : outer->at), describes, self.hole_count,
+                   0};
     APPEND(self.scopes, self.scope_count, scope);
     self.activity += describes;
 }
@@ -151,33 +228,39 @@ static bool is_same_place(Place a, Place b) {
     return a.id == b.id && a.gpu == b.gpu;
 }
 
-bool scope_take_launch(const Place *place) {
-    if (!scope_describes())
-        return false;
-    const size_t ending = strlen("}\n");
-    const Hole *last = scope_launches() ? &self.holes[self.hole_count - 1] : NULL;
-    bool continues = last && last->at + ending == self.held.length && is_same_place(last->place, *place);
-    if (!continues && !self.paused) {
-        call_write("kernel", place, NULL, NULL);
-        APPEND(self.holes, self.hole_count, (Hole){self.held.length - ending, *place});
+bool scope_opens_kernel(const Place *place) {
+    innermost()->launches++;
+    bool continues =
+        scope_launches() && self.latest_is_open && is_same_place(self.holes[self.hole_count - 1]->place, *place);
+    return self.opens_next = !continues && !self.paused;
+}
+
+static void close_holes(const Scope *scope, const Text *accesses, const Text *cost) {
+    Call *last = self.holes[self.hole_count - 1];
+    Place place = last->place;
+    if (scope->launches > scope_launches()) // the last kernel stands for those that have no line of their own
+        text_add(&last->fields, ",\"launches\":%zu", scope->launches - scope_launches() + 1);
+    text_append(&last->fields, cost);
+    while (self.hole_count > scope->first_hole) {
+        Call *call = self.holes[--self.hole_count];
+        if (is_same_place(call->place, place))
+            text_append(&call->fields, accesses);
+        else
+            session_assume(
+                "An op that spreads its kernels over streams is taken to touch its tensors on the last of them.");
+        call->open = false;
+        release(call);
     }
-    return true;
+    self.latest_is_open = false;
+    flush(false);
 }
 
 void scope_end(const Text *accesses, const Text *cost) {
     Scope *scope = innermost();
     if (!scope)
         return;
-    for (const Hole *last = NULL; self.hole_count > scope->first_hole;) {
-        const Hole *hole = &self.holes[--self.hole_count];
-        if (!last || is_same_place(hole->place, last->place))
-            text_insert(&self.held, hole->at, accesses->bytes, accesses->length);
-        else
-            session_assume(
-                "An op that spreads its kernels over streams is taken to touch its tensors on the last of them.");
-        if (!last)
-            text_insert(&self.held, (last = hole)->at, cost->bytes, cost->length);
-    }
+    if (scope_launches())
+        close_holes(scope, accesses, cost);
     free(scope->name);
     free(scope->at);
     if (--self.scope_count)
@@ -190,7 +273,6 @@ void scope_end(const Text *accesses, const Text *cost) {
     free(self.holes);
     self.scopes = NULL;
     self.holes = NULL;
-    flush();
 }
 
 uint64_t call_activity(void) {

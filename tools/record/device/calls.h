@@ -1,5 +1,5 @@
-// Writes this thread's calls to the log. Inside a scope, such as one PyTorch op, they are held back until it ends,
-// since only then is it known what its kernels touched.
+// Writes this thread's calls to the log. A call takes its place there when it is made. What a kernel touched is known
+// only when its scope, such as one PyTorch op, ends, so until then the later calls of all threads queue behind it.
 #pragma once
 
 #include "session.h"
@@ -15,20 +15,34 @@ void call_write(const char *op, const Place *place, const char *name, const Text
 // The same for one that a label is not meant for.
 void call_write_unlabelled(const char *op, const Place *place, const Text *fields);
 
+// For the end of the process.
+void calls_write_queued(void);
+
 // Applies to the next call, whatever its op. Each may be NULL.
 void call_label(const char *name, const char *at, const char *tag);
 void call_pause(bool paused);
 bool call_is_paused(void);
 
-// Until this is called with NULL, calls are appended to `saved`, for call_replay.
-void call_divert(Text *saved);
+// Calls that a graph's node keeps, to write them again on another stream. Lists share their calls.
+typedef struct {
+    struct Call **all;
+    size_t count;
+} CallList;
+
+// This thread's next call is added to `list` as well.
+void call_keep_next(CallList *list);
+// Until this is called with NULL, calls are added to `list` and not written.
+void call_divert(CallList *list);
 bool call_is_diverted(void);
-void call_replay(const Text *saved);
+void call_list_replay(const CallList *list, const Place *place);
+CallList call_list_copy(const CallList *list);
+void call_list_clear(CallList *list);
 
 // Calls in a scope get its `name` and `at`. Scopes nest. One that `describes` takes the place of kernel analysis.
 void scope_begin(const char *name, const char *at, bool describes);
-// Returns false outside a scope that describes. Launches in a row on one stream become one kernel.
-bool scope_take_launch(const Place *place);
+// For a launch in a scope that describes. Launches in a row on one stream become one kernel. Returns true if this is
+// the first of them: the caller then writes the kernel, which the scope's end completes.
+bool scope_opens_kernel(const Place *place);
 bool scope_describes(void);
 // Until the outermost scope ends, the bytes that a copy or an NCCL op finds at this address have this name.
 void scope_name(const void *address, const char *name);

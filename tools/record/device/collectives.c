@@ -7,7 +7,14 @@
 
 #include <inttypes.h>
 
-enum { MOST_MAILED_BYTES = 1 << 20, LAST_INTEGER_TYPE = 5 };
+enum { MOST_MAILED_BYTES = 1 << 20, MOST_MAILED_FLOATS = 1 << 17, LAST_INTEGER_TYPE = 5, BFLOAT_16 = 9 };
+enum { FIRST_MADE_REDUCTION = COMBINE_AVERAGE + 1 };
+
+// For each reduction that the program has made, the factor that its ops read on the device, or NULL.
+static struct {
+    const void **factors;
+    size_t count;
+} made_reductions;
 
 // By ncclDataType_t. A trace has no unsigned words, and one 8-bit float.
 static const struct {
@@ -51,6 +58,36 @@ static bool add_side(Text *fields, const char *key, const void *address, size_t 
     return valid || !bytes;
 }
 
+static bool reduces(const Call *call) {
+    return call->kind == ALL_REDUCE || call->kind == REDUCE_SCATTER || call->kind == REDUCE;
+}
+
+static Element element_of(int type) {
+    if (type <= LAST_INTEGER_TYPE)
+        return type % 2 ? ELEMENT_UNSIGNED : ELEMENT_SIGNED;
+    return type == BFLOAT_16 ? ELEMENT_BFLOAT : ELEMENT_FLOAT;
+}
+
+// In place, NCCL copies nothing onto what this rank sends.
+static bool keeps_source(const Call *call) {
+    size_t own_part = call->kind == ALL_GATHER ? source_bytes(call) * (size_t)call->comm->rank : 0;
+    return (call->kind == ALL_GATHER || call->kind == BROADCAST) && source_bytes(call) &&
+           (uintptr_t)call->from == (uintptr_t)call->to + own_part;
+}
+
+static void write_factor_read(const Call *call, Stream *stream) {
+    const void *factor =
+        call->combine < FIRST_MADE_REDUCTION ? NULL : made_reductions.factors[call->combine - FIRST_MADE_REDUCTION];
+    if (!factor)
+        return;
+    Accesses accesses = {0};
+    accesses_add(&accesses, SKEW_READ, (Range){.address = (uintptr_t)factor, .bytes = TYPES[call->type].bytes});
+    TEXT fields = {0};
+    text_add(&fields, ",\"us\":0");
+    accesses_finish(&accesses, &fields);
+    stream_call(stream, "kernel", "the factor of premul_sum", &fields);
+}
+
 static MessageKey next_topic(const Call *call) {
     Comm *comm = call->comm;
     if (call->kind == SEND)
@@ -62,29 +99,32 @@ static MessageKey next_topic(const Call *call) {
 static void move_data(const Call *call, MessageKey topic) {
     const Comm *comm = call->comm;
     size_t bytes = call->count * TYPES[call->type].bytes;
-    if (!trace_threads_handed_over() || call->type > LAST_INTEGER_TYPE || !bytes || bytes > MOST_MAILED_BYTES)
+    if (!trace_threads_handed_over() || call->type > BFLOAT_16 || !bytes || bytes > MOST_MAILED_BYTES ||
+        (call->type > LAST_INTEGER_TYPE && call->count > MOST_MAILED_FLOATS))
         return;
     if (source_bytes(call)) {
         mail_settle(call->from, source_bytes(call));
         mail_send(topic, comm->rank, call->from, source_bytes(call));
     }
     bool from_one = call->kind == RECV || call->kind == BROADCAST;
-    bool reduces = call->kind == ALL_REDUCE || call->kind == REDUCE_SCATTER || call->kind == REDUCE;
+    Combine combine = call->combine < FIRST_MADE_REDUCTION ? (Combine)call->combine : COMBINE_SUM;
     bool scatters = call->kind == REDUCE_SCATTER || call->kind == ALL_TO_ALL;
     if (target_bytes(call))
         mail_expect((Delivery){topic, from_one ? call->peer : 0, from_one ? 1 : comm->size,
                                scatters ? bytes * (size_t)comm->rank : 0, bytes,
-                               reduces ? (Combine)call->combine : COMBINE_CONCATENATE, TYPES[call->type].bytes,
-                               call->type % 2 == 0, call->to});
+                               reduces(call) ? combine : COMBINE_CONCATENATE, TYPES[call->type].bytes,
+                               element_of(call->type), call->to});
 }
 
 static int issue(Call call, Handle handle) {
     static const char *const ops[] = {"all_reduce", "all_gather", "reduce_scatter", "all_to_all",
                                       "broadcast",  "reduce",     "send",           "recv"};
+    static const char *const reductions[] = {"sum", "prod", "max", "min", "avg", "premul_sum"};
     LOCKED;
     Stream *stream = comm_is_valid(call.comm) ? stream_on(handle, call.comm->gpu) : NULL;
     if (!stream || stream->place.gpu != call.comm->gpu || (unsigned)call.type >= COUNT(TYPES) || call.peer < 0 ||
-        call.peer >= call.comm->size || (unsigned)call.combine > COMBINE_AVERAGE || call.count >> 44)
+        call.peer >= call.comm->size || (unsigned)call.combine >= FIRST_MADE_REDUCTION + made_reductions.count ||
+        call.count >> 44)
         return NCCL_INVALID_ARGUMENT;
     TEXT fields = {0};
     text_add(&fields, ",\"comm\":%" PRIu64 ",\"dtype\":\"%s\"%s", call.comm->id, TYPES[call.type].name,
@@ -94,11 +134,22 @@ static int issue(Call call, Handle handle) {
     if (!add_side(&fields, "src", call.from, source_bytes(&call)) ||
         !add_side(&fields, "dst", call.to, target_bytes(&call)))
         return NCCL_INVALID_ARGUMENT;
-    group_note_op();
-    stream_call(stream, ops[call.kind], NULL, &fields);
+    if (reduces(&call))
+        text_add_field(&fields, "reduction", reductions[MIN(call.combine, FIRST_MADE_REDUCTION)]);
+    if (keeps_source(&call))
+        text_add(&fields, ",\"keeps_src\":true");
+    write_factor_read(&call, stream);
+    stream_call(comm_begin_op(call.comm, stream), ops[call.kind], NULL, &fields);
     MessageKey topic = next_topic(&call);
     if (!stream->capture)
         move_data(&call, topic);
+    return comm_op_status(call.comm);
+}
+
+API int ncclRedOpCreatePreMulSum(int *reduction, const void *factor, UNUSED int type, int is_on_host) {
+    LOCKED;
+    *reduction = FIRST_MADE_REDUCTION + (int)made_reductions.count;
+    APPEND(made_reductions.factors, made_reductions.count, is_on_host ? NULL : factor);
     return SUCCESS;
 }
 
@@ -142,13 +193,19 @@ API int ncclRecv(void *to, size_t count, int type, int peer, Comm *comm, Handle 
 int ncclGroupStart(void);
 int ncclGroupEnd(void);
 
-// A gather or a scatter is a group of messages between the root and every rank, itself included.
+// A gather or a scatter is a group of messages between the root and every rank, itself included unless it is in place.
 static int exchange_with_root(Call own, Call roots, Handle stream) {
     LOCKED;
+    if (!comm_is_valid(own.comm) || (unsigned)own.type >= COUNT(TYPES))
+        return NCCL_INVALID_ARGUMENT;
+    size_t part_bytes = own.count * TYPES[own.type].bytes;
+    uintptr_t whole = (uintptr_t)(own.kind == SEND ? roots.to : roots.from);
+    bool in_place = own.peer == own.comm->rank &&
+                    (uintptr_t)(own.kind == SEND ? own.from : own.to) == whole + (size_t)own.peer * part_bytes;
     ncclGroupStart();
-    int status = issue(own, stream);
+    int status = in_place ? SUCCESS : issue(own, stream);
     for (int peer = 0; status == SUCCESS && own.peer == own.comm->rank && peer < own.comm->size; peer++) {
-        size_t offset = (size_t)peer * own.count * TYPES[own.type].bytes;
+        size_t offset = (size_t)peer * part_bytes;
         Call part = {roots.kind,
                      roots.from ? roots.from + offset : NULL,
                      roots.to ? roots.to + offset : NULL,
@@ -157,10 +214,10 @@ static int exchange_with_root(Call own, Call roots, Handle stream) {
                      0,
                      peer,
                      own.comm};
-        status = issue(part, stream);
+        status = in_place && peer == own.peer ? SUCCESS : issue(part, stream);
     }
-    ncclGroupEnd();
-    return status;
+    int group_status = ncclGroupEnd();
+    return status == SUCCESS ? group_status : status;
 }
 
 API int ncclGather(const void *from, void *to, size_t count, int type, int root, Comm *comm, Handle stream) {

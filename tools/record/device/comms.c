@@ -3,7 +3,7 @@
 
 #include "mail.h"
 #include "ordinals.h"
-#include "streams.h"
+#include "trace_threads.h"
 
 #include <inttypes.h>
 
@@ -24,11 +24,32 @@ typedef struct {
     Choice choice;
 } Split;
 
+// ncclConfig_t. The rest tunes its kernels and its network.
+typedef struct {
+    size_t bytes;
+    unsigned magic, version;
+    int blocking;
+} Configuration;
+
+// A communicator that does not block puts its ops in their stream at some time before the program sees that it is
+// ready again. Until then they are in a stream of their own, which follows the program's.
+typedef struct {
+    const Comm *comm;
+    Stream *stream, *aside;
+    bool pending;
+    uint64_t group; // that has ops in it, and is still open; or 0
+} Detour;
+
 static Comm *comms;
+
+static struct {
+    Detour *all;
+    size_t count;
+} detours;
 
 static _Thread_local struct {
     int depth;
-    bool written;
+    uint64_t number; // 0 until it has an op, since only then is it logged
     Split *splits;
     size_t split_count;
 } group;
@@ -51,9 +72,18 @@ static void join(Comm *comm, uint64_t id, int size, int rank) {
                    0,
                    allocate((size_t)size * sizeof(uint64_t)),
                    allocate((size_t)size * sizeof(uint64_t)),
-                   comm->next};
+                   comm->next,
+                   comm->non_blocking,
+                   false};
     session_fact("\"member\",\"comm\":%" PRIu64 ",\"size\":%d,\"index\":%d,\"gpu\":%d", id, size, rank, comm->gpu);
     mail_join(id, rank);
+}
+
+static bool is_non_blocking(const Configuration *configuration, bool otherwise) {
+    const char *setting = getenv("NCCL_COMM_BLOCKING");
+    if (setting)
+        return strcmp(setting, "0") == 0;
+    return configuration ? configuration->blocking == 0 : otherwise;
 }
 
 API int ncclGetVersion(int *version) {
@@ -69,19 +99,24 @@ API int ncclGetUniqueId(UniqueId *unique) {
     return SUCCESS;
 }
 
-API int ncclCommInitRank(Comm **comm, int size, UniqueId unique, int rank) {
+API int ncclCommInitRankConfig(Comm **comm, int size, UniqueId unique, int rank, const Configuration *configuration) {
     LOCKED;
     uint64_t id = 0;
     memcpy(&id, unique.bytes, sizeof id);
     if (!id || id >> 53 || rank < 0 || rank >= size || size > gpu_count())
         return NCCL_INVALID_ARGUMENT;
     join(*comm = comm_new(current_gpu()), id, size, rank);
+    (*comm)->non_blocking = is_non_blocking(configuration, false);
     return SUCCESS;
 }
-ALIAS(ncclCommInitRankConfig, ncclCommInitRank)
 
-API int ncclCommInitRankScalable(Comm **comm, int size, int rank, UNUSED int id_count, const UniqueId *unique) {
-    return ncclCommInitRank(comm, size, *unique, rank);
+API int ncclCommInitRank(Comm **comm, int size, UniqueId unique, int rank) {
+    return ncclCommInitRankConfig(comm, size, unique, rank, NULL);
+}
+
+API int ncclCommInitRankScalable(Comm **comm, int size, int rank, UNUSED int id_count, const UniqueId *unique,
+                                 const Configuration *configuration) {
+    return ncclCommInitRankConfig(comm, size, *unique, rank, configuration);
 }
 
 API int ncclCommInitAll(Comm **all, int size, const int *ordinals) {
@@ -122,10 +157,62 @@ API int ncclGroupStart(void) {
     return SUCCESS;
 }
 
-void group_note_op(void) {
-    if (group.depth && !group.written)
+uint64_t group_number(void) {
+    return group.number;
+}
+
+static Detour *find_detour(const Comm *comm, Stream *stream) {
+    for (size_t i = 0; i < detours.count; i++)
+        if (detours.all[i].comm == comm && detours.all[i].stream == stream)
+            return &detours.all[i];
+    Detour detour = {comm, stream, stream_new(comm->gpu, false, stream->priority), false, 0};
+    session_name("stream", detour.aside->place.id, "NCCL in progress");
+    APPEND(detours.all, detours.count, detour);
+    return &detours.all[detours.count - 1];
+}
+
+Stream *comm_begin_op(Comm *comm, Stream *stream) {
+    if (group.depth && !group.number) {
+        group.number = session_new_id();
         call_write_unlabelled("group_start", NULL, NULL);
-    group.written = group.depth > 0;
+    }
+    comm->has_ops = true;
+    if (!comm->non_blocking || stream->capture)
+        return stream;
+    Detour *detour = find_detour(comm, stream);
+    detour->group = group.number;
+    detour->pending |= !group.number;
+    if (!group.number)
+        stream_follow(detour->aside, stream);
+    return detour->aside;
+}
+
+int comm_op_status(const Comm *comm) {
+    return comm->non_blocking && !group.depth ? NCCL_IN_PROGRESS : SUCCESS;
+}
+
+// For the group that ends. Returns whether it has any.
+static bool begin_detours(void) {
+    bool any = false;
+    for (size_t i = 0; i < detours.count; i++) {
+        Detour *detour = &detours.all[i];
+        if (detour->group != group.number)
+            continue;
+        stream_follow(detour->aside, detour->stream);
+        detour->group = 0;
+        any = detour->pending = true;
+    }
+    return any;
+}
+
+static void end_detours(const Comm *comm) {
+    for (size_t i = 0; i < detours.count; i++) {
+        Detour *detour = &detours.all[i];
+        if (detour->comm == comm && detour->pending) {
+            stream_follow(detour->stream, detour->aside);
+            detour->pending = false;
+        }
+    }
 }
 
 API int ncclGroupEnd(void) {
@@ -134,21 +221,24 @@ API int ncclGroupEnd(void) {
         return NCCL_INVALID_USAGE;
     if (--group.depth)
         return SUCCESS;
-    if (group.written)
+    bool in_progress = group.number && begin_detours();
+    if (group.number)
         call_write_unlabelled("group_end", NULL, NULL);
     int status = SUCCESS;
     for (size_t i = 0; i < group.split_count && status == SUCCESS; i++)
         status = finish_split(&group.splits[i]);
     free(group.splits);
     memset(&group, 0, sizeof group);
-    return status;
+    return status == SUCCESS && in_progress ? NCCL_IN_PROGRESS : status;
 }
 
-API int ncclCommSplit(Comm *parent, int colour, int key, Comm **child) {
+API int ncclCommSplit(Comm *parent, int colour, int key, Comm **child, const Configuration *configuration) {
     LOCKED;
     if (!comm_is_valid(parent))
         return NCCL_INVALID_ARGUMENT;
     *child = colour == NO_COLOUR ? NULL : comm_new(parent->gpu);
+    if (*child)
+        (*child)->non_blocking = is_non_blocking(configuration, parent->non_blocking);
     Split split = {parent, *child, {parent->id, parent->splits++, SPLITS}, {colour, key, session_new_id()}};
     mail_send(split.topic, parent->rank, &split.choice, sizeof split.choice);
     ncclGroupStart();
@@ -157,21 +247,35 @@ API int ncclCommSplit(Comm *parent, int colour, int key, Comm **child) {
     return ncclGroupEnd();
 }
 
-API int ncclCommFinalize(UNUSED Comm *comm) {
+// It waits for the communicator's ops on this GPU.
+API int ncclCommFinalize(Comm *comm) {
     LOCKED;
+    if (!comm_is_valid(comm))
+        return comm ? NCCL_INVALID_ARGUMENT : SUCCESS;
+    end_detours(comm);
+    TEXT fields = {0};
+    text_add(&fields, ",\"gpu\":%d,\"comm\":%" PRIu64 ",\"comm_only\":true", comm->gpu, comm->id);
+    if (comm->has_ops)
+        call_write("device_sync", NULL, "ncclCommFinalize", &fields);
+    comm->has_ops = false;
+    polls_release_bystanders();
+    return SUCCESS;
+}
+
+// Its ops are cut short, so their results may be anything, and nothing can rely on their end.
+API int ncclCommAbort(Comm *comm) {
+    LOCKED;
+    if (!comm_is_valid(comm))
+        return comm ? NCCL_INVALID_ARGUMENT : SUCCESS;
+    comm->magic = 0;
     polls_release_bystanders();
     return SUCCESS;
 }
 
 API int ncclCommDestroy(Comm *comm) {
-    LOCKED;
-    if (comm && !comm_is_valid(comm))
-        return NCCL_INVALID_ARGUMENT;
-    if (comm)
-        comm->magic = 0;
-    return ncclCommFinalize(comm);
+    int status = ncclCommFinalize(comm);
+    return status == SUCCESS ? ncclCommAbort(comm) : status;
 }
-ALIAS(ncclCommAbort, ncclCommDestroy)
 
 #define COMM_GETTER(name, value)                                                                                       \
     API int name(const Comm *comm, int *out) {                                                                         \
@@ -181,18 +285,23 @@ ALIAS(ncclCommAbort, ncclCommDestroy)
 COMM_GETTER(ncclCommCount, comm->size)
 COMM_GETTER(ncclCommUserRank, comm->rank)
 COMM_GETTER(ncclCommCuDevice, device_ordinal(comm->gpu))
-COMM_GETTER(ncclCommGetAsyncError, SUCCESS)
+
+// A watchdog's question tells the program nothing.
+API int ncclCommGetAsyncError(const Comm *comm, int *state) {
+    LOCKED;
+    if (!comm_is_valid(comm))
+        return NCCL_INVALID_ARGUMENT;
+    if (!trace_thread_is_bystander())
+        end_detours(comm);
+    *state = SUCCESS;
+    return SUCCESS;
+}
 
 API int ncclCommRegister(UNUSED Comm *comm, void *address, UNUSED size_t bytes, void **handle) {
     *handle = address;
     return SUCCESS;
 }
 ALIAS(ncclCommWindowRegister, ncclCommRegister)
-
-API int ncclRedOpCreatePreMulSum(int *op) {
-    *op = COMBINE_SUM;
-    return SUCCESS;
-}
 
 API const char *ncclGetErrorString(int status) {
     if (status == NCCL_INVALID_ARGUMENT || status == NCCL_INVALID_USAGE)

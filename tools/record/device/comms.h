@@ -1,9 +1,9 @@
 // NCCL's communicators and groups.
 #pragma once
 
-#include "session.h"
+#include "streams.h"
 
-enum { NCCL_SYSTEM_ERROR = 2, NCCL_INVALID_ARGUMENT = 4, NCCL_INVALID_USAGE = 5 };
+enum { NCCL_SYSTEM_ERROR = 2, NCCL_INVALID_ARGUMENT = 4, NCCL_INVALID_USAGE = 5, NCCL_IN_PROGRESS = 7 };
 
 typedef struct Comm {
     uint32_t magic;
@@ -11,8 +11,13 @@ typedef struct Comm {
     int size, rank, gpu;
     uint64_t collectives, splits, *sent, *received; // counts of calls; the last two by peer
     struct Comm *next;
+    bool non_blocking, has_ops;
 } Comm;
 
 bool comm_is_valid(const Comm *comm);
-// An NCCL op is about to be written. A group is logged only if it has one.
-void group_note_op(void);
+// An op of the communicator is about to be written, for the program's `stream`. Returns the stream to write it on.
+Stream *comm_begin_op(Comm *comm, Stream *stream);
+// What that op's call returns.
+int comm_op_status(const Comm *comm);
+// Tells this thread's open group from all others. It is 0 if there is none.
+uint64_t group_number(void);

@@ -9,18 +9,32 @@
 
 enum { MOST_MOVED_BYTES = 1 << 20 };
 
+// Of the call. The last two are cudaMemcpyPeer, and a copy whose source the host has read already.
+typedef enum { ASYNCHRONOUS, SYNCHRONOUS, PEER, STAGED } Form;
+
+// One side of a copy, in the buffer that the log has for it.
+typedef struct {
+    Range range;
+    Allocation buffer;
+    Space space;
+} Side;
+
+static bool is_in_graph(const Stream *stream) {
+    return stream->capture || call_is_diverted();
+}
+
 // Pageable memory that nobody has named is touched only during the call, so one stand-in buffer serves a thread's
 // reads, and another its writes. A graph may touch it later, and a trace lets it do so only to pinned memory.
-static void add_unknown(Text *fields, const char *key, Range range, const Stream *stream, bool written) {
+static Side unknown_side(Range range, const Stream *stream, bool written) {
     static _Thread_local Allocation scratch[2];
-    Allocation own = {0}, *buffer = stream->capture || call_is_diverted() ? &own : &scratch[written];
+    Allocation own = {0}, *buffer = is_in_graph(stream) ? &own : &scratch[written];
     uint64_t bytes = range.bytes * range.count;
     if (buffer->bytes < bytes || buffer->gpu != stream->place.gpu) {
         *buffer = (Allocation){
             .bytes = bytes, .gpu = stream->place.gpu, .space = buffer == &own ? SPACE_PINNED : SPACE_PAGEABLE};
         memory_announce(buffer);
     }
-    region_add(fields, key, (Range){.bytes = bytes}, buffer);
+    return (Side){{.bytes = bytes}, *buffer, SPACE_PAGEABLE};
 }
 
 static bool fits(Range range) {
@@ -30,16 +44,44 @@ static bool fits(Range range) {
     return range_reach(range) < UINT64_C(1) << 47;
 }
 
-// Returns the side's space.
-static Space add_side(Text *fields, const char *key, Range range, const Stream *stream, bool written) {
+static Side side_of(Range range, const Stream *stream, bool written) {
     const Allocation *allocation = memory_find((const void *)range.address);
-    bool in_graph = stream->capture || call_is_diverted();
-    if (!allocation || !range_fits(range, allocation) || (in_graph && allocation->space == SPACE_PAGEABLE)) {
-        add_unknown(fields, key, range, stream, written);
-        return SPACE_PAGEABLE;
+    if (!allocation || !range_fits(range, allocation) || (is_in_graph(stream) && allocation->space == SPACE_PAGEABLE))
+        return unknown_side(range, stream, written);
+    return (Side){range, *allocation, allocation->space == SPACE_MANAGED ? SPACE_DEVICE : allocation->space};
+}
+
+// In a graph no copy holds up the host. A trace's copy between host buffers always does, so there it is a kernel.
+static void write_copy(const Side *from, const Side *to, Stream *stream, bool sync) {
+    TEXT fields = {0};
+    if (is_in_graph(stream) && from->space != SPACE_DEVICE && to->space != SPACE_DEVICE) {
+        region_add_list(&fields, "reads", from->range, &from->buffer);
+        region_add_list(&fields, "writes", to->range, &to->buffer);
+        cost_add(&fields, &(SkewWork){.mem_bytes = 2 * (double)range_reach(to->range)});
+        stream_call(stream, "kernel", "copy between host buffers", &fields);
+        return;
     }
-    region_add(fields, key, range, allocation);
-    return allocation->space == SPACE_MANAGED ? SPACE_DEVICE : allocation->space;
+    region_add(&fields, "src", from->range, &from->buffer);
+    region_add(&fields, "dst", to->range, &to->buffer);
+    text_add(&fields, "%s", sync ? ",\"sync\":true" : "");
+    stream_call(stream, "memcpy", NULL, &fields);
+}
+
+static bool is_own_device_memory(const Side *side) {
+    return side->buffer.space == SPACE_DEVICE && !side->buffer.borrowed;
+}
+
+// CUDA serialises a copy between two devices in the legacy stream with the work of both. That of their legacy streams
+// is what a trace can say.
+static void write_copy_in_order(const Side *from, const Side *to, Stream *stream, Form form) {
+    bool crosses = is_own_device_memory(from) && is_own_device_memory(to) && from->buffer.gpu != to->buffer.gpu;
+    bool serialises = form == PEER || (form == SYNCHRONOUS && stream->kind == STREAM_LEGACY && crosses);
+    const int gpus[] = {from->buffer.gpu, to->buffer.gpu};
+    for (size_t i = 0; serialises && i < COUNT(gpus); i++)
+        stream_follow(stream, stream_on(NULL, gpus[i]));
+    write_copy(from, to, stream, form == SYNCHRONOUS || form == PEER);
+    for (size_t i = 0; serialises && i < COUNT(gpus); i++)
+        stream_follow(stream_on(NULL, gpus[i]), stream);
 }
 
 static Range range_of(Rows rows, size_t width, size_t height) {
@@ -50,7 +92,8 @@ static Range range_of(Rows rows, size_t width, size_t height) {
                    .name = scope_name_of(rows.address)};
 }
 
-int copy_rows(Rows to, Rows from, size_t width, size_t height, Stream *stream, bool sync) {
+static int copy(Rows to, Rows from, size_t width, size_t height, Stream *stream, Form form) {
+    bool sync = form == SYNCHRONOUS || form == PEER;
     Range source = range_of(from, width, height), target = range_of(to, width, height);
     if (!stream)
         return fault(INVALID_HANDLE);
@@ -58,12 +101,11 @@ int copy_rows(Rows to, Rows from, size_t width, size_t height, Stream *stream, b
         return SUCCESS;
     if (!to.address || !from.address || !fits(source) || !fits(target) || width > to.pitch || width > from.pitch)
         return fault(INVALID_VALUE);
-    TEXT fields = {0};
-    Space from_space = add_side(&fields, "src", source, stream, false);
-    Space to_space = add_side(&fields, "dst", target, stream, true);
-    text_add(&fields, "%s", sync ? ",\"sync\":true" : "");
-    stream_call(stream, "memcpy", NULL, &fields);
-    if (stream->capture || call_is_diverted())
+    Side read = (form == STAGED ? unknown_side : side_of)(source, stream, false),
+         written = side_of(target, stream, true);
+    Space from_space = read.space, to_space = written.space;
+    write_copy_in_order(&read, &written, stream, form);
+    if (is_in_graph(stream))
         return SUCCESS;
     CopyRule rule = copy_rule(from_space, to_space, sync);
     if (rule.waits_before || rule.waits_after)
@@ -80,6 +122,14 @@ int copy_rows(Rows to, Rows from, size_t width, size_t height, Stream *stream, b
     if (from_space == SPACE_PAGEABLE)
         values_note_overwrite(stream, to.address, range_reach(target));
     return SUCCESS;
+}
+
+int copy_rows(Rows to, Rows from, size_t width, size_t height, Stream *stream, bool sync) {
+    return copy(to, from, width, height, stream, sync ? SYNCHRONOUS : ASYNCHRONOUS);
+}
+
+int copy_staged(void *to, const void *from, size_t bytes, Stream *stream) {
+    return copy((Rows){to, bytes}, (Rows){(void *)from, bytes}, bytes, 1, stream, STAGED);
 }
 
 int copy_bytes(void *to, const void *from, size_t bytes, Stream *stream, bool sync) {
@@ -101,6 +151,18 @@ int copy_box(const Copy3D *box, Stream *stream, bool sync) {
     return status;
 }
 
+static struct CopySide side_of_driver(const struct DriverCopySide *side, size_t width) {
+    enum { HOST = 1, ARRAY = 3 };
+    Rows rows = {side->memory_type == HOST ? side->host : side->device, side->pitch};
+    return (struct CopySide){
+        side->memory_type == ARRAY ? side->array : NULL, side->x, side->y, side->z, rows, width, side->height};
+}
+
+Copy3D box_of_driver(const DriverCopy3D *box) {
+    return (Copy3D){side_of_driver(&box->from, box->width), side_of_driver(&box->to, box->width), box->width,
+                    box->height, box->depth};
+}
+
 int fill_rows(Rows to, uint32_t value, size_t element_bytes, size_t width, size_t height, Stream *stream) {
     Range range = range_of(to, width * element_bytes, height);
     const Allocation *allocation = memory_find(to.address);
@@ -113,7 +175,7 @@ int fill_rows(Rows to, uint32_t value, size_t element_bytes, size_t width, size_
     TEXT fields = {0};
     region_add(&fields, "dst", range, allocation);
     stream_call(stream, "memset", NULL, &fields);
-    if (stream->capture || call_is_diverted())
+    if (is_in_graph(stream))
         return SUCCESS;
     mail_cancel(to.address, range_reach(range));
     if (!value && height == 1 && !allocation->borrowed)
@@ -125,11 +187,20 @@ int fill_rows(Rows to, uint32_t value, size_t element_bytes, size_t width, size_
     return SUCCESS;
 }
 
+// A memset that is not asynchronous by name holds up the host only if its target is pinned.
+static int finish_fill(int status, const void *address, Stream *stream) {
+    const Allocation *allocation = memory_find(address);
+    if (status == SUCCESS && allocation && allocation->space == SPACE_PINNED)
+        stream_synchronize(stream, "cudaMemset");
+    return status;
+}
+
 // Every address tells its own space, so no call needs its `kind` or its devices.
 #define COPY(sync) copy_bytes(to, from, bytes, stream_of(stream), sync)
 #define COPY_2D(sync) copy_rows((Rows){to, to_pitch}, (Rows){from, from_pitch}, width, height, stream_of(stream), sync)
 #define FILL(element_bytes) fill_rows((Rows){to, 0}, value, element_bytes, count, 1, stream_of(stream))
 #define FILL_2D fill_rows((Rows){to, pitch}, value, 1, width, height, stream_of(stream))
+#define FINISHED(fill) finish_fill(fill, to, stream_of(stream))
 
 DEFAULT_STREAM_API(cudaMemcpy, COPY(true), void *to, const void *from, size_t bytes, UNUSED int kind)
 STREAM_API(cudaMemcpyAsync, COPY(false), void *to, const void *from, size_t bytes, UNUSED int kind, Handle stream)
@@ -141,9 +212,9 @@ STREAM_API(cudaMemcpy2DAsync, COPY_2D(false), void *to, size_t to_pitch, void *f
            size_t height, UNUSED int kind, Handle stream)
 DEFAULT_STREAM_API(cudaMemcpy3D, copy_box(box, stream_of(stream), true), const Copy3D *box)
 STREAM_API(cudaMemcpy3DAsync, copy_box(box, stream_of(stream), false), const Copy3D *box, Handle stream)
-DEFAULT_STREAM_API(cudaMemset, FILL(1), void *to, uint32_t value, size_t count)
+DEFAULT_STREAM_API(cudaMemset, FINISHED(FILL(1)), void *to, uint32_t value, size_t count)
 STREAM_API(cudaMemsetAsync, FILL(1), void *to, uint32_t value, size_t count, Handle stream)
-DEFAULT_STREAM_API(cudaMemset2D, FILL_2D, void *to, size_t pitch, uint32_t value, size_t width, size_t height)
+DEFAULT_STREAM_API(cudaMemset2D, FINISHED(FILL_2D), void *to, size_t pitch, uint32_t value, size_t width, size_t height)
 STREAM_API(cudaMemset2DAsync, FILL_2D, void *to, size_t pitch, uint32_t value, size_t width, size_t height,
            Handle stream)
 
@@ -158,23 +229,18 @@ STREAM_API(cuMemcpyPeerAsync, COPY(false), void *to, UNUSED void *to_context, co
            UNUSED void *from_context, size_t bytes, Handle stream)
 
 #define DRIVER_FILLS(bits)                                                                                             \
-    DEFAULT_STREAM_API(cuMemsetD##bits##_v2, FILL((bits) / 8), void *to, uint##bits##_t value, size_t count)           \
+    DEFAULT_STREAM_API(cuMemsetD##bits##_v2, FINISHED(FILL((bits) / 8)), void *to, uint##bits##_t value, size_t count) \
     STREAM_API(cuMemsetD##bits##Async, FILL((bits) / 8), void *to, uint##bits##_t value, size_t count, Handle stream)
 DRIVER_FILLS(8)
 DRIVER_FILLS(16)
 DRIVER_FILLS(32)
 
-// CUDA serialises this copy with the work of all three devices. That of the legacy streams is what a trace can say.
+DEFAULT_STREAM_API(cuMemcpyPeer, COPY(true), void *to, UNUSED void *to_context, const void *from,
+                   UNUSED void *from_context, size_t bytes)
+
 API int cudaMemcpyPeer(void *to, int to_device, const void *from, int from_device, size_t bytes) {
     LOCKED;
     if (device_gpu(to_device) < 0 || device_gpu(from_device) < 0)
         return fault(INVALID_DEVICE);
-    Stream *own = stream_of(NULL),
-           *others[] = {stream_on(NULL, device_gpu(from_device)), stream_on(NULL, device_gpu(to_device))};
-    for (size_t i = 0; i < COUNT(others); i++)
-        stream_follow(own, others[i]);
-    int status = copy_bytes(to, from, bytes, own, true);
-    for (size_t i = 0; i < COUNT(others); i++)
-        stream_follow(others[i], own);
-    return status;
+    return copy((Rows){to, bytes}, (Rows){(void *)from, bytes}, bytes, 1, stream_of(NULL), PEER);
 }

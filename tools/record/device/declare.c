@@ -179,11 +179,14 @@ API void skew_python_end(const PythonAccess *list, size_t count, bool on_host, d
         accesses_add(&accesses, (SkewAccessKind)item->kind,
                      (Range){item->address, item->bytes, item->count, item->stride, item->possible ? POSSIBLE : EXACT,
                              item->name});
+    launch_take_workspaces(&accesses);
     TEXT fields = {0};
     TEXT cost = {0};
     cost_add(&cost, &(SkewWork){.mem_bytes = mem_bytes > 0 ? mem_bytes : accesses.bytes});
     text_add(&cost, "%s%s", *work ? "," : "", work);
     accesses_finish(&accesses, &fields);
+    if (on_host && *work)
+        text_add(&fields, ",%s", work);
     if (on_host)
         call_write("host", NULL, NULL, &fields);
     scope_end(&fields, &cost);

@@ -1,24 +1,27 @@
 // A destroyed event's memory is kept for the next, so a stale handle is refused or harmless.
 #include "events.h"
 
-#include "graphs.h"
+#include "capture.h"
+#include "processes.h"
+#include "trace_threads.h"
 
 #include <inttypes.h>
 
-enum { EVENT_MAGIC = 0x736b4576, RECORD_EXTERNAL = 1 };
+enum { EVENT_MAGIC = 0x736b4576, EXTERNAL = 1, CREATION_FLAGS = 7 };
 
 // No time passes on the device. Benchmarks divide by this, and repeat less the larger it is.
 static const float ELAPSED_MS = 10;
 
-typedef struct Event {
+struct Event {
     uint32_t magic;
     uint64_t id;
     Progress follows;
     Polls polls;
     uint64_t capture; // the graph that holds its latest record, or 0
+    NodeSet tails;    // the nodes of that graph which the record follows
     bool foreign;     // another process's, whose records this one does not see
     struct Event *next_unused;
-} Event;
+};
 
 static Event *unused_events;
 static Map all_events; // so that a program's leak checker blames none on it
@@ -28,7 +31,7 @@ void event_declare_from(int rank) {
     from_plus_1 = rank + 1;
 }
 
-static bool is_event(const Event *event) {
+bool event_is_valid(const Event *event) {
     return event && event->magic == EVENT_MAGIC;
 }
 
@@ -46,16 +49,19 @@ API int cudaEventCreate(Event **event) {
     return SUCCESS;
 }
 
-API int cudaEventCreateWithFlags(Event **event, UNUSED unsigned flags) {
+API int cudaEventCreateWithFlags(Event **event, unsigned flags) {
+    LOCKED;
+    session_check_flags("an event", flags, CREATION_FLAGS);
     return cudaEventCreate(event);
 }
 ALIAS(cuEventCreate, cudaEventCreateWithFlags)
 
 API int cudaEventDestroy(Event *event) {
     LOCKED;
-    if (!is_event(event))
+    if (!event_is_valid(event))
         return fault(INVALID_HANDLE);
     progress_clear(&event->follows);
+    node_set_clear(&event->tails);
     *event = (Event){.next_unused = unused_events};
     unused_events = event;
     return SUCCESS;
@@ -76,51 +82,56 @@ static Text name_awaited(const Event *event) {
     return fields;
 }
 
-static bool leaves_graph(const Stream *stream, unsigned flags) {
-    if (stream->capture && flags & RECORD_EXTERNAL)
-        session_gap("a graph records or waits for an external event, which a trace cannot say");
-    return stream->capture && flags & RECORD_EXTERNAL;
-}
-
-static int record(Event *event, Stream *stream, unsigned flags) {
-    if (!is_event(event) || !stream)
+int event_record(Event *event, Stream *stream, unsigned flags) {
+    if (!event_is_valid(event) || !stream)
         return fault(INVALID_HANDLE);
-    if (leaves_graph(stream, flags))
+    session_check_flags("an event's record", flags, EXTERNAL);
+    if (stream->capture && flags & EXTERNAL) {
+        capture_add_node(stream, NODE_RECORD)->event = event;
         return SUCCESS;
+    }
     TEXT fields = name_event(event);
     stream_call(stream, "record", NULL, &fields);
     progress_clear(&event->follows);
     event->polls = polls_none();
-    event->capture = stream->capture ? graph_id(stream->capture) : 0;
+    event->capture = stream->capture ? stream->capture->id : 0;
+    node_set_clear(&event->tails);
+    node_set_add_all(&event->tails, &stream->tails);
     if (!stream->capture)
         progress_add_stream(&event->follows, stream);
     return SUCCESS;
 }
-STREAM_API(cudaEventRecord, record(event, stream_of(stream), 0), Event *event, Handle stream)
-STREAM_API(cudaEventRecordWithFlags, record(event, stream_of(stream), flags), Event *event, Handle stream,
+STREAM_API(cudaEventRecord, event_record(event, stream_of(stream), 0), Event *event, Handle stream)
+STREAM_API(cudaEventRecordWithFlags, event_record(event, stream_of(stream), flags), Event *event, Handle stream,
            unsigned flags)
 STREAM_ALIAS(cuEventRecord, cudaEventRecord)
 STREAM_ALIAS(cuEventRecordWithFlags, cudaEventRecordWithFlags)
 
-static int wait_on(Stream *stream, const Event *event, unsigned flags) {
-    if (!is_event(event) || !stream)
+int event_wait(Stream *stream, const Event *event, unsigned flags) {
+    if (!event_is_valid(event) || !stream)
         return fault(INVALID_HANDLE);
-    if (leaves_graph(stream, flags))
+    session_check_flags("a wait for an event", flags, EXTERNAL);
+    if (stream->capture && flags & EXTERNAL) {
+        capture_add_node(stream, NODE_WAIT)->event = (Event *)event;
         return SUCCESS;
-    if (event->capture && !stream->capture)
-        stream->capture = graph_capturing(event->capture);
+    }
+    if (event->capture)
+        capture_join(stream, event->capture, &event->tails);
     TEXT fields = name_awaited(event);
     stream_call(stream, "wait", NULL, &fields);
     progress_add(&stream->follows, &event->follows);
     return SUCCESS;
 }
-STREAM_API(cudaStreamWaitEvent, wait_on(stream_of(stream), event, flags), Handle stream, Event *event, unsigned flags)
+STREAM_API(cudaStreamWaitEvent, event_wait(stream_of(stream), event, flags), Handle stream, Event *event,
+           unsigned flags)
 STREAM_ALIAS(cuStreamWaitEvent, cudaStreamWaitEvent)
 
 API int cudaEventSynchronize(Event *event) {
     LOCKED;
-    if (!is_event(event))
+    if (!event_is_valid(event))
         return fault(INVALID_HANDLE);
+    if (!event->capture)
+        capture_forbid("cudaEventSynchronize");
     TEXT fields = name_awaited(event);
     call_write("event_sync", NULL, NULL, &fields);
     Progress awaited = {0}; // the event may be recorded again meanwhile
@@ -133,8 +144,10 @@ ALIAS(cuEventSynchronize, cudaEventSynchronize)
 
 API int cudaEventQuery(Event *event) {
     LOCKED;
-    if (!is_event(event) || event->foreign)
+    if (!event_is_valid(event) || event->foreign ||
+        (event->capture && capture_is_open(event->capture) && !trace_thread_is_bystander()))
         return cudaEventSynchronize(event);
+    capture_forbid_query("cudaEventQuery");
     TEXT fields = name_event(event);
     return progress_query(&event->follows, &event->polls, "event_sync", NULL, &fields);
 }
@@ -143,7 +156,7 @@ ALIAS(cuEventQuery, cudaEventQuery)
 API int cudaEventElapsedTime(float *ms, Event *start, Event *end) {
     LOCKED;
     *ms = ELAPSED_MS;
-    return is_event(start) && is_event(end) ? SUCCESS : fault(INVALID_HANDLE);
+    return event_is_valid(start) && event_is_valid(end) ? SUCCESS : fault(INVALID_HANDLE);
 }
 ALIAS(cudaEventElapsedTime_v2, cudaEventElapsedTime)
 ALIAS(cuEventElapsedTime, cudaEventElapsedTime)
@@ -155,8 +168,9 @@ typedef struct {
 
 API int cudaIpcGetEventHandle(EventHandle *handle, Event *event) {
     LOCKED;
-    if (!is_event(event))
+    if (!event_is_valid(event))
         return fault(INVALID_HANDLE);
+    processes_begin_sharing();
     *handle = (EventHandle){0};
     memcpy(handle->bytes, &event->id, sizeof event->id);
     return SUCCESS;

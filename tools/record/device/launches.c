@@ -1,10 +1,10 @@
 // What a kernel touches comes from the first that applies: a declaration, the scope that it is in, or its own code.
 #include "launches.h"
 
-#include "graphs.h"
+#include "capture.h"
 #include "modules.h"
 
-enum { MISSING_CONFIGURATION = 52, MOST_NESTED_LAUNCHES = 16 };
+enum { MISSING_CONFIGURATION = 52, MOST_NESTED_LAUNCHES = 16, MOST_WORKSPACES = 8 };
 
 typedef struct {
     Dim3 grid, block;
@@ -18,6 +18,8 @@ static _Thread_local struct {
     char *name, *at;
     Configuration pushed[MOST_NESTED_LAUNCHES];
     size_t push_count;
+    Range workspaces[MOST_WORKSPACES];
+    size_t workspace_count;
 } self;
 
 static void describe(const SkewWork *work, bool on_host, Text *fields) {
@@ -65,9 +67,11 @@ static void write_declared(Stream *stream, const char *name) {
 }
 
 static bool join_scope(Stream *stream) {
-    bool joined = !self.declared && scope_take_launch(&stream->place);
-    stream->ops += joined && !stream->capture;
-    return joined;
+    if (self.declared || !scope_describes())
+        return false;
+    if (scope_opens_kernel(&stream->place))
+        stream_call(stream, "kernel", NULL, NULL);
+    return true;
 }
 
 static void write_kernel(Stream *stream, Accesses *accesses, SkewWork work) {
@@ -83,6 +87,21 @@ static void add_unanalysable(Accesses *accesses, const Stream *stream, const cha
     text_add(&sentence, "Kernel %s may touch any memory, since %s.", name, why);
     session_assume(sentence.bytes);
     accesses_add_everything(accesses, stream->place.gpu);
+}
+
+void launch_note_workspace(Range range) {
+    for (size_t i = 0; i < self.workspace_count; i++)
+        if (self.workspaces[i].address == range.address && self.workspaces[i].bytes >= range.bytes)
+            return;
+    if (self.workspace_count < MOST_WORKSPACES)
+        self.workspaces[self.workspace_count++] = range;
+    else
+        session_gap("one op gives its libraries more than %d workspaces", MOST_WORKSPACES);
+}
+
+void launch_take_workspaces(Accesses *accesses) {
+    while (self.workspace_count)
+        accesses_add_workspace(accesses, self.workspaces[--self.workspace_count]);
 }
 
 int launch_library(Stream *stream, Accesses *accesses, const SkewWork *work) {
@@ -173,6 +192,8 @@ int launch_kernel(const Launch *launch, Stream *stream) {
         return fault(function ? INVALID_HANDLE : INVALID_FUNCTION);
     if (!launch->grid.x || !launch->grid.y || !launch->grid.z || !threads || threads > 1024)
         return fault(INVALID_CONFIGURATION);
+    if (launch->early && !self.declared && scope_describes())
+        session_assume("A framework's own dependent launches touch their tensors only after the kernel before them.");
     if (self.declared)
         write_declared(stream, self.name ? NULL : analyser()->kernel_name(function_kernel(function)));
     else if (!join_scope(stream) && (!call_is_paused() || call_is_diverted()))
@@ -215,13 +236,22 @@ STREAM_ALIAS(cudaLaunchCooperativeKernel, cudaLaunchKernel)
 STREAM_API(cuLaunchKernel, DRIVER_LAUNCH(extra), DRIVER_PARAMETERS, void **extra)
 STREAM_API(cuLaunchCooperativeKernel, DRIVER_LAUNCH(NULL), DRIVER_PARAMETERS)
 
+// cudaLaunchAttributeID. The rest up to the last say where blocks run, or tune caches, fences and priority.
+enum {
+    PROGRAMMATIC_SERIALIZATION = 6,
+    PROGRAMMATIC_EVENT,
+    COMPLETION_EVENT = 12,
+    DEVICE_UPDATABLE,
+    LAST_ATTRIBUTE = 16
+};
+
 // cudaLaunchConfig_t. CUlaunchConfig differs only in the width of its third field.
 typedef struct {
     Dim3 grid, block;
     size_t shared_bytes;
     Handle stream;
     const struct {
-        enum { PROGRAMMATIC_SERIALIZATION = 6, PROGRAMMATIC_EVENT, COMPLETION_EVENT = 12 } id;
+        unsigned id;
         int padding, value[16];
     } * attributes;
     unsigned attribute_count;
@@ -234,6 +264,10 @@ static int launch_extended(const Extended *config, const void *function, void **
     for (unsigned i = 0; i < config->attribute_count; i++) {
         if (config->attributes[i].id == PROGRAMMATIC_EVENT || config->attributes[i].id == COMPLETION_EVENT)
             session_gap("a launch records an event before its kernel ends, which a trace cannot say");
+        if (config->attributes[i].id > LAST_ATTRIBUTE ||
+            (config->attributes[i].id == DEVICE_UPDATABLE && config->attributes[i].value[0]))
+            session_gap("a launch has the attribute %u, which the virtual device does not model",
+                        config->attributes[i].id);
         launch.early |= config->attributes[i].id == PROGRAMMATIC_SERIALIZATION && config->attributes[i].value[0];
     }
     return launch_kernel(&launch, stream_of(config->stream ? config->stream : default_stream));
@@ -267,10 +301,13 @@ static int launch_host(Handle handle, HostFunction host, bool takes_status) {
     if (stream->capture && takes_status)
         return fault(CAPTURE_UNSUPPORTED);
     launch_host_function(stream);
-    if (stream->capture)
-        graph_add_host_function(stream->capture, host);
-    else
+    if (stream->capture) {
+        Node *node = stream->capture->nodes[stream->capture->count - 1];
+        node->type = NODE_HOST;
+        node->host = host;
+    } else {
         callback_run(stream, host, takes_status ? &handle : NULL);
+    }
     return SUCCESS;
 }
 STREAM_API(cudaLaunchHostFunc, launch_host(stream, (HostFunction){function, argument}, false), Handle stream,

@@ -19,6 +19,11 @@ int launch_kernel(const Launch *launch, Stream *stream);
 // A library's kernel, which takes `accesses`. With NULL it may touch anything.
 int launch_library(Stream *stream, Accesses *accesses, const SkewWork *work);
 
+// A library's kernel in a scope that describes may write this, which the scope's description does not know.
+void launch_note_workspace(Range range);
+// Adds those that were noted since the last such call.
+void launch_take_workspaces(Accesses *accesses);
+
 // Writes the op, and does not call the function.
 void launch_host_function(Stream *stream);
 

@@ -32,20 +32,52 @@ ALIAS(cudnnDestroy, cublasDestroy_v2)
         *value = library->field;                                                                                       \
         return SUCCESS;                                                                                                \
     }
-SETTING(cublasSetStream_v2, cublasGetStream_v2, stream)
 SETTING(cublasSetPointerMode_v2, cublasGetPointerMode_v2, pointer_mode)
 SETTING(cublasSetMathMode, cublasGetMathMode, math_mode)
+
+// It also takes back the program's workspace, for one of cuBLAS's own.
+API int cublasSetStream_v2(Library *library, Handle stream) {
+    library->stream = stream;
+    library->workspace = (Range){0};
+    return SUCCESS;
+}
+
+API int cublasGetStream_v2(const Library *library, Handle *stream) {
+    *stream = library->stream;
+    return SUCCESS;
+}
 ALIAS(cudnnSetStream, cublasSetStream_v2)
 ALIAS(cudnnGetStream, cublasGetStream_v2)
+
+API int cublasSetWorkspace_v2(Library *library, const void *address, size_t bytes) {
+    library->workspace = (Range){.address = (uintptr_t)address, .bytes = bytes};
+    return SUCCESS;
+}
 
 Stream *library_stream(const Library *library) {
     return library ? stream_on(library->stream, library->gpu) : NULL;
 }
 
+void library_finish_reduction(const Library *library, const char *name) {
+    if (library_stream(library) && library->pointer_mode == POINTERS_ON_HOST)
+        stream_synchronize(library_stream(library), name);
+}
+
+static bool is_reduction(const char *name) {
+    static const char *const kinds[] = {"dot", "nrm2", "asum", "amax", "amin"};
+    for (size_t i = 0; i < COUNT(kinds); i++)
+        if (strcasestr(name, kinds[i]))
+            return strncmp(name, "cublas", strlen("cublas")) == 0;
+    return false;
+}
+
 // Records a call whose operands are not known here. Under PyTorch they come from its op.
 static int library_launch(const Library *library, const char *name) {
     LOCKED;
-    return launch_library(library_stream(library), NULL, &(SkewWork){.name = name});
+    int status = launch_library(library_stream(library), NULL, &(SkewWork){.name = name});
+    if (is_reduction(name))
+        library_finish_reduction(library, name);
+    return status;
 }
 
 #define LAUNCHES(name)                                                                                                 \
@@ -94,6 +126,13 @@ int64_t descriptor_number(const Descriptor *descriptor, int key, int64_t otherwi
     return descriptor_get(descriptor, key, &number, sizeof number) ? number : otherwise;
 }
 
+int descriptor_last_key(const Descriptor *descriptor) {
+    int last = 0;
+    for (size_t i = 0; descriptor && i < descriptor->count; i++)
+        last = MAX(last, descriptor->attributes[i].key);
+    return last;
+}
+
 static int create(Descriptor **descriptor) {
     *descriptor = descriptor_new();
     return SUCCESS;
@@ -106,7 +145,7 @@ static int destroy(Descriptor *descriptor) {
 
 #define LT_DESCRIPTOR(kind) ALIAS(cublasLt##kind##Create, create) ALIAS(cublasLt##kind##Destroy, destroy)
 #define DNN_DESCRIPTOR(kind) ALIAS(cudnnCreate##kind##Descriptor, create) ALIAS(cudnnDestroy##kind##Descriptor, destroy)
-LT_DESCRIPTOR(MatmulDesc)
+ALIAS(cublasLtMatmulDescDestroy, destroy)
 LT_DESCRIPTOR(MatmulPreference)
 ALIAS(cublasLtMatrixLayoutDestroy, destroy)
 DNN_DESCRIPTOR(Activation)

@@ -7,9 +7,14 @@ typedef struct {
     int gpu;
     Handle stream;
     int pointer_mode, math_mode;
+    Range workspace; // that the program has given it
 } Library;
 
+enum { POINTERS_ON_HOST, POINTERS_ON_DEVICE };
+
 Stream *library_stream(const Library *library);
+// For a call that has just put a reduction in its stream. If its result goes to the host, it waits for it.
+void library_finish_reduction(const Library *library, const char *name);
 
 typedef struct {
     struct Attribute *attributes;
@@ -21,4 +26,6 @@ void descriptor_set(Descriptor *descriptor, int key, const void *value, size_t b
 size_t descriptor_get(const Descriptor *descriptor, int key, void *value, size_t room);
 // An integer or a pointer of any width.
 int64_t descriptor_number(const Descriptor *descriptor, int key, int64_t otherwise);
+// The highest that was set, or 0.
+int descriptor_last_key(const Descriptor *descriptor);
 Descriptor *descriptor_new(void);

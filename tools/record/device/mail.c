@@ -101,20 +101,56 @@ void mail_expect(Delivery delivery) {
 static int64_t load(const Delivery *delivery, const char *from) {
     uint64_t bits = 0, sign = UINT64_C(1) << (8 * delivery->element_bytes - 1);
     memcpy(&bits, from, delivery->element_bytes);
-    return (int64_t)(delivery->is_signed ? (bits ^ sign) - sign : bits);
+    return (int64_t)(delivery->element == ELEMENT_SIGNED ? (bits ^ sign) - sign : bits);
 }
 
 static void reduce(const Delivery *delivery, const char *part, bool last) {
     for (size_t at = 0; at < delivery->bytes; at += delivery->element_bytes) {
         int64_t old = load(delivery, delivery->target + at), new = load(delivery, part + at);
         int64_t sum = (int64_t)((uint64_t)old + (uint64_t) new);
-        bool larger = delivery->is_signed ? new > old : (uint64_t) new > (uint64_t)old;
+        bool larger = delivery->element == ELEMENT_SIGNED ? new > old : (uint64_t) new > (uint64_t)old;
         int64_t results[] = {[COMBINE_SUM] = sum,
                              [COMBINE_PRODUCT] = (int64_t)((uint64_t)old * (uint64_t) new),
                              [COMBINE_MAX] = larger ? new : old,
                              [COMBINE_MIN] = larger ? old : new,
                              [COMBINE_AVERAGE] = last ? sum / delivery->count : sum};
         memcpy(delivery->target + at, &results[delivery->combine], delivery->element_bytes);
+    }
+}
+
+static double load_float(const Delivery *delivery, const char *from) {
+    union {
+        _Float16 half;
+        float single;
+        double wide;
+    } number = {.wide = 0};
+    bool is_bfloat = delivery->element == ELEMENT_BFLOAT; // the upper half of a float
+    memcpy((char *)&number + (is_bfloat ? sizeof(uint16_t) : 0), from, delivery->element_bytes);
+    if (delivery->element_bytes == sizeof(double))
+        return number.wide;
+    return is_bfloat || delivery->element_bytes == sizeof(float) ? number.single : (double)number.half;
+}
+
+static void store_float(const Delivery *delivery, char *to, double value) {
+    uint32_t bits = 0;
+    memcpy(&bits, &(float){(float)value}, sizeof bits);
+    if (delivery->element == ELEMENT_BFLOAT) // rounded to the nearest, and a tie to even
+        memcpy(to, &(uint16_t){(uint16_t)((bits + 0x7fff + (bits >> 16 & 1)) >> 16)}, sizeof(uint16_t));
+    else if (delivery->element_bytes == sizeof(_Float16))
+        memcpy(to, &(_Float16){(_Float16)value}, sizeof(_Float16));
+    else
+        memcpy(to, delivery->element_bytes == sizeof bits ? (void *)&bits : &value, delivery->element_bytes);
+}
+
+static void reduce_floats(const Delivery *delivery, const char *part, bool last) {
+    for (size_t at = 0; at < delivery->bytes; at += delivery->element_bytes) {
+        double old = load_float(delivery, delivery->target + at), new = load_float(delivery, part + at);
+        double results[] = {[COMBINE_SUM] = old + new,
+                            [COMBINE_PRODUCT] = old *new,
+                            [COMBINE_MAX] = MAX(old, new),
+                            [COMBINE_MIN] = MIN(old, new),
+                            [COMBINE_AVERAGE] = (old + new) / (last ? delivery->count : 1)};
+        store_float(delivery, delivery->target + at, results[delivery->combine]);
     }
 }
 
@@ -130,7 +166,7 @@ static void deliver(const Delivery *delivery) {
         if (i == 0 || delivery->combine == COMBINE_CONCATENATE)
             memcpy(delivery->target + (size_t)i * delivery->bytes, part, delivery->bytes);
         else
-            reduce(delivery, part, i == delivery->count - 1);
+            (delivery->element >= ELEMENT_FLOAT ? reduce_floats : reduce)(delivery, part, i == delivery->count - 1);
     }
     free(part);
 }

@@ -1,7 +1,8 @@
 // Small messages between ranks, as files beside the logs. Sending never blocks.
 //
-// PyTorch passes sizes, shapes and pickles through NCCL as integers, and cannot go on without them. So those are moved,
-// and only when the receiver looks at them: a program that would deadlock on a GPU still runs to its end here.
+// PyTorch passes sizes, shapes and pickles through NCCL as integers, and cannot go on without them. So small tensors
+// are moved, and only when the receiver looks at them: a program that would deadlock on a GPU still runs to its end
+// here.
 #pragma once
 
 #include "session.h"
@@ -20,6 +21,9 @@ bool mail_receive(MessageKey topic, int from, size_t offset, void *data, size_t 
 
 typedef enum { COMBINE_SUM, COMBINE_PRODUCT, COMBINE_MAX, COMBINE_MIN, COMBINE_AVERAGE, COMBINE_CONCATENATE } Combine;
 
+// How to read an element. A float is IEEE's of 16, 32 or 64 bits.
+typedef enum { ELEMENT_UNSIGNED, ELEMENT_SIGNED, ELEMENT_FLOAT, ELEMENT_BFLOAT } Element;
+
 // Memory that is to get a part of the messages of some ranks.
 typedef struct {
     MessageKey topic;
@@ -27,7 +31,7 @@ typedef struct {
     size_t offset, bytes;
     Combine combine;
     size_t element_bytes;
-    bool is_signed;
+    Element element;
     char *target;
 } Delivery;
 

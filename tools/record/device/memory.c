@@ -7,7 +7,21 @@
 
 // CUDA's own alignment, which allocators that split large blocks count on.
 enum { LARGE = 2 << 20 };
+// Linux gives a process 65,530 mappings, in 128 TiB. Freed buffers keep at most so many, and MOST_BYTES.
+enum { MOST_FREED = 32768 };
 #define MOST_BYTES (UINT64_C(1) << 44)
+
+typedef struct {
+    uintptr_t base, start;
+    uint64_t length;
+} Mapping;
+
+// Those of freed buffers, in a ring, the oldest first.
+static struct {
+    Mapping all[MOST_FREED];
+    size_t first, count;
+    uint64_t bytes;
+} freed;
 
 static struct {
     Allocation **all; // by falling address, which is how the system tends to hand them out
@@ -52,18 +66,46 @@ static Allocation *insert(Allocation allocation) {
     return memory.all[at] = duplicate(&allocation, sizeof allocation);
 }
 
+static uint64_t alignment_for(uint64_t bytes) {
+    return bytes >= LARGE ? LARGE : (uint64_t)getpagesize();
+}
+
+static void unmap_oldest_freed(void) {
+    Mapping oldest = freed.all[freed.first];
+    freed.first = (freed.first + 1) % MOST_FREED;
+    freed.count--;
+    freed.bytes -= oldest.length;
+    if (memory_find((const void *)oldest.base))
+        forget(first_at_or_below(oldest.base));
+    munmap((void *)oldest.start, oldest.length);
+    session_assume("So much memory was freed that the oldest addresses were used again. A pointer that was kept for so "
+                   "long after its free is not told from a new one.");
+}
+
+static void *map_pages(uint64_t length) {
+    for (;; unmap_oldest_freed()) {
+        void *start = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+        if (start != MAP_FAILED || !freed.count)
+            return start;
+    }
+}
+
 Allocation *memory_new(uint64_t bytes, Space space, int gpu) {
-    // The slack also keeps a pointer just past one allocation out of the next.
-    uint64_t alignment = bytes >= LARGE ? LARGE : (uint64_t)getpagesize(), length = bytes + alignment;
-    void *start = bytes > MOST_BYTES
-                      ? MAP_FAILED
-                      : mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (start == MAP_FAILED)
+    if (bytes > MOST_BYTES) // which no GPU gives either
         return NULL;
+    // The slack also keeps a pointer just past one allocation out of the next.
+    uint64_t alignment = alignment_for(bytes), length = MAX(bytes, 1) + alignment;
+    void *start = map_pages(length);
+    if (start == MAP_FAILED) {
+        session_gap("an allocation failed because this machine gave no more addresses; raise `ulimit -v`, or allow "
+                    "overcommit");
+        return NULL;
+    }
     madvise(start, length, MADV_NOHUGEPAGE);
     madvise(start, length, MADV_DONTDUMP);
     uintptr_t base = ((uintptr_t)start + alignment - 1) / alignment * alignment;
-    return insert((Allocation){.base = base, .bytes = MAX(bytes, 1), .gpu = gpu, .space = space});
+    return insert(
+        (Allocation){.base = base, .mapping = (uintptr_t)start, .bytes = MAX(bytes, 1), .gpu = gpu, .space = space});
 }
 
 Allocation *memory_borrow(const void *address, uint64_t bytes, Space space, int gpu) {
@@ -89,12 +131,21 @@ void memory_name(const Allocation *allocation, const char *name) {
 
 void memory_retire(Allocation *allocation) {
     if (allocation->borrowed) {
+        if (allocation->mapping)
+            munmap((void *)allocation->mapping, allocation->bytes + alignment_for(allocation->bytes));
         forget(first_at_or_below(allocation->base));
         return;
     }
     allocation->freed = true;
+    if (allocation->of_graph)
+        return;
     memory.used[allocation->gpu] -= allocation->id && allocation->space == SPACE_DEVICE ? allocation->bytes : 0;
     madvise((void *)allocation->base, allocation->bytes, MADV_DONTNEED);
+    Mapping mapping = {allocation->base, allocation->mapping, allocation->bytes + alignment_for(allocation->bytes)};
+    while (freed.count == MOST_FREED || freed.bytes > MOST_BYTES)
+        unmap_oldest_freed();
+    freed.all[(freed.first + freed.count++) % MOST_FREED] = mapping;
+    freed.bytes += mapping.length;
 }
 
 void memory_zero(void *address, uint64_t bytes) {

@@ -1,15 +1,16 @@
-// Which buffer an address lies in. Memory is real and untouched, so it costs nothing until it is written. Addresses are
-// never handed out twice, so a use after a free still finds its buffer.
+// Which buffer an address lies in. Memory is real and untouched, so it costs nothing until it is written. Freed
+// addresses stay out of use for as long as there are others, so a use after a free still finds its buffer.
 #pragma once
 
 #include "session.h"
 #include "sim/trace/cuda_rules.h"
 
 typedef struct {
-    uintptr_t base;
-    uint64_t bytes, id; // the id is 0 until the buffer is announced
+    uintptr_t base, mapping; // the second is where its pages begin, unless they are the program's
+    uint64_t bytes, id;      // the id is 0 until the buffer is announced
     int gpu;
     Space space;
+    bool of_graph;        // a graph allocates it anew at each launch
     bool freed, borrowed; // borrowed memory is the program's own, or another process's
 } Allocation;
 

@@ -1,4 +1,5 @@
 // The order that pthread calls and GNU OpenMP give host threads. Each function passes its call on unchanged.
+#include "interpose.h"
 #include "stacks.h"
 #include "trace_threads.h"
 
@@ -7,22 +8,6 @@
 #include <semaphore.h>
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): libc's own names are reserved
-
-static void *find_next(void **cache, const char *name) {
-    void *found = __atomic_load_n(cache, __ATOMIC_RELAXED);
-    // Some glibc versions give dlsym the condition variables of before 2003.
-    if (!found && strncmp(name, "pthread_cond", strlen("pthread_cond")) == 0)
-        found = dlvsym(RTLD_NEXT, name, "GLIBC_2.3.2");
-    found = found ? found : dlsym(RTLD_NEXT, name);
-    __atomic_store_n(cache, found, __ATOMIC_RELAXED);
-    return found;
-}
-
-#define REAL(name)                                                                                                     \
-    __extension__({                                                                                                    \
-        static void *cache;                                                                                            \
-        (__typeof__(&(name)))find_next(&cache, #name);                                                                 \
-    })
 
 static void give(const void *key) {
     if (trace_thread_follows_pthreads())

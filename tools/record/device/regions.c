@@ -31,9 +31,15 @@ void region_add(Text *text, const char *key, Range range, const Allocation *allo
     add_region(text, range, allocation);
 }
 
+void region_add_list(Text *text, const char *key, Range range, const Allocation *allocation) {
+    text_add(text, ",\"%s\":[", key);
+    add_region(text, range, allocation);
+    text_add(text, "]");
+}
+
 void accesses_add(Accesses *accesses, SkewAccessKind kind, Range range) {
     const Allocation *allocation = memory_find((const void *)range.address);
-    if (!allocation || !allocation->id || !range.bytes || (unsigned)kind > SKEW_EARLY_READ)
+    if (!allocation || !allocation->id || !range.bytes || (unsigned)kind > SKEW_EARLY_WRITE)
         return;
     if (!range_fits(range, allocation)) {
         if (range.certainty == EXACT)
@@ -48,6 +54,12 @@ void accesses_add(Accesses *accesses, SkewAccessKind kind, Range range) {
     accesses->bytes += (double)range.bytes * (double)MAX(range.count, 1);
 }
 
+void accesses_add_workspace(Accesses *accesses, Range range) {
+    double bytes = accesses->bytes;
+    accesses_add(accesses, SKEW_WRITE, range);
+    accesses->bytes = bytes;
+}
+
 void accesses_add_everything(Accesses *accesses, int gpu) {
     double bytes = accesses->bytes;
     const Allocation *allocation = NULL;
@@ -60,7 +72,7 @@ void accesses_add_everything(Accesses *accesses, int gpu) {
 }
 
 void accesses_finish(Accesses *accesses, Text *text) {
-    static const char *const keys[] = {"reads", "writes", "atomics", "early_reads"};
+    static const char *const keys[] = {"reads", "writes", "atomics", "early_reads", "early_writes"};
     for (size_t i = 0; i < COUNT(keys); i++) {
         if (accesses->lists[i].length)
             text_add(text, ",\"%s\":[%s]", keys[i], accesses->lists[i].bytes);

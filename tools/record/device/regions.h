@@ -19,9 +19,12 @@ bool range_fits(Range range, const Allocation *allocation);
 // Adds `,"key":` and the region, which fits.
 void region_add(Text *text, const char *key, Range range, const Allocation *allocation);
 
+// The same for a list that has this one region.
+void region_add_list(Text *text, const char *key, Range range, const Allocation *allocation);
+
 // What one kernel or host op touches.
 typedef struct {
-    Text lists[SKEW_EARLY_READ + 1];
+    Text lists[SKEW_EARLY_WRITE + 1];
     Text shape; // the kernel's, as JSON, if it has one
     double bytes;
     bool unanalysed;
@@ -29,6 +32,8 @@ typedef struct {
 
 // Leaves out memory that CUDA does not know, and cuts a range at the end of its allocation.
 void accesses_add(Accesses *accesses, SkewAccessKind kind, Range range);
+// A write that costs no time, since how much of the range is used is not known.
+void accesses_add_workspace(Accesses *accesses, Range range);
 // Possible writes to all that a kernel of `gpu` can reach.
 void accesses_add_everything(Accesses *accesses, int gpu);
 // Adds the fields to `text`, and frees the lists.

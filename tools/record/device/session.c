@@ -1,6 +1,9 @@
 // A line is in the log when its call returns, so a crash loses nothing. A forked child starts a log of its own.
 #include "session.h"
 
+#include "calls.h"
+#include "processes.h"
+
 #include <errno.h>
 #include <execinfo.h>
 #include <fcntl.h>
@@ -43,6 +46,8 @@ static void unlock_in_child(void) {
 static void log_exit(int status, UNUSED void *context) {
     if (session.owner != getpid())
         return;
+    calls_write_queued();
+    processes_note_exit();
     char line[64];
     int length = snprintf(line, sizeof line, "{\"op\":\"exit\",\"status\":%d}\n", status & 0xff);
     UNUSED ssize_t written = write(session.log, line, (size_t)length); // a log without it counts as cut short
@@ -83,6 +88,10 @@ void session_unlock(UNUSED const int *held) {
         mtx_unlock(&session.lock);
 }
 
+bool session_is_locked(void) {
+    return depth;
+}
+
 void session_yield(void) {
     mtx_unlock(&session.lock);
     usleep(200);
@@ -118,6 +127,15 @@ static void open_log(void) {
 uint64_t session_new_id(void) {
     open_log();
     return ++session.last_id;
+}
+
+uint32_t session_number(void) {
+    open_log();
+    return (uint32_t)(session.last_id >> 32);
+}
+
+bool session_is_number(uint32_t number) {
+    return session.owner && session_number() == number;
 }
 
 void session_write(const Text *lines) {
@@ -176,6 +194,11 @@ void session_gap(const char *format, ...) {
 
 void session_assume(const char *sentence) {
     say_once("assume", sentence);
+}
+
+void session_check_flags(const char *what, uint64_t flags, uint64_t known) {
+    if (flags & ~known)
+        session_gap("%s has the flags %#" PRIx64 ", which the virtual device does not model", what, flags & ~known);
 }
 
 int session_refuse(const char *call) {

@@ -32,6 +32,9 @@ int session_lock(void);
 void session_unlock(const int *held);
 #define LOCKED __attribute__((cleanup(session_unlock), unused)) const int held = session_lock()
 
+// Whether this thread holds it.
+bool session_is_locked(void);
+
 // Lets other threads into the device for a moment.
 void session_yield(void);
 
@@ -41,6 +44,10 @@ int gpu_count(void);
 const char *session_folder(void);
 // A number that no other object of the recording has. It is not 0.
 uint64_t session_new_id(void);
+// That of this process's log.
+uint32_t session_number(void);
+// Whether this process has a log, and of that number.
+bool session_is_number(uint32_t number);
 // Appends whole lines to the log.
 void session_write(const Text *lines);
 // Appends a fact: `{"op":` and what the format gives.
@@ -50,6 +57,8 @@ void session_name(const char *kind, uint64_t id, const char *name);
 // Notes why the trace is incomplete, or what it takes for granted. Each text is logged once.
 void session_gap(const char *format, ...) PRINTF(1);
 void session_assume(const char *sentence);
+// Notes a gap if `flags` has a bit that is not among the `known`, which are modelled or cannot matter.
+void session_check_flags(const char *what, uint64_t flags, uint64_t known);
 // Tells the user at once that a call is not implemented, notes the gap, and returns NOT_SUPPORTED.
 int session_refuse(const char *call);
 

@@ -1,5 +1,6 @@
 #include "streams.h"
 
+#include "capture.h"
 #include "ordinals.h"
 #include "trace_threads.h"
 
@@ -52,6 +53,9 @@ Stream *streams_of_gpu(int gpu) {
 void stream_call(Stream *stream, const char *op, const char *name, const Text *fields) {
     stream->ops += !stream->capture;
     stream->polls = polls_none();
+    stream->triggers = false;
+    if (stream->capture)
+        capture_keep_call(stream, op);
     call_write(op, &stream->place, name, fields);
 }
 
@@ -112,6 +116,7 @@ void stream_follow(Stream *stream, Stream *other) {
     text_add(&fields, ",\"event\":%" PRIu64, session_new_id());
     call_write_unlabelled("record", &other->place, &fields);
     call_write_unlabelled("wait", &stream->place, &fields);
+    stream->ops++;
 }
 
 void stream_finish(Stream *stream) {
@@ -122,7 +127,15 @@ void stream_finish(Stream *stream) {
     progress_clear(&stream->follows);
 }
 
-static void streams_finish(int gpu) {
+void stream_synchronize(Stream *stream, const char *name) {
+    call_write("stream_sync", &stream->place, name, NULL);
+    stream_finish(stream);
+}
+
+void gpu_synchronize(int gpu, const char *name) {
+    TEXT fields = {0};
+    text_add(&fields, ",\"gpu\":%d", gpu);
+    call_write("device_sync", NULL, name, &fields);
     for (Stream *stream = streams.of_gpu[gpu]; stream; stream = stream->next)
         if (stream->done < stream->ops)
             stream_finish(stream);
@@ -149,6 +162,7 @@ int progress_query(const Progress *progress, Polls *polls, const char *op, const
 
 API int cudaStreamCreateWithPriority(Handle *stream, unsigned flags, int priority) {
     LOCKED;
+    session_check_flags("a stream", flags, 1);
     *stream = stream_new(current_gpu(), !(flags & 1), MIN(MAX(priority, HIGHEST_PRIORITY), LOWEST_PRIORITY));
     return SUCCESS;
 }
@@ -198,8 +212,9 @@ STREAM_GETTER(Id, uint64_t, stream->place.id ? stream->place.id : (uint64_t)stre
 static int synchronize(Stream *stream) {
     if (!stream)
         return fault(INVALID_HANDLE);
-    call_write("stream_sync", &stream->place, NULL, NULL);
-    stream_finish(stream);
+    if (!stream->capture)
+        capture_forbid("cudaStreamSynchronize");
+    stream_synchronize(stream, NULL);
     return SUCCESS;
 }
 STREAM_API(cudaStreamSynchronize, synchronize(stream_of(stream)), Handle stream)
@@ -208,6 +223,7 @@ STREAM_ALIAS(cuStreamSynchronize, cudaStreamSynchronize)
 static int query(Stream *stream) {
     if (!stream || stream->capture)
         return synchronize(stream); // which the check refuses during a capture, as CUDA does both
+    capture_forbid_query("cudaStreamQuery");
     Progress progress = {0};
     progress_add_stream(&progress, stream);
     int answer = progress_query(&progress, &stream->polls, "stream_sync", &stream->place, NULL);
@@ -219,12 +235,14 @@ STREAM_ALIAS(cuStreamQuery, cudaStreamQuery)
 
 API int cudaDeviceSynchronize(void) {
     LOCKED;
-    TEXT fields = {0};
-    text_add(&fields, ",\"gpu\":%d", current_gpu());
-    call_write("device_sync", NULL, NULL, &fields);
-    streams_finish(current_gpu());
+    gpu_synchronize(current_gpu(), NULL);
     return SUCCESS;
 }
 ALIAS(cuCtxSynchronize, cudaDeviceSynchronize)
 ALIAS(cudaThreadSynchronize, cudaDeviceSynchronize)
-ALIAS(cudaDeviceReset, cudaDeviceSynchronize)
+
+API int cudaDeviceReset(void) {
+    LOCKED;
+    session_assume("After cudaDeviceReset, a program uses nothing that it made before.");
+    return cudaDeviceSynchronize();
+}

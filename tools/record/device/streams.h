@@ -17,6 +17,11 @@ typedef struct {
     size_t count;
 } Progress;
 
+// The indices of some nodes of one graph.
+typedef struct {
+    size_t *all, count;
+} NodeSet;
+
 struct Stream {
     uint32_t magic;
     Place place;
@@ -26,6 +31,8 @@ struct Stream {
     int done_for;     // the trace thread that waited for `done`
     Progress follows; // of other streams
     Graph *capture;   // or NULL
+    NodeSet tails;    // those of the capture that its next op follows
+    bool triggers;    // its latest op is a kernel that lets a dependent launch begin before it ends
     Polls polls;
     uint64_t callbacks, callbacks_done; // host functions
     int callback_trace_thread;          // plus 1
@@ -75,6 +82,9 @@ void stream_call(Stream *stream, const char *op, const char *name, const Text *f
 void stream_follow(Stream *stream, Stream *other);
 // Notes that the host has waited for a stream.
 void stream_finish(Stream *stream);
+// The host waits for a stream, or for a GPU, in the call with this name, which may be NULL.
+void stream_synchronize(Stream *stream, const char *name);
+void gpu_synchronize(int gpu, const char *name);
 
 // Adds to `progress` all that the stream's next op follows.
 void progress_add_stream(Progress *progress, Stream *stream);

@@ -2,6 +2,7 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <time.h>
 
 static void *checked(void *memory) {
@@ -14,6 +15,11 @@ static void *checked(void *memory) {
 
 void *allocate(size_t bytes) {
     return checked(calloc(1, MAX(bytes, 1)));
+}
+
+void *allocate_pages(size_t bytes) {
+    void *pages = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return checked(pages == MAP_FAILED ? NULL : pages);
 }
 
 void *duplicate(const void *data, size_t bytes) {

@@ -16,6 +16,8 @@
 
 // Zeroed memory.
 void *allocate(size_t bytes) __attribute__((returns_nonnull));
+// The same from the system itself, for code that malloc may call.
+void *allocate_pages(size_t bytes) __attribute__((returns_nonnull));
 void *duplicate(const void *data, size_t bytes) __attribute__((returns_nonnull));
 // NULL stays NULL.
 char *duplicate_string(const char *text);

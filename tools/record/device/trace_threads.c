@@ -1,10 +1,9 @@
 #include "trace_threads.h"
 
-#include <pthread.h>
-#include <sched.h>
-#include <stdatomic.h>
+#include "key_clocks.h"
 
-enum { KEY_SLOTS = 1 << 14 };
+#include <pthread.h>
+#include <stdatomic.h>
 
 struct InheritedClock {
     uint32_t calls[RECORD_MAX_TRACE_THREADS];
@@ -17,6 +16,7 @@ typedef struct {
     int rank;
     char *name; // NULL unless declared
     bool ended, kept;
+    uint32_t process, remote; // of one that stands for the trace thread `remote` of another process; otherwise 0
 } TraceThread;
 
 static struct {
@@ -25,14 +25,6 @@ static struct {
     atomic_bool handed_over, has_threads;
     int shared; // the trace thread of bystanders
 } trace_threads;
-
-// An allocator may take locks, so this has a lock of its own, and static memory. Keys that find no slot share the last.
-static struct {
-    atomic_bool busy;
-    size_t count;
-    const void *keys[KEY_SLOTS];
-    Clock clocks[KEY_SLOTS + 1];
-} table;
 
 static _Thread_local struct {
     TraceThread *trace_thread;
@@ -96,7 +88,12 @@ int trace_thread_begin_call(Text *out) {
         if (i == number || self.known.calls[i] <= trace_thread->logged->calls[i])
             continue;
         trace_thread->logged->calls[i] = self.known.calls[i];
-        text_add(out, "{\"op\":\"after\",\"thread\":%d,\"of\":%d,\"position\":%u}\n", number, i, self.known.calls[i]);
+        const TraceThread *other = &trace_threads.all[i];
+        text_add(out, "{\"op\":\"after\",\"thread\":%d,\"of\":%u,\"position\":%u", number,
+                 other->process ? other->remote : (unsigned)i, self.known.calls[i]);
+        if (other->process)
+            text_add(out, ",\"process\":%u", other->process);
+        text_add(out, "}\n");
         trace_thread->calls++;
     }
     self.learned = false;
@@ -141,35 +138,9 @@ bool trace_thread_follows_pthreads(void) {
     return trace_threads.has_threads && !trace_threads.handed_over && !trace_thread_is_declared();
 }
 
-static void join(Clock *into, const Clock *from) {
-    for (int i = 0, count = trace_threads.count; i < count; i++)
-        into->calls[i] = MAX(into->calls[i], from->calls[i]);
-}
-
 static void note_own_calls(void) {
     if (self.trace_thread)
         self.known.calls[number_of(self.trace_thread)] = self.trace_thread->calls;
-}
-
-static Clock *lock_key(const void *key, bool create) {
-    while (atomic_exchange_explicit(&table.busy, true, memory_order_acquire))
-        sched_yield();
-    size_t at = hash_address(key) % KEY_SLOTS;
-    while (table.keys[at] && table.keys[at] != key)
-        at = (at + 1) % KEY_SLOTS;
-    if (table.keys[at])
-        return &table.clocks[at];
-    if (table.count >= KEY_SLOTS * 3 / 4)
-        return &table.clocks[KEY_SLOTS];
-    if (!create)
-        return NULL;
-    table.count++;
-    table.keys[at] = key;
-    return &table.clocks[at];
-}
-
-static void unlock_key(void) {
-    atomic_store_explicit(&table.busy, false, memory_order_release);
 }
 
 // A child of fork starts a log of its own, in which no trace thread has been declared or has made a call.
@@ -178,13 +149,12 @@ static void start_afresh(void) {
         free(trace_threads.all[i].name);
         trace_threads.all[i].name = NULL;
         trace_threads.all[i].calls = 0;
+        if (trace_threads.all[i].process)
+            continue;
         memset(trace_threads.all[i].logged, 0, sizeof(Clock));
+        self.known.calls[i] = 0;
     }
-    for (size_t i = 0; table.count && i <= KEY_SLOTS; i++)
-        if (i == KEY_SLOTS || table.keys[i])
-            memset(&table.clocks[i], 0, sizeof(Clock));
-    memset(&self.known, 0, sizeof self.known);
-    unlock_key();
+    key_clocks_forget();
 }
 
 __attribute__((constructor)) static void watch_forks(void) {
@@ -195,24 +165,51 @@ void trace_thread_release(const void *key) {
     if (!self.trace_thread && !self.knows)
         return;
     note_own_calls();
-    join(lock_key(key, true), &self.known);
-    unlock_key();
+    key_clock_give(key, self.known.calls, (uint32_t)trace_threads.count);
 }
 
 void trace_thread_acquire(const void *key) {
-    if (!trace_threads.count)
-        return;
-    const Clock *clock = lock_key(key, false);
-    if (clock) {
-        join(&self.known, clock);
+    if (trace_threads.count && key_clock_take(key, self.known.calls))
+        self.knows = self.learned = true;
+}
+
+size_t trace_thread_export(Position *positions) {
+    size_t count = 0;
+    note_own_calls();
+    for (int i = 0; i < trace_threads.count; i++) {
+        const TraceThread *other = &trace_threads.all[i];
+        if (self.known.calls[i])
+            positions[count++] = (Position){other->process ? other->process : session_number(),
+                                            other->process ? other->remote : (uint32_t)i, self.known.calls[i]};
+    }
+    return count;
+}
+
+// Returns -1 if there is no room for another.
+static int find_foreign(Position position) {
+    for (int i = 0; i < trace_threads.count; i++)
+        if (trace_threads.all[i].process == position.process && trace_threads.all[i].remote == position.trace_thread)
+            return i;
+    if (trace_threads.count >= RECORD_MAX_TRACE_THREADS - 1) {
+        session_gap("a process follows more than %d threads of others", RECORD_MAX_TRACE_THREADS);
+        return -1;
+    }
+    trace_threads.all[trace_threads.count] =
+        (TraceThread){.process = position.process, .remote = position.trace_thread};
+    return trace_threads.count++;
+}
+
+void trace_thread_import(Position position) {
+    int number = session_is_number(position.process) ? (int)position.trace_thread : find_foreign(position);
+    if (number >= 0 && number < trace_threads.count && position.calls > self.known.calls[number]) {
+        self.known.calls[number] = position.calls;
         self.knows = self.learned = true;
     }
-    unlock_key();
 }
 
 void trace_thread_acquire_all(void) {
     for (int i = 0; i < trace_threads.count; i++)
-        self.known.calls[i] = trace_threads.all[i].calls;
+        self.known.calls[i] = MAX(self.known.calls[i], trace_threads.all[i].calls);
     self.knows = self.learned = true;
 }
 

@@ -30,6 +30,15 @@ void trace_thread_acquire(const void *key);
 // Whether pthread calls order this thread.
 bool trace_thread_follows_pthreads(void);
 
+// So many calls of a trace thread of the process whose log has this number.
+typedef struct {
+    uint32_t process, trace_thread, calls;
+} Position;
+
+// All that this thread follows, for another process. There are at most RECORD_MAX_TRACE_THREADS.
+size_t trace_thread_export(Position *positions);
+void trace_thread_import(Position position);
+
 // This thread follows every call so far.
 void trace_thread_acquire_all(void);
 

@@ -5,7 +5,7 @@
 
 #include <inttypes.h>
 
-enum { AT_LEAST, EQUAL, COMPARISON_BITS = 3 };
+enum { AT_LEAST, EQUAL, COMPARISON_BITS = 3, FLUSHES = 1 << 30 };
 #define LARGEST_VALUE ((UINT64_C(1) << 53) - 1)
 
 typedef struct {
@@ -50,7 +50,8 @@ static int check_word(Stream *stream, Word word) {
     return SUCCESS;
 }
 
-static int write_value(Stream *stream, Word word, uint64_t value) {
+static int write_value(Stream *stream, Word word, uint64_t value, unsigned flags) {
+    session_check_flags("a stream's write of a word", flags, 0); // the one flag leaves out the fence before it
     int status = check_word(stream, word);
     if (status == SUCCESS)
         write_call(stream, "write_value", word, value, "");
@@ -63,6 +64,7 @@ static int wait_value(Stream *stream, Word word, uint64_t value, unsigned flags)
     int status = check_word(stream, word);
     if (status != SUCCESS)
         return status;
+    session_check_flags("a stream's wait for a word", flags, COMPARISON_BITS | FLUSHES);
     if ((flags & COMPARISON_BITS) > EQUAL)
         session_gap("a stream waits for a word's bits, which a trace cannot say");
     else
@@ -77,8 +79,9 @@ void values_note_overwrite(Stream *stream, const void *address, size_t bytes) {
 }
 
 #define VALUE_CALLS(bits)                                                                                              \
-    STREAM_API(cuStreamWriteValue##bits##_v2, write_value(stream_of(stream), (Word){address, sizeof value}, value),    \
-               Handle stream, const char *address, uint##bits##_t value, UNUSED unsigned flags)                        \
+    STREAM_API(cuStreamWriteValue##bits##_v2,                                                                          \
+               write_value(stream_of(stream), (Word){address, sizeof value}, value, flags), Handle stream,             \
+               const char *address, uint##bits##_t value, unsigned flags)                                              \
     STREAM_API(cuStreamWaitValue##bits##_v2,                                                                           \
                wait_value(stream_of(stream), (Word){address, sizeof value}, value, flags), Handle stream,              \
                const char *address, uint##bits##_t value, unsigned flags)                                              \
@@ -89,7 +92,7 @@ VALUE_CALLS(64)
 
 // CUstreamBatchMemOpParams.
 typedef struct {
-    enum { WAIT_32 = 1, WRITE_32, FLUSH, WAIT_64, WRITE_64 } kind;
+    enum { WAIT_32 = 1, WRITE_32, FLUSH, WAIT_64, WRITE_64, BARRIER } kind;
     const char *address;
     uint64_t value;
     unsigned flags;
@@ -105,7 +108,9 @@ static int run_batch(Stream *stream, unsigned count, const Operation *operations
         if (op->kind == WAIT_32 || op->kind == WAIT_64)
             status = wait_value(stream, word, value, op->flags);
         else if (op->kind == WRITE_32 || op->kind == WRITE_64)
-            status = write_value(stream, word, value);
+            status = write_value(stream, word, value, op->flags);
+        else if (op->kind != FLUSH && op->kind != BARRIER)
+            status = session_refuse("this operation of cuStreamBatchMemOp");
     }
     return status;
 }

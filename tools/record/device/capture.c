@@ -1,0 +1,197 @@
+// A capture is logged as it is made, so that the check finds its faults. Its nodes are kept too, for an executable
+// that cannot be the logged graph.
+#include "capture.h"
+
+#include "comms.h"
+#include "trace_threads.h"
+
+#include <inttypes.h>
+
+// cudaStreamCaptureMode.
+enum { MODE_GLOBAL, MODE_THREAD_LOCAL, MODE_RELAXED };
+
+typedef struct {
+    Graph *graph;
+    Stream *origin;
+    int mode;
+    const int *thread; // the `thread_mode` of the one that began it
+    uint64_t latest_group;
+} Capture;
+
+static struct {
+    Capture *all;
+    size_t count;
+} captures;
+
+static _Thread_local int thread_mode;
+
+static Capture *find_capture(uint64_t graph) {
+    for (size_t i = 0; i < captures.count; i++)
+        if (captures.all[i].graph->id == graph)
+            return &captures.all[i];
+    return NULL;
+}
+
+bool capture_is_open(uint64_t graph) {
+    return find_capture(graph);
+}
+
+static void append_to_stream(Node *node, Stream *stream) {
+    for (size_t i = 0; i < stream->tails.count; i++)
+        if (stream->tails.all[i] != node->index)
+            node_set_add(&node->after, stream->tails.all[i]);
+    node_set_clear(&stream->tails);
+    node_set_add(&stream->tails, node->index);
+}
+
+Node *capture_add_node(Stream *stream, NodeType type) {
+    Node *node = graph_add_node(stream->capture, type, stream->place.gpu);
+    append_to_stream(node, stream);
+    return node;
+}
+
+// A group's ops on one GPU are one node, whatever their streams.
+static Node *node_of_group(Stream *stream, uint64_t group) {
+    Capture *capture = find_capture(stream->capture->id);
+    for (size_t i = capture->latest_group == group ? capture->graph->count : 0; i--;) {
+        Node *node = capture->graph->nodes[i];
+        if (node->group == group && node->gpu == stream->place.gpu) {
+            append_to_stream(node, stream);
+            return node;
+        }
+    }
+    Node *node = capture_add_node(stream, NODE_KERNEL);
+    node->group = capture->latest_group = group;
+    return node;
+}
+
+void capture_keep_call(Stream *stream, const char *op) {
+    static const struct {
+        const char *op;
+        NodeType type;
+    } types[] = {{"kernel", NODE_KERNEL},     {"memcpy", NODE_MEMCPY},    {"memset", NODE_MEMSET},
+                 {"write_value", NODE_WORDS}, {"wait_value", NODE_WORDS}, {"signal", NODE_KERNEL},
+                 {"wait_signal", NODE_KERNEL}};
+    if (strcmp(op, "record") == 0 || strcmp(op, "wait") == 0)
+        return;
+    for (size_t i = 0; i < COUNT(types); i++) {
+        if (strcmp(op, types[i].op) == 0) {
+            call_keep_next(&capture_add_node(stream, types[i].type)->calls);
+            return;
+        }
+    }
+    Node *nccl = group_number() ? node_of_group(stream, group_number()) : capture_add_node(stream, NODE_KERNEL);
+    call_keep_next(&nccl->calls);
+}
+
+void capture_join(Stream *stream, uint64_t graph, const NodeSet *tails) {
+    const Capture *capture = find_capture(graph);
+    if (capture && !stream->capture && stream->kind != STREAM_LEGACY)
+        stream->capture = capture->graph;
+    if (capture && stream->capture == capture->graph)
+        node_set_add_all(&stream->tails, tails);
+}
+
+void capture_break(const Stream *stream, const char *call) {
+    TEXT fields = {0};
+    text_add(&fields, ",\"breaks_capture\":true");
+    call_write("host", &stream->place, call, &fields);
+}
+
+void capture_forbid(const char *call) {
+    for (size_t i = 0; thread_mode != MODE_RELAXED && i < captures.count; i++) {
+        const Capture *capture = &captures.all[i];
+        if (capture->thread == &thread_mode ? capture->mode != MODE_RELAXED
+                                            : capture->mode == MODE_GLOBAL && thread_mode == MODE_GLOBAL)
+            capture_break(capture->origin, call);
+    }
+}
+
+void capture_forbid_query(const char *call) {
+    if (!trace_thread_is_bystander() && !scope_describes())
+        capture_forbid(call);
+}
+
+static int begin_capture(Stream *stream, int mode) {
+    if (!stream || mode < MODE_GLOBAL || mode > MODE_RELAXED)
+        return fault(stream ? INVALID_VALUE : INVALID_HANDLE);
+    if (!stream->place.id || stream->capture)
+        return fault(stream->capture ? ILLEGAL_STATE : CAPTURE_UNSUPPORTED);
+    Graph *graph = stream->capture = graph_new();
+    graph->paused = call_is_paused();
+    graph->logged = !graph->paused;
+    graph->gpu = stream->place.gpu;
+    APPEND(captures.all, captures.count, (Capture){graph, stream, mode, &thread_mode, 0});
+    TEXT fields = {0};
+    text_add(&fields, ",\"graph\":%" PRIu64, graph->id);
+    call_write("capture_begin", &stream->place, NULL, &fields);
+    return SUCCESS;
+}
+STREAM_API(cudaStreamBeginCapture, begin_capture(stream_of(stream), mode), Handle stream, int mode)
+STREAM_ALIAS(cuStreamBeginCapture_v2, cudaStreamBeginCapture)
+
+// Work that was not joined is for the check to report.
+static int end_capture(Stream *stream, Graph **out) {
+    Capture *capture = stream && stream->capture ? find_capture(stream->capture->id) : NULL;
+    if (!capture || capture->origin != stream)
+        return fault(ILLEGAL_STATE);
+    if (capture->mode != MODE_RELAXED && capture->thread != &thread_mode)
+        capture_break(stream, "cudaStreamEndCapture on another thread");
+    call_write("capture_end", &stream->place, NULL, NULL);
+    Graph *graph = capture->graph;
+    *capture = captures.all[--captures.count];
+    for (int gpu = 0; gpu < gpu_count(); gpu++) {
+        for (Stream *other = streams_of_gpu(gpu); other; other = other->next) {
+            if (other->capture == graph) {
+                other->capture = NULL;
+                node_set_clear(&other->tails);
+            }
+        }
+    }
+    if (out)
+        *out = graph;
+    return SUCCESS;
+}
+STREAM_API(cudaStreamEndCapture, end_capture(stream_of(stream), graph), Handle stream, Graph **graph)
+STREAM_ALIAS(cuStreamEndCapture, cudaStreamEndCapture)
+
+// The array of nodes lasts until the next such call.
+static int describe_capture(const Stream *stream, int *active, uint64_t *id, Graph **graph, Node ***nodes,
+                            size_t *count) {
+    static Node **tails;
+    if (!stream)
+        return fault(INVALID_HANDLE);
+    *active = stream->capture != NULL;
+    if (id)
+        *id = stream->capture ? stream->capture->id : 0;
+    if (graph)
+        *graph = stream->capture;
+    if (nodes) {
+        free(tails);
+        *nodes = tails = allocate(stream->tails.count * sizeof *tails);
+        for (size_t i = 0; stream->capture && i < stream->tails.count; i++)
+            tails[i] = stream->capture->nodes[stream->tails.all[i]];
+    }
+    if (count)
+        *count = stream->tails.count;
+    return SUCCESS;
+}
+#define CAPTURE_INFO describe_capture(stream_of(stream), active, id, graph, nodes, count)
+STREAM_API(cudaStreamIsCapturing, describe_capture(stream_of(stream), active, NULL, NULL, NULL, NULL), Handle stream,
+           int *active)
+STREAM_API(cudaStreamGetCaptureInfo_v2, CAPTURE_INFO, Handle stream, int *active, uint64_t *id, Graph **graph,
+           Node ***nodes, size_t *count)
+STREAM_API(cudaStreamGetCaptureInfo_v3, (edges ? *edges = NULL : NULL, CAPTURE_INFO), Handle stream, int *active,
+           uint64_t *id, Graph **graph, Node ***nodes, void **edges, size_t *count)
+STREAM_ALIAS(cudaStreamGetCaptureInfo, cudaStreamGetCaptureInfo_v3) // as CUDA 13 has it
+STREAM_ALIAS(cuStreamIsCapturing, cudaStreamIsCapturing)
+STREAM_ALIAS(cuStreamGetCaptureInfo_v2, cudaStreamGetCaptureInfo_v2)
+STREAM_ALIAS(cuStreamGetCaptureInfo_v3, cudaStreamGetCaptureInfo_v3)
+
+API int cudaThreadExchangeStreamCaptureMode(int *mode) {
+    int old = thread_mode;
+    thread_mode = *mode;
+    *mode = old;
+    return SUCCESS;
+}
+ALIAS(cuThreadExchangeStreamCaptureMode, cudaThreadExchangeStreamCaptureMode)

@@ -1,0 +1,199 @@
+// The calls that add a node to a graph, or change one in a graph or in an executable.
+#include "allocators.h"
+#include "copies.h"
+#include "graphs.h"
+#include "ordinals.h"
+
+// cudaKernelNodeParams. The driver's goes on with a kernel that stands for a null `function`.
+typedef struct {
+    const void *function;
+    Dim3 grid, block;
+    unsigned shared_bytes;
+    void **arguments, **extra;
+    const void *kernel;
+} KernelNode;
+
+// cudaMemsetParams.
+typedef struct {
+    Rows rows;
+    uint32_t value, element_bytes;
+    size_t width, height;
+} FillNode;
+
+// cudaMemAllocNodeParams.
+typedef struct {
+    int type, handle_types, location_type, ordinal;
+    char other_pool_properties[72];
+    const void *accesses;
+    size_t access_count, bytes;
+    void *address;
+} AllocNode;
+
+// Until end_calls, calls are the node's. The stream stands for whichever they will be written on.
+static Stream *begin_calls(Node *node) {
+    static Stream stand_in;
+    stand_in = (Stream){.place = {0, node->gpu}};
+    call_list_clear(&node->calls);
+    call_divert(&node->calls);
+    return &stand_in;
+}
+
+static int end_calls(int status) {
+    call_divert(NULL);
+    return status;
+}
+
+static int set_kernel(Node *node, const KernelNode *kernel) {
+    Launch launch = {kernel->function ? kernel->function : kernel->kernel,
+                     kernel->grid,
+                     kernel->block,
+                     kernel->arguments,
+                     kernel->extra,
+                     false};
+    return end_calls(launch_kernel(&launch, begin_calls(node)));
+}
+
+static int set_host(Node *node, const HostFunction *host) {
+    node->host = *host;
+    launch_host_function(begin_calls(node));
+    return end_calls(SUCCESS);
+}
+
+static int set_copy(Node *node, const Copy3D *box) {
+    return end_calls(copy_box(box, begin_calls(node), false));
+}
+
+static int set_driver_copy(Node *node, const DriverCopy3D *driver_box) {
+    Copy3D box = box_of_driver(driver_box);
+    return set_copy(node, &box);
+}
+
+static int set_copy_1d(Node *node, void *to, const void *from, size_t bytes) {
+    return end_calls(copy_bytes(to, from, bytes, begin_calls(node), false));
+}
+
+static int set_fill(Node *node, const FillNode *fill) {
+    return end_calls(
+        fill_rows(fill->rows, fill->value, fill->element_bytes, fill->width, fill->height, begin_calls(node)));
+}
+
+static int set_event(Node *node, Event *event) {
+    node->event = event;
+    return event_is_valid(event) ? SUCCESS : fault(INVALID_HANDLE);
+}
+
+static int set_child(Node *node, const Graph *child) {
+    if (!child)
+        return fault(INVALID_VALUE);
+    Graph *old = node->child;
+    node->child = graph_copy(child);
+    if (old)
+        graph_free(old);
+    return SUCCESS;
+}
+
+static int set_allocation(Node *node, AllocNode *allocation) {
+    if (device_gpu(allocation->ordinal) < 0)
+        return fault(INVALID_DEVICE);
+    node->gpu = device_gpu(allocation->ordinal);
+    node->memory = allocation->address = graph_memory_new(allocation->bytes, node->gpu);
+    return node->memory ? SUCCESS : fault(OUT_OF_MEMORY);
+}
+
+static int set_free(Node *node, void *address) {
+    const Allocation *allocation = memory_find(address);
+    if (!allocation || !allocation->of_graph || allocation->base != (uintptr_t)address)
+        return fault(INVALID_VALUE);
+    node->memory = address;
+    return SUCCESS;
+}
+
+static Node *new_node(Graph *graph, NodeType type, Node *const *after, size_t count) {
+    Node *node = graph_add_node(graph, type, current_gpu());
+    graph->logged = false;
+    for (size_t i = 0; i < count; i++)
+        node_set_add(&node->after, after[i]->index);
+    return node;
+}
+
+// A node that could not be made stays as an empty one.
+static int finish_node(Node *node, int status) {
+    node->type = status == SUCCESS ? node->type : NODE_EMPTY;
+    return status;
+}
+
+// The node to change, in the executable if there is one. NULL if it is of another type.
+static Node *node_to_change(const Executable *executable, Node *node, NodeType type) {
+    if (node && executable)
+        node = node->index < executable->graph->count ? executable->graph->nodes[node->index] : NULL;
+    if (!node || node->type != type)
+        return NULL;
+    node->graph->logged = false;
+    return node;
+}
+
+#define ADDS(name, type, set, ...)                                                                                     \
+    API int name(Node **out, Graph *graph, Node *const *after, size_t count, __VA_ARGS__) {                            \
+        LOCKED;                                                                                                        \
+        if (!graph)                                                                                                    \
+            return fault(INVALID_VALUE);                                                                               \
+        Node *node = *out = new_node(graph, type, after, count);                                                       \
+        return finish_node(node, set);                                                                                 \
+    }
+
+// The three calls for a type of node. `set` uses `node` and the parameters.
+#define NODE_CALLS(add, change, change_executable, type, set, ...)                                                     \
+    ADDS(add, type, set, __VA_ARGS__)                                                                                  \
+    API int change_executable(const Executable *executable, Node *node, __VA_ARGS__) {                                 \
+        LOCKED;                                                                                                        \
+        return (node = node_to_change(executable, node, type)) ? (set) : fault(INVALID_VALUE);                         \
+    }                                                                                                                  \
+    API int change(Node *node, __VA_ARGS__) {                                                                          \
+        LOCKED;                                                                                                        \
+        return (node = node_to_change(NULL, node, type)) ? (set) : fault(INVALID_VALUE);                               \
+    }
+#define PARAMS_CALLS(api, kind, suffix, ...)                                                                           \
+    NODE_CALLS(api##GraphAdd##kind##Node##suffix, api##Graph##kind##NodeSetParams##suffix,                             \
+               api##GraphExec##kind##NodeSetParams##suffix, __VA_ARGS__)
+#define EVENT_CALLS(api, kind, type)                                                                                   \
+    NODE_CALLS(api##GraphAdd##kind##Node, api##Graph##kind##NodeSetEvent, api##GraphExec##kind##NodeSetEvent, type,    \
+               set_event(node, event), Event *event)
+
+PARAMS_CALLS(cuda, Kernel, , NODE_KERNEL, set_kernel(node, kernel), const KernelNode *kernel)
+PARAMS_CALLS(cu, Kernel, _v2, NODE_KERNEL, set_kernel(node, kernel), const KernelNode *kernel)
+PARAMS_CALLS(cuda, Memcpy, , NODE_MEMCPY, set_copy(node, box), const Copy3D *box)
+PARAMS_CALLS(cuda, Memcpy, 1D, NODE_MEMCPY, set_copy_1d(node, to, from, bytes), void *to, const void *from,
+             size_t bytes)
+PARAMS_CALLS(cu, Memcpy, , NODE_MEMCPY, set_driver_copy(node, box), const DriverCopy3D *box)
+
+#define COMMON_CALLS(api)                                                                                              \
+    PARAMS_CALLS(api, Memset, , NODE_MEMSET, set_fill(node, fill), const FillNode *fill)                               \
+    PARAMS_CALLS(api, Host, , NODE_HOST, set_host(node, host), const HostFunction *host)                               \
+    EVENT_CALLS(api, EventRecord, NODE_RECORD)                                                                         \
+    EVENT_CALLS(api, EventWait, NODE_WAIT)                                                                             \
+    ADDS(api##GraphAddChildGraphNode, NODE_GRAPH, set_child(node, child), const Graph *child)                          \
+    ADDS(api##GraphAddMemAllocNode, NODE_ALLOC, set_allocation(node, allocation), AllocNode *allocation)               \
+    ADDS(api##GraphAddMemFreeNode, NODE_FREE, set_free(node, address), void *address)
+COMMON_CALLS(cuda)
+COMMON_CALLS(cu)
+
+API int cudaGraphAddEmptyNode(Node **out, Graph *graph, Node *const *after, size_t count) {
+    LOCKED;
+    return graph ? (*out = new_node(graph, NODE_EMPTY, after, count), SUCCESS) : fault(INVALID_VALUE);
+}
+ALIAS(cuGraphAddEmptyNode, cudaGraphAddEmptyNode)
+
+API int cudaGraphExecChildGraphNodeSetParams(const Executable *executable, Node *node, const Graph *child) {
+    LOCKED;
+    return (node = node_to_change(executable, node, NODE_GRAPH)) ? set_child(node, child) : fault(INVALID_VALUE);
+}
+ALIAS(cuGraphExecChildGraphNodeSetParams, cudaGraphExecChildGraphNodeSetParams)
+
+API int cudaGraphNodeSetEnabled(const Executable *executable, Node *node, unsigned enabled) {
+    LOCKED;
+    if (!executable || !node || node->type > NODE_MEMSET || !(node = node_to_change(executable, node, node->type)))
+        return fault(INVALID_VALUE);
+    node->disabled = !enabled;
+    return SUCCESS;
+}
+ALIAS(cuGraphNodeSetEnabled, cudaGraphNodeSetEnabled)
