@@ -101,6 +101,8 @@ static bool makes_a_node(const Op *op) {
     switch (op->kind) {
     case OP_VIEW:
     case OP_RECORD_STREAM:
+    case OP_CACHE_ALLOC:
+    case OP_CACHE_FREE:
     case OP_STREAM:
     case OP_GROUP_START:
     case OP_GROUP_END:
