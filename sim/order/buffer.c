@@ -195,7 +195,7 @@ static size_t footprint_bytes(size_t accesses) {
 
 static inline Footprint *footprint_new(Buffers *buffers, const Op *op) {
     static const Footprint fresh = {.references = 1};
-    uint32_t room = op->region_count << op->has_guess;
+    uint32_t room = op->region_count << (op->has_guess | op->keeps_src);
     bool spare = room <= LARGEST_SPARE_FOOTPRINT && buffers->spare[room];
     Footprint *footprint = spare ? g_steal_pointer(&buffers->spare[room]) : g_malloc(footprint_bytes(room));
     memcpy(footprint, &fresh, sizeof fresh);

@@ -9,6 +9,22 @@ static bool is_touched(const Stepper *stepper, const Site *site, const Region *r
     return !roots || plan_resolve(stepper->plan, site->op->peer, site->gpu) == site->gpu;
 }
 
+static bool holds_run(const Op *op, const Place *whole, const Place *part) {
+    return !op->has_guess && part->bytes && whole->buffer == part->buffer && !whole->span.stride &&
+           !part->span.stride && span_covers(&whole->span, &part->span);
+}
+
+// Adds what is left of a run on either side of `kept`.
+static void add_around(Stepper *stepper, Call *call, const Region *region, Place place, Span kept) {
+    const Span sides[] = {span_of_run(place.span.begin, kept.begin), span_of_run(kept.end, place.span.end)};
+    for (size_t i = 0; i < G_N_ELEMENTS(sides); i++) {
+        place.span = sides[i];
+        place.bytes = sides[i].end - sides[i].begin;
+        if (place.bytes)
+            footprint_add(&stepper->buffers, &call->footprint, call->site.op, region, &place);
+    }
+}
+
 bool call_locate(Stepper *stepper, Call *call, Place ends[2], GError **error) {
     const Op *op = call->site.op;
     const StepperOptions *options = &stepper->options;
@@ -27,7 +43,10 @@ bool call_locate(Stepper *stepper, Call *call, Place ends[2], GError **error) {
         if (!is_touched(stepper, &call->site, region))
             continue;
         ends[region->mode] = place;
-        if (options->footprints && op->kind != OP_MEMCPY)
+        if (options->footprints && op->keeps_src && region->mode == MODE_WRITE &&
+            holds_run(op, &place, &ends[MODE_READ]))
+            add_around(stepper, call, region, place, ends[MODE_READ].span);
+        else if (options->footprints && op->kind != OP_MEMCPY)
             footprint_add(&stepper->buffers, &call->footprint, op, region, &place);
     }
     return true;
