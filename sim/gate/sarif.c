@@ -1,10 +1,12 @@
-// A result stands for one key on the same two lines of the user's source, in however many traces, iterations and
-// buffers. Its fingerprint is the key's hash and its number among the results with that key, so no line is in it.
+// A result stands for the causes with one key on the same two lines of the user's source, in however many traces,
+// iterations and buffers. Its fingerprint is the key's hash and its number among the results with that key, so no line
+// is in it.
 #include "sim/gate/sarif.h"
 
 #include "sim/base/hash.h"
 #include "sim/base/json.h"
 #include "sim/base/text.h"
+#include "sim/report/causes.h"
 
 #include <string.h>
 
@@ -197,7 +199,7 @@ static uint32_t most_of(bool firm) {
 }
 
 // A result is on the later op, where the wait belongs, unless only the earlier has a line in the repository.
-static void add_result(Sarif *sarif, const Checked *checked, const Reported *reported, bool firm) {
+static void add_result(Sarif *sarif, const Checked *checked, const Reported *reported, uint32_t count, bool firm) {
     const Op *first = reported->finding->first.op, *second = reported->finding->second.op;
     bool on_second = second && (has_source(checked, second) || !has_source(checked, first));
     const Op *primary = on_second ? second : first, *other = on_second ? first : second;
@@ -207,7 +209,7 @@ static void add_result(Sarif *sarif, const Checked *checked, const Reported *rep
                         g_strdup_printf("%d %s %s:%u %s:%u", firm, key, here.uri, here.line, there.uri, there.line);
     cJSON *occurrences = g_hash_table_lookup(sarif->by_lines, lines);
     if (occurrences)
-        cJSON_SetNumberHelper(occurrences, occurrences->valuedouble + 1);
+        cJSON_SetNumberHelper(occurrences, occurrences->valuedouble + count);
     if (occurrences || sarif->counts[firm]++ >= most_of(firm))
         return;
     cJSON *result = json_append_object(sarif->results);
@@ -218,15 +220,18 @@ static void add_result(Sarif *sarif, const Checked *checked, const Reported *rep
     add_story(result, checked, reported, primary, other);
     add_fingerprint(sarif, result, key);
     g_hash_table_insert(sarif->by_lines, g_steal_pointer(&lines),
-                        cJSON_AddNumberToObject(result, "occurrenceCount", 1));
+                        cJSON_AddNumberToObject(result, "occurrenceCount", count));
 }
 
 void sarif_add_check(Sarif *sarif, const Checked *checked) {
     const SkewCheck *check = checked->check;
-    for (uint32_t i = 0; i < check->findings->len; i++)
-        add_result(sarif, checked, &g_array_index(check->findings, Reported, i), true);
-    for (uint32_t i = 0; i < check->warnings->len; i++)
-        add_result(sarif, checked, &g_array_index(check->warnings, Reported, i), false);
+    for (int firm = 1; firm >= 0; firm--) {
+        const GArray *findings = firm ? check->findings : check->warnings;
+        g_auto(Causes) causes = causes_find(findings, check->plan->ranks);
+        for (uint32_t i = 0; i < causes.all->len; i++)
+            add_result(sarif, checked, &g_array_index(findings, Reported, causes_at(&causes, i)->leader),
+                       causes_at(&causes, i)->findings, firm);
+    }
 }
 
 void sarif_add_failure(Sarif *sarif, const char *message) {

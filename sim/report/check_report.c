@@ -1,5 +1,6 @@
 // A check's result, as text and as JSON.
 #include "sim/base/text.h"
+#include "sim/report/causes.h"
 #include "sim/report/report.h"
 
 #include <string.h>
@@ -33,7 +34,24 @@ static void add_site(cJSON *object, const char *key, const SkewSite *site) {
         add_text(json, "at", site->at);
 }
 
-static void add_findings(cJSON *list, const GArray *findings) {
+static void add_edits(cJSON *finding, const GArray *edits) {
+    cJSON *list = cJSON_AddArrayToObject(finding, "edits");
+    for (const SourceEdit *edit = (const SourceEdit *)edits->data;
+         edit && edit < &g_array_index(edits, SourceEdit, edits->len); edit++) {
+        cJSON *json = edit->path && g_str_has_suffix(edit->path, ".py") ? json_append_object(list) : NULL;
+        if (!json)
+            continue;
+        add_text(json, "path", edit->path);
+        json_add_integer(json, "line", edit->line);
+        add_text(json, "place", edit->place == EDIT_BEFORE ? "before" : "after");
+        add_text(json, "code", edit->code);
+        add_text(json, "fallback", edit->fallback);
+    }
+}
+
+// Each finding has the index of the one that stands for its cause.
+static void add_findings(cJSON *list, const SkewCheck *check, const GArray *findings) {
+    g_auto(Causes) causes = causes_find(findings, check->plan->ranks);
     for (uint32_t i = 0; i < findings->len; i++) {
         const Reported *reported = &g_array_index(findings, Reported, i);
         cJSON *json = json_append_object(list);
@@ -48,6 +66,13 @@ static void add_findings(cJSON *list, const GArray *findings) {
         cJSON_AddItemToObject(json, "details",
                               cJSON_CreateStringArray((const char *const *)details, (int)g_strv_length(details)));
         add_text(json, "fix", reported->text->fix);
+        const SourceCause *cause = causes_at(&causes, causes.of[i]);
+        json_add_integer(json, "cause", cause->leader);
+        g_autofree char *rest = cause->leader == i ? cause_describe_rest(cause) : NULL;
+        if (rest)
+            add_text(json, "stands_for", rest);
+        if (reported->text->edits->len)
+            add_edits(json, reported->text->edits);
         if (reported->finding->accepted)
             add_text(json, "reason", reported->finding->accepted);
         if (reported->finding->has_margin)
@@ -67,11 +92,11 @@ void report_check_json(const SkewCheck *check, cJSON *out) {
     json_add_integer(out, "gpus", check->plan->ranks);
     json_add_integer(out, "ops", check->plan->op_count);
     add_text(out, "verdict", VERDICT_NAMES[check->verdict]);
-    add_findings(cJSON_AddArrayToObject(out, "findings"), check->findings);
+    add_findings(cJSON_AddArrayToObject(out, "findings"), check, check->findings);
     if (check->accepted)
-        add_findings(cJSON_AddArrayToObject(out, "accepted"), check->accepted);
+        add_findings(cJSON_AddArrayToObject(out, "accepted"), check, check->accepted);
     cJSON *warnings = cJSON_AddArrayToObject(out, "warnings");
-    add_findings(warnings, check->warnings);
+    add_findings(warnings, check, check->warnings);
     for (uint32_t i = 0; i < check->plan->program->warnings->len; i++) {
         cJSON *warning = json_append_object(warnings);
         add_text(warning, "kind", "input");
@@ -85,73 +110,59 @@ char *report_margin(const char *system, double us) {
                                      text_time(-us).text);
 }
 
-void report_finding(const Reported *reported, const char *prefix, const char *system, FILE *out) {
-    fprintf(out, "%s%s: %s\n", prefix, reported->shown.kind, reported->text->headline);
+static void print_finding(const Reported *reported, const FindingPrinter *printer, const char *rest, FILE *out) {
+    const char *system = printer->system;
+    fprintf(out, "%s%s: %s\n", printer->prefix, reported->shown.kind, reported->text->headline);
     for (char **line = reported->text->details; *line; line++)
         fprintf(out, "  %s\n", *line);
     if (system && reported->finding->has_margin) {
         g_autofree char *margin = report_margin(system, reported->finding->margin_us);
         fprintf(out, "  %s\n", margin);
     }
+    if (rest)
+        fprintf(out, "  %s\n", rest);
     if (reported->text->fix)
         fprintf(out, "  fix: %s\n", reported->text->fix);
 }
 
-void report_omitted(const GArray *findings, const char *prefix, FILE *out) {
+static void print_omitted(const GArray *findings, const char *prefix, FILE *out) {
     if (findings->len > MOST_FINDINGS_PRINTED)
         fprintf(out, "%sand %s more; --json lists them all\n\n", prefix,
                 text_count(findings->len - MOST_FINDINGS_PRINTED).text);
 }
 
-// A recording has a line for each rank and iteration, and so one fault many times. Its source locations tell.
-static char *fault_key(const SkewFinding *finding, uint32_t index) {
-    const SkewSite *first = &finding->first, *second = &finding->second;
-    if (!first->at || !second->at)
-        return g_strdup_printf("%u", index);
-    return g_strjoin("\n", finding->kind, finding->hazard ? finding->hazard : "", first->at, first->name, second->at,
-                     second->name, NULL);
-}
-
-static void print_findings(const GArray *findings, const char *prefix, const char *system, FILE *out) {
-    g_autoptr(GHashTable) counts = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    g_autoptr(GArray) distinct = g_array_new(false, false, sizeof(uint32_t));
-    for (uint32_t i = 0; i < findings->len; i++) {
-        char *key = fault_key(&g_array_index(findings, Reported, i).shown, i);
-        uint32_t count = GPOINTER_TO_UINT(g_hash_table_lookup(counts, key));
-        if (g_hash_table_insert(counts, key, GUINT_TO_POINTER(count + 1)))
-            g_array_append_val(distinct, i);
-    }
-    for (uint32_t i = 0; i < MIN(distinct->len, MOST_FINDINGS_PRINTED); i++) {
-        uint32_t index = g_array_index(distinct, uint32_t, i);
-        const Reported *reported = &g_array_index(findings, Reported, index);
-        g_autofree char *key = fault_key(&reported->shown, index);
-        uint32_t others = GPOINTER_TO_UINT(g_hash_table_lookup(counts, key)) - 1;
-        report_finding(reported, prefix, system, out);
-        if (others)
-            fprintf(out, "  The same two source lines have %s more; --json lists them all.\n", text_count(others).text);
+void report_causes(const SkewCheck *check, const GArray *findings, const FindingPrinter *printer, FILE *out) {
+    g_auto(Causes) causes = causes_find(findings, check->plan->ranks);
+    for (uint32_t i = 0; i < MIN(causes.all->len, MOST_FINDINGS_PRINTED); i++) {
+        const SourceCause *cause = causes_at(&causes, i);
+        g_autofree char *rest = cause_describe_rest(cause);
+        print_finding(&g_array_index(findings, Reported, cause->leader), printer, rest, out);
+        if (printer->after)
+            printer->after(printer->context, cause->leader, out);
         fputc('\n', out);
     }
-    report_omitted(distinct, prefix, out);
+    print_omitted(causes.all, printer->prefix, out);
 }
 
 void report_findings(const SkewCheck *check, const char *system, FILE *out) {
-    print_findings(check->findings, "", system, out);
+    report_causes(check, check->findings, &(FindingPrinter){"", .system = system}, out);
 }
 
 void report_assumptions(const Program *program, FILE *out) {
     report_print_texts(program->assumptions, "  assumes", out);
 }
 
-// The headline of each, and why.
-static void print_accepted(const GArray *accepted, FILE *out) {
-    for (uint32_t i = 0; i < MIN(accepted->len, MOST_FINDINGS_PRINTED); i++) {
-        const Reported *reported = &g_array_index(accepted, Reported, i);
+// The headline of each cause, and why it is accepted.
+static void print_accepted(const SkewCheck *check, FILE *out) {
+    g_auto(Causes) causes = causes_find(check->accepted, check->plan->ranks);
+    for (uint32_t i = 0; i < MIN(causes.all->len, MOST_FINDINGS_PRINTED); i++) {
+        const Reported *reported = &g_array_index(check->accepted, Reported, causes_at(&causes, i)->leader);
         const SkewFinding *shown = &reported->shown;
         g_autofree char *reason = text_printable(reported->finding->accepted);
         fprintf(out, "accepted: %s, lines %u and %u: %s\n  reason: %s\n\n", shown->kind, shown->first.line,
                 shown->second.line, reported->text->headline, reason);
     }
-    report_omitted(accepted, "accepted: ", out);
+    print_omitted(causes.all, "accepted: ", out);
 }
 
 ShortText report_accepted(size_t races, size_t all) {
@@ -171,7 +182,8 @@ size_t report_count_races(const GArray *findings) {
 
 void report_verdict(const SkewCheck *check, FILE *out) {
     const Plan *plan = check->plan;
-    uint32_t count = check->findings->len, accepted = check->accepted ? check->accepted->len : 0;
+    g_auto(Causes) causes = causes_find(check->findings, plan->ranks);
+    uint32_t count = causes.all->len, accepted = check->accepted ? check->accepted->len : 0;
     const char *other = accepted ? "other " : "";
     fprintf(out, "%s: ", VERDICT_NAMES[check->verdict]);
     if (check->verdict == SKEW_FAULTY)
@@ -197,12 +209,12 @@ void skew_check_write(const SkewCheck *check, SkewFormat format, FILE *out) {
         return;
     }
     if (check->accepted)
-        print_accepted(check->accepted, out);
+        print_accepted(check, out);
     report_findings(check, NULL, out);
     report_verdict(check, out);
 }
 
 void skew_check_write_warnings(const SkewCheck *check, FILE *out) {
     program_write_warnings(check->plan->program, out);
-    print_findings(check->warnings, "warning: ", NULL, out);
+    report_causes(check, check->warnings, &(FindingPrinter){.prefix = "warning: "}, out);
 }

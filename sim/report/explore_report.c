@@ -70,7 +70,8 @@ char *report_delay(const Delay *delay) {
     return g_string_free(out, false);
 }
 
-static void print_witness(const SkewExplore *explore, uint32_t index, FILE *out) {
+static void print_witness(const void *context, uint32_t index, FILE *out) {
+    const SkewExplore *explore = context;
     const Witness *witness = &g_array_index(explore->witnesses, Witness, index);
     if (!witness->delays) {
         fprintf(out, "  no witness: %s\n", STATUSES[witness->status].reason);
@@ -109,12 +110,8 @@ void skew_explore_write(const SkewExplore *explore, SkewFormat format, FILE *out
         return;
     }
     const SkewCheck *check = explore->run->check;
-    for (uint32_t i = 0; i < MIN(check->findings->len, MOST_FINDINGS_PRINTED); i++) {
-        report_finding(&g_array_index(check->findings, Reported, i), "", explore->run->system->name, out);
-        print_witness(explore, i, out);
-        fputc('\n', out);
-    }
-    report_omitted(check->findings, "", out);
+    report_causes(check, check->findings, &(FindingPrinter){"", explore->run->system->name, print_witness, explore},
+                  out);
     report_verdict(check, out);
     if (explore->runs)
         print_runs(explore, out);

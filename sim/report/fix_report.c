@@ -1,6 +1,7 @@
 // A repair, as text and as JSON: each change at its source line, in CUDA's and PyTorch's words.
 #include "sim/base/text.h"
 #include "sim/fix/fix.h"
+#include "sim/report/finding/location.h"
 #include "sim/report/report.h"
 
 #include <math.h>
@@ -281,15 +282,47 @@ static void print_rest(uint32_t count, FILE *out) {
         fprintf(out, "and %s more; --json lists them all\n\n", text_count(count - MOST_PRINTED).text);
 }
 
-static void print_changes(const SkewFix *fix, FILE *out) {
-    uint32_t edges = 0;
-    for (uint32_t i = 0; i < fix->draft->patches->len; i++) {
-        if (!draft_patch(fix->draft, i)->replaces && edges++ < MOST_PRINTED) {
-            print_patch(fix, i, out);
-            fputc('\n', out);
-        }
+// Patches with one key add the same calls at the same source lines. It is NULL where an op has no source.
+static char *patch_key(const Patch *patch) {
+    g_autoptr(GString) key = g_string_new(NULL);
+    for (const Insert *insert = patch->inserts; insert < patch->inserts + patch->count; insert++) {
+        if (!insert->beside->at)
+            return NULL;
+        g_string_append_printf(key, "%d %u ", insert->kind, insert->beside->at);
     }
-    print_rest(edges, out);
+    return g_string_free(g_steal_pointer(&key), false);
+}
+
+static void print_patches(const SkewFix *fix, FILE *out) {
+    g_autoptr(GHashTable) firsts = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL); // to an index plus 1
+    g_autofree uint32_t *counts = g_new0(uint32_t, fix->draft->patches->len);
+    for (uint32_t i = 0; i < fix->draft->patches->len; i++) {
+        if (draft_patch(fix->draft, i)->replaces)
+            continue;
+        g_autofree char *key = patch_key(draft_patch(fix->draft, i));
+        uint32_t first = key ? GPOINTER_TO_UINT(g_hash_table_lookup(firsts, key)) : 0;
+        counts[first ? first - 1 : i]++;
+        if (key && !first)
+            g_hash_table_insert(firsts, g_steal_pointer(&key), GUINT_TO_POINTER(i + 1));
+    }
+    uint32_t printed = 0;
+    for (uint32_t i = 0; i < fix->draft->patches->len; i++) {
+        if (!counts[i] || printed++ >= MOST_PRINTED)
+            continue;
+        print_patch(fix, i, out);
+        if (counts[i] > 1)
+            fprintf(out, "  The trace needs this %s times, all at these source lines.\n", text_count(counts[i]).text);
+        fputc('\n', out);
+    }
+    print_rest(printed, out);
+}
+
+// A recording's author changes the source, and so is told of each cause once, however many lines the trace gains.
+static void print_changes(const SkewFix *fix, FILE *out) {
+    if (program_has_source(fix->original->program) && fix->before->findings->len)
+        report_findings(fix->before, NULL, out);
+    else
+        print_patches(fix, out);
     for (uint32_t i = 0; i < MIN(fix->removals->len, MOST_PRINTED); i++) {
         print_removal(fix, &g_array_index(fix->removals, Removal, i), out);
         fputc('\n', out);
@@ -304,8 +337,9 @@ static void print_summary(const SkewFix *fix, FILE *out) {
         fprintf(out, "unchanged: nothing to add%s; it takes %s\n", fix->pruned ? " or to remove" : "",
                 text_time(fix->before_us).text);
     } else {
-        fprintf(out, "changed: %u line%s added, %u removed; %s before, %s after (%c%s)\n", added, added == 1 ? "" : "s",
-                removed, text_time(fix->before_us).text, text_time(fix->after_us).text, change < 0 ? '-' : '+',
+        fprintf(out, "changed: %u line%s added%s, %u removed; %s before, %s after (%c%s)\n", added,
+                added == 1 ? "" : "s", program_has_source(fix->original->program) ? " to the trace" : "", removed,
+                text_time(fix->before_us).text, text_time(fix->after_us).text, change < 0 ? '-' : '+',
                 text_time(fabs(change)).text);
         for (uint32_t i = 0; i < fix->goals.count; i++)
             if (fix->goals.all[i].met)
@@ -326,9 +360,11 @@ static void print_summary(const SkewFix *fix, FILE *out) {
 }
 
 static void print_failure(const SkewFix *fix, FILE *out) {
-    if (!fix->stuck->len)
+    bool by_cause = program_has_source(fix->original->program) && fix->before->findings->len;
+    uint32_t stuck = by_cause ? 0 : fix->stuck->len;
+    if (!stuck)
         report_findings(fix->before, NULL, out);
-    for (uint32_t i = 0; i < MIN(fix->stuck->len, MOST_PRINTED); i++) {
+    for (uint32_t i = 0; i < MIN(stuck, MOST_PRINTED); i++) {
         const Conflict *conflict = &g_array_index(fix->stuck, Conflict, i);
         g_autofree char *reason = describe_conflict(fix->original->program, conflict);
         g_autoptr(GString) places = g_string_new(NULL);
@@ -336,7 +372,7 @@ static void print_failure(const SkewFix *fix, FILE *out) {
         append_op(g_string_append(places, "\n  "), fix->original->program, conflict->to.op);
         fprintf(out, "%s\n  %s\n  %s\n\n", reason, places->str, cure_of(fix, conflict));
     }
-    print_rest(fix->stuck->len, out);
+    print_rest(stuck, out);
     fprintf(out, "no repair: %s\n", structural_cure(fix) ? structural_cure(fix) : "added waits do not suffice");
 }
 

@@ -132,8 +132,8 @@ static void put_waits(Writer *writer, const Track *track) {
 
 static void put_finding(Writer *writer, uint32_t index) {
     const TimelineView *view = writer->view;
-    const SkewFinding *finding = skew_check_finding(view->run->check, index);
     SpanPair pair = g_array_index(view->pairs, SpanPair, index);
+    const SkewFinding *finding = skew_check_finding(view->run->check, pair.finding);
     // NO_SPAN is the greatest number, and spans are numbered by start.
     uint32_t earlier = MIN(pair.first, pair.second), later = MAX(pair.first, pair.second);
     if (earlier == NO_SPAN)

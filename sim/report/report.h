@@ -35,9 +35,15 @@ GPtrArray *report_caveats(const SkewMeasurement *measurement);
 
 enum { MOST_FINDINGS_PRINTED = 40 };
 
-void report_finding(const Reported *reported, const char *prefix, const char *system, FILE *out);
-// Says how many findings are past those printed.
-void report_omitted(const GArray *findings, const char *prefix, FILE *out);
+typedef struct {
+    const char *prefix;
+    const char *system; // after a run: it names the system, and each race says how close it came; otherwise NULL
+    void (*after)(const void *context, uint32_t finding, FILE *out); // prints more of a finding; or NULL
+    const void *context;
+} FindingPrinter;
+
+// Prints one finding for each cause among `findings`, which are Reported.
+void report_causes(const SkewCheck *check, const GArray *findings, const FindingPrinter *printer, FILE *out);
 // Prints the findings. After a run, `system` names it, and each race says how close it came.
 void report_findings(const SkewCheck *check, const char *system, FILE *out);
 size_t report_count_races(const GArray *findings);

@@ -1,6 +1,7 @@
 #include "sim/report/timeline_view.h"
 
 #include "sim/base/queue.h"
+#include "sim/report/causes.h"
 
 enum { MARK_CRITICAL = 1, MARK_FINDING = 2, MARK_EXACT = 4 };
 enum { EXACT_AT_START = 24, EXACT_AROUND_FINDING = 12 };
@@ -23,22 +24,28 @@ static uint64_t site_key(const Site *site) {
     return id_hash(site->position) ^ (site_minor(site) << 1 | site->on_host);
 }
 
-// The two sites where the race came closest, and then the two that the finding names.
+static bool same_op(const Site *a, const Site *b) {
+    return a->op == b->op && a->rank == b->rank;
+}
+
+// The two sites where the race came closest, if those are the finding's own ops, and then the two that it names.
 static void sites_of(const TimelineView *view, const Outcome *outcome, uint32_t index, Site sites[4]) {
     const Finding *finding = g_array_index(view->run->check->findings, Reported, index).finding;
     Margin margin = index < outcome->margins->len ? g_array_index(outcome->margins, Margin, index) : (Margin){0};
-    sites[0] = margin.closest.earlier;
-    sites[1] = margin.closest.later;
+    bool named = same_op(&margin.closest.earlier, &finding->first) && same_op(&margin.closest.later, &finding->second);
+    sites[0] = named ? margin.closest.earlier : finding->first;
+    sites[1] = named ? margin.closest.later : finding->second;
     sites[2] = finding->first;
     sites[3] = finding->second;
 }
 
 static void find_pairs(TimelineView *view, const Outcome *outcome) {
-    uint32_t count = MIN(view->run->check->findings->len, MOST_FINDINGS_DRAWN);
+    g_auto(Causes) causes = causes_find(view->run->check->findings, view->run->check->plan->ranks);
+    uint32_t count = MIN(causes.all->len, MOST_FINDINGS_DRAWN);
     IdMap wanted = {0}; // to its span plus 1
     Site sites[4];
     for (uint32_t i = 0; i < count; i++) {
-        sites_of(view, outcome, i, sites);
+        sites_of(view, outcome, causes_at(&causes, i)->leader, sites);
         for (int k = 0; k < 4; k++)
             idmap_ensure(&wanted, site_key(&sites[k]), sizeof(uint32_t));
     }
@@ -48,12 +55,12 @@ static void find_pairs(TimelineView *view, const Outcome *outcome) {
             *found = span + 1;
     }
     for (uint32_t i = 0; i < count; i++) {
-        sites_of(view, outcome, i, sites);
+        sites_of(view, outcome, causes_at(&causes, i)->leader, sites);
         uint32_t spans[4];
         for (int k = 0; k < 4; k++)
             spans[k] = sites[k].op ? *(uint32_t *)idmap_get(&wanted, site_key(&sites[k])) - 1 : NO_SPAN;
         const uint32_t *pair = spans[0] != NO_SPAN && spans[1] != NO_SPAN ? spans : spans + 2;
-        g_array_append_vals(view->pairs, &(SpanPair){pair[0], pair[1]}, 1);
+        g_array_append_vals(view->pairs, &(SpanPair){pair[0], pair[1], causes_at(&causes, i)->leader}, 1);
         for (int k = 0; k < 2; k++)
             if (pair[k] != NO_SPAN)
                 view->marks[pair[k]] |= MARK_FINDING | MARK_EXACT;
@@ -68,6 +75,23 @@ static void draw_gpu(TimelineView *view, uint32_t gpu, uint32_t *count) {
     view->drawn[gpu] = true;
 }
 
+// The ranks that a deadlock or a mismatch waits for in vain, and those whose ops it lists. A straggler is of that kind
+// too.
+static void draw_culprits(TimelineView *view, uint32_t most, uint32_t *count) {
+    const Plan *plan = view->run->check->plan;
+    for (uint32_t i = 0; i < view->pairs->len; i++) {
+        const Finding *finding =
+            g_array_index(view->run->check->findings, Reported, g_array_index(view->pairs, SpanPair, i).finding)
+                .finding;
+        for (uint32_t k = 0; finding->absent && k < finding->absent->len && *count < most; k++)
+            draw_gpu(view, g_array_index(finding->absent, uint32_t, k), count);
+        for (uint32_t k = 0; finding->ops && k < finding->ops->len && *count < most; k++)
+            draw_gpu(view, g_array_index(finding->ops, FindingOp, k).site.rank, count);
+    }
+    if (plan->program->recorded && plan->program->recorded->straggler < plan->ranks)
+        draw_gpu(view, plan->program->recorded->straggler, count);
+}
+
 // Those of the findings, some of the critical path's from its end, and then evenly spaced ones.
 static void choose_gpus(TimelineView *view, uint32_t most) {
     uint32_t gpus = view->run->topology.gpus, count = 0;
@@ -77,6 +101,7 @@ static void choose_gpus(TimelineView *view, uint32_t most) {
         if (view->marks[span] & MARK_FINDING)
             draw_gpu(view, owner_of(timeline_view_span(view, span)), &count);
     }
+    draw_culprits(view, most, &count);
     const GArray *critical = view->timeline->critical;
     for (uint32_t i = critical->len; i-- && count < most / 2;)
         draw_gpu(view, owner_of(timeline_view_span(view, g_array_index(critical, uint32_t, i))), &count);

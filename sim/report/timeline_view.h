@@ -40,9 +40,10 @@ typedef struct {
     GArray *bars;  // Bar
 } Track;
 
-// The spans of a finding's two ops where they came closest. Either may be NO_SPAN.
+// The spans of the two ops that a finding names, in the iteration where they came closest. Either may be NO_SPAN.
 typedef struct {
     uint32_t first, second;
+    uint32_t finding;
 } SpanPair;
 
 typedef struct {
@@ -58,7 +59,7 @@ typedef struct {
     uint64_t left_out;  // spans of the GPUs drawn that found no track
     bool *drawn;        // by GPU
     GArray *tracks;     // Track, by owner, streams first
-    GArray *pairs;      // SpanPair, by finding
+    GArray *pairs;      // SpanPair, by cause
     uint32_t *track_of; // by span
     uint8_t *marks;     // by span
 } TimelineView;

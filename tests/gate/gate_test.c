@@ -6,7 +6,8 @@
 
 #define HEAD "{'skew':1,'ranks':1}|{'op':'alloc','buf':'x','bytes':8}|{'op':'alloc','buf':'y','bytes':8}|"
 #define WRITE(name, at) "{'op':'kernel','stream':'a','name':'" name "','writes':['x'],'at':" at "}|"
-#define READ(name, at) "{'op':'kernel','stream':'b','name':'" name "','reads':['x'],'at':" at "}|"
+#define READ(name, at) READ_ON("b", name, at)
+#define READ_ON(stream, name, at) "{'op':'kernel','stream':'" stream "','name':'" name "','reads':['x'],'at':" at "}|"
 #define MAKE WRITE("make", "'model.py:7 in forward'")
 #define USE READ("use", "'train.py:20 in step'")
 #define VERSION "{'skew_suppressions':1}|"
@@ -97,7 +98,7 @@ static void no_other_race_is_hidden(void) {
                       "faulty: 1 finding in 5 ops on 1 GPU; 1 race was accepted", "");
     expect_suppressed(HEAD MAKE USE READ("use", "'train.py:40 in evaluate'"), KNOWN, 1, "faulty: 1 finding", "");
     expect_suppressed(HEAD MAKE USE MAKE, KNOWN, 1, "race: write after read", "");
-    expect_suppressed(HEAD MAKE USE READ("use", "'train.py:21 in step'"), KNOWN, 1, "faulty: 2 findings",
+    expect_suppressed(HEAD MAKE USE READ("use", "'train.py:21 in step'"), KNOWN, 1, "The same cause gives 1 more",
                       "known.jsonl:2: this accepts 1, and t.jsonl has 2");
     expect_suppressed(HEAD MAKE USE READ("use", "'train.py:21 in step'"), VERSION "{" KEY ",'count':2,'reason':'r'}", 0,
                       "2 races were accepted", "");
@@ -178,7 +179,7 @@ static void findings_are_written(void) {
     expect_suppressed(
         HEAD MAKE USE READ("log", "'a.py:1'") READ("log", "'a.py:2'"),
         KNOWN "|{'kind':'use-before-alloc','buffer':'b','first':{'name':'p'},'second':{'name':'q'},'reason':'gone'}", 1,
-        "faulty: 2", "stale");
+        "The same cause gives 1 more", "stale");
     expect("t.jsonl --suppress known.jsonl --write-suppressions new.jsonl --reason 'a \"ticket\"'", 1, "faulty",
            "stale");
     g_autofree char *written = test_contents("new.jsonl");
@@ -294,7 +295,8 @@ static void entries_match_a_trace_without_functions(void) {
 
 static void sarif_results_are_stable(void) {
     const char *print = "partialFingerprints/primaryLocationLineHash";
-    put("t.jsonl", HEAD MAKE USE USE READ("use", "'train.py:21 in step'") READ("[{log}]", "'train.py:21 in step'"));
+    put("t.jsonl", HEAD MAKE USE READ("use", "'train.py:23 in step'") READ_ON("c", "use", "'train.py:21 in step'")
+                       READ_ON("d", "[{log}]", "'train.py:22 in step'"));
     put("moved.jsonl", HEAD "#|" WRITE("make", "'model.py:17 in forward'") READ("use", "'train.py:30 in step'"));
     put("known.jsonl", KNOWN);
     g_autoptr(cJSON) log = sarif_of("t.jsonl"), moved = sarif_of("moved.jsonl"),

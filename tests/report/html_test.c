@@ -51,6 +51,38 @@ static void the_flag_changes_nothing_else(void) {
     }
 }
 
+static void the_page_says_all_that_the_terminal_does(void) {
+    const char *const cases[][2] = {{"check", RING},
+                                    {"run", "traces/ddp-profile"},
+                                    {"run --set work.layers=2", "gen:llama-3d"},
+                                    {"explore --runs 3", LATENT},
+                                    {"sweep --gpus 2,4 --runs 1", LATENT}};
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        g_autofree char *path = test_file("page.html", "", 0);
+        g_auto(Ran) ran = test_skew("%s %s --html %s", cases[i][0], cases[i][1], path);
+        g_autofree char *page = test_contents(path);
+        g_autoptr(cJSON) data = data_of(page);
+        g_assert_cmpstr(cJSON_GetStringValue(cJSON_GetObjectItem(data, "report")), ==, ran.out);
+        if (!browser)
+            continue;
+        browser_open(browser, path);
+        g_autofree char *shown = browser_evaluate(browser, "document.querySelector('#report pre').textContent");
+        assert_contains(shown, ran.out);
+    }
+}
+
+// Of 100 ranks, only 32 are drawn.
+static void the_rank_that_never_comes_is_drawn(void) {
+    g_autoptr(GString) text =
+        g_string_new("{'skew':1,'ranks':100}|{'op':'kernel','us':1}|{'op':'all_reduce','bytes':8,'rank':[0");
+    for (int rank = 1; rank < 100; rank++)
+        if (rank != 77)
+            g_string_append_printf(text, ",%d", rank);
+    g_autofree char *trace = test_quoted_file("trace.jsonl", g_string_append(text, "]}")->str),
+                    *page = page_text("run", trace);
+    assert_contains(page, "{\"gpu\":77,");
+}
+
 static void bad_targets_are_refused(void) {
     const char *const cases[][2] = {
         {"check " LATENT " --html " LATENT, "this is the input"},
@@ -172,6 +204,10 @@ static void races_are_drawn_in_both_themes(void) {
     assert_page("document.querySelector('.chosen').innerText", "1 · race");
     press("Show on the timeline");
     assert_page("document.querySelector('.chosen').innerText", "8 · race");
+    press("Next finding");
+    assert_page("document.querySelector('.chosen').innerText", "1 · race");
+    press("Previous finding");
+    assert_page("document.querySelector('.chosen').innerText", "8 · race");
     g_assert_cmpfloat(number("[...document.querySelectorAll('#machine .link')].filter((link) => "
                              "link.firstChild.getAttribute('stroke-width') > 2).length"),
                       ==, 4);
@@ -226,7 +262,8 @@ static void a_sweep_shades_where_it_is_wrong(void) {
 static void every_kind_of_result_has_a_page(void) {
     if (!has_browser())
         return;
-    g_autofree char *empty = test_quoted_file("trace.jsonl", "{'skew':1,'ranks':1,'complete':false}");
+    g_autofree char *empty = test_quoted_file("trace.jsonl", "{'skew':1,'ranks':1,'complete':false}"),
+                    *tiny = test_quoted_file("tiny.jsonl", "{'skew':1,'ranks':2}|{'op':'kernel','us':1}");
     g_autofree char
         *graph = test_text(
             "{'skew':1,'ranks':1}|{'op':'alloc','buf':'x','bytes':8}|{'op':'capture_begin','stream':'s','graph':'g'}|"
@@ -241,11 +278,16 @@ static void every_kind_of_result_has_a_page(void) {
         {"run --system v100-dgx1 --set nvlink.gb_per_s=10", LATENT, "Damaged: 'grad' on 8 GPUs"},
         {"run --system l40s-pcie --gpus 20 --set net.oversubscription=2 --set net.nodes_a_leaf=1", LATENT, "spine"},
         {"run --set work.layers=2", "gen:llama-3d", "MFU"},
+        {"run --set nvlink.gb_per_s=10 --set nccl.algo=tree --jitter 0.2 --seed 7", LATENT,
+         "with --set nvlink.gb_per_s=10 --set nccl.algo=tree --jitter 0.2 --seed 7"},
+        {"sweep --gpus 2,4 --set nvlink.gb_per_s=10", LATENT, "with --set nvlink.gb_per_s=10"},
+        {"run --system v100-dgx1", LATENT, "25 to 50 GB/s"},
+        {"sweep --gpus 1..33:1 --vary host.scale=1..34:1 --runs 0", tiny, "32 of 33 lines are drawn"},
         {"explore --runs 5", LATENT, "Witness: reduce (line 9, rank 0) ends"},
         {"run", LATENT, "Hidden on h100-sxm by a margin of"},
         {"explore --runs 0", in_graph, "launched on line 7"},
         {"explore --runs 0", "traces/xla-19555.fixed.jsonl", "no fault under any timing"},
-        {"sweep --gpus 1,2", "tests/data/cases/rules/one-thread-two-gpus.bare.jsonl", "1 failed"},
+        {"sweep --gpus 1,2", "tests/data/cases/rules/one-thread-two-gpus.bare.jsonl", "unknown\n1 failed"},
     };
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
         show(cases[i][0], cases[i][1]);
@@ -322,6 +364,8 @@ static void a_large_run_is_summarised(void) {
 int main(int argc, char **argv) {
     g_test_init(&argc, &argv, NULL);
     g_test_add_func("/html/flag", the_flag_changes_nothing_else);
+    g_test_add_func("/html/terminal", the_page_says_all_that_the_terminal_does);
+    g_test_add_func("/html/absent-rank", the_rank_that_never_comes_is_drawn);
     g_test_add_func("/html/bad-targets", bad_targets_are_refused);
     g_test_add_func("/html/large-sweep", a_large_sweep_is_thinned);
     g_test_add_func("/html/pointer", the_timeline_answers_the_pointer);

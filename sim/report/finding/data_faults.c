@@ -1,5 +1,6 @@
 // Words for a race or a lifetime fault: the two ops, the order that is missing, and how to add it.
 #include "sim/report/finding/draft.h"
+#include "sim/report/finding/location.h"
 
 static void write_headline(GString *out, const Finding *finding, const Plan *plan) {
     static const char *const hazards[] = {[HAZARD_RAW] = "read after write on ",
@@ -7,8 +8,12 @@ static void write_headline(GString *out, const Finding *finding, const Plan *pla
                                           [HAZARD_WAW] = "write after write on ",
                                           [HAZARD_NONE] = ""};
     g_string_append(out, hazards[finding->hazard]);
-    g_string_append_printf(out, "'%s' (", program_show(plan->program, finding->buffer));
-    if (finding->kind == FINDING_RACE && finding->to - finding->from < finding->bytes)
+    bool in_source = program_has_source(plan->program) && finding->kind == FINDING_RACE;
+    g_autofree char *earlier = in_source ? advice_tensor(finding, plan->program, 0) : NULL,
+                    *later = in_source ? advice_tensor(finding, plan->program, 1) : NULL;
+    const char *tensor = earlier ? earlier : later;
+    g_string_append_printf(out, "'%s' (", tensor ? tensor : program_show(plan->program, finding->buffer));
+    if (!tensor && finding->kind == FINDING_RACE && finding->to - finding->from < finding->bytes)
         g_string_append_printf(out, "%s at offset %s, of ", text_bytes((double)(finding->to - finding->from)).text,
                                text_count(finding->from).text);
 
@@ -16,7 +21,8 @@ static void write_headline(GString *out, const Finding *finding, const Plan *pla
     for (uint32_t rank = 0; rank < plan->ranks; rank++)
         if (finding->ranks[rank / 8] >> rank % 8 & 1)
             g_array_append_val(ranks, rank);
-    g_string_append_printf(out, "%s), %s", text_bytes((double)finding->bytes).text,
+    g_string_append_printf(out, "%s), %s",
+                           text_bytes((double)(tensor ? finding->to - finding->from : finding->bytes)).text,
                            finding->doubts && ranks->len < plan->ranks ? "at least " : "");
     text_append_set(out, "rank", (const uint32_t *)ranks->data, ranks->len, plan->ranks);
 }
@@ -94,6 +100,10 @@ void describe_data_fault(TextDraft *text) {
     write_headline(text->headline, finding, text->plan);
     text_row(text, roles[0], first, whose);
     text_row(text, roles[1], second, whose);
+    if (program_has_source(program) && finding->reason == REASON_MISSING_EDGE) {
+        advise(text);
+        return;
+    }
     if (finding->kind == FINDING_RACE && finding->views[0] != finding->views[1])
         text_line(text, "They name those bytes '%s' and '%s'.", program_show(program, finding->views[0]),
                   program_show(program, finding->views[1]));

@@ -10,6 +10,8 @@ typedef struct {
     const Program *program;
     GString *headline, *fix;
     GString *details; // each line ends in a newline, and tabs separate the cells of a row
+    CauseKey cause;
+    GArray *edits;
 } TextDraft;
 
 void text_line(TextDraft *text, const char *format, ...) G_GNUC_PRINTF(2, 3);
@@ -18,5 +20,13 @@ void text_row(TextDraft *text, const char *role, const Site *site, bool whose);
 
 // data_faults.c: races and lifetime faults.
 void describe_data_fault(TextDraft *text);
+// advice.c: the rest of a recording's finding whose reason is REASON_MISSING_EDGE, after its rows.
+void advise(TextDraft *text);
+// Replaces the fix of a recording's unsafe free.
+void advise_unsafe_free(TextDraft *text);
+// The variable by which the first (0) or the second (1) op of a race knows its tensor, or NULL.
+char *advice_tensor(const Finding *finding, const Program *program, int side);
+// Such as "stream 'side'" or "the main thread".
+char *advice_queue(const Program *program, const Site *site);
 // order_faults.c: all other findings.
 void describe_order_fault(TextDraft *text);

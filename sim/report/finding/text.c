@@ -1,9 +1,10 @@
 #include "sim/report/finding/draft.h"
+#include "sim/report/finding/location.h"
 #include "sim/trace/cursor.h"
 
 #include <string.h>
 
-enum { MOST_COLUMNS = 8, WIDEST_ALIGNED_CELL = 48 };
+enum { MOST_COLUMNS = 8, WIDEST_ALIGNED_CELL = 48, MOST_QUOTED_OPS = 5 };
 
 void site_append_queue(GString *out, const Program *program, const Site *site, bool whose) {
     g_string_append_printf(out, "%s %s", site->on_host ? "thread" : "stream",
@@ -30,8 +31,29 @@ void text_line(TextDraft *text, const char *format, ...) {
     g_string_append_c(text->details, '\n');
 }
 
+// The user's line and its text, and below it the op, with the library's line and the trace's. A long table leaves out
+// the text, and has one line for each op.
+static void source_row(TextDraft *text, const char *role, const Site *site, bool whose) {
+    const Program *program = text->program;
+    g_auto(SourceLocation) user = location_of_user(program, site->op), inner = location_innermost(program, site->op);
+    location_append(g_string_append_c(g_string_append(text->details, role), '\t'), program, site->op, &user);
+    if (user.text && (!text->finding->ops || text->finding->ops->len <= MOST_QUOTED_OPS))
+        g_string_append_printf(text->details, "\t%s\n\t", user.text);
+    g_autofree char *queue = advice_queue(program, site);
+    g_string_append_printf(text->details, "\t%s on %s", program_label(program, site->op), queue);
+    if (whose || site->gpu != site->rank)
+        g_string_append_printf(text->details, " of %s %u", site->gpu != site->rank ? "GPU" : "rank", site->gpu);
+    if (inner.file && (inner.line != user.line || g_strcmp0(inner.file, user.file) != 0))
+        g_string_append_printf(text->details, ", at %s", program_show(program, site->op->at));
+    text_line(text, "%s (%s:%u)", site->inner ? ", in a graph" : "", program->shown_file, site->op->line);
+}
+
 void text_row(TextDraft *text, const char *role, const Site *site, bool whose) {
     const Program *program = text->program;
+    if (program_has_source(program) && site->op->at) {
+        source_row(text, role, site, whose);
+        return;
+    }
     g_string_append_printf(text->details, "%s\t%s:%u\t%s\t", role, program->shown_file, site->op->line,
                            program_label(program, site->op));
     site_append_queue(text->details, program, site, whose);
@@ -61,30 +83,75 @@ static GString *align(const char *rows) {
     return aligned;
 }
 
-// The interleaving of flag ops that a fault needs, if it needs one.
+static void append_ordered(GString *out, const Program *program, const Ordering *ordering, const Site *site) {
+    site_append_op(out, program, site);
+    if (!ordering_is_of_calls(ordering))
+        return;
+    g_string_append_printf(out, " of thread %s", program_show(program, site->op->thread));
+    g_auto(SourceLocation) location = location_of_user(program, site->op);
+    if (location.file)
+        location_append(g_string_append(out, " at "), program, site->op, &location);
+}
+
+// The order of flag ops, or of threads' calls, that a fault needs, if it needs one.
 static void describe_schedule(TextDraft *text) {
     const GArray *schedule = kind_is_fault(text->finding->kind) ? text->finding->schedule : NULL;
     for (uint32_t i = 0; schedule && i < schedule->len; i++) {
         const Ordering *ordering = &g_array_index(schedule, Ordering, i);
-        site_append_op(g_string_append(text->details, i ? "and " : "It happens when "), text->program,
+        append_ordered(g_string_append(text->details, i ? "and " : "It happens when "), text->program, ordering,
                        &ordering->first);
-        site_append_op(g_string_append(text->details, " goes before "), text->program, &ordering->then);
+        append_ordered(g_string_append(text->details, " goes before "), text->program, ordering, &ordering->then);
         text_line(text, "%s", i + 1 < schedule->len ? "" : ".");
     }
 }
 
+static void clear_edit(void *data) {
+    SourceEdit *edit = data;
+    g_free(edit->path);
+    g_free(edit->code);
+    g_free(edit->fallback);
+}
+
+// Without a cure to go by, the same fault between the same source lines is one cause. A missing edge is a wait before
+// the later op.
+static CauseKey plain_cause(const Finding *finding) {
+    const uint32_t PLAIN = 1U << 31; // apart from the kinds of cure
+    const Op *first = finding->first.op, *second = finding->second.op ? finding->second.op : first;
+    if (!first || !first->at || !second->at)
+        return (CauseKey){0};
+    if (kind_is_about_data(finding->kind) && finding->reason == REASON_MISSING_EDGE)
+        return (CauseKey){second->at, PLAIN | finding->kind, finding->missing.after.position};
+    return (CauseKey){
+        second->at, PLAIN | (uint32_t)id_hash(id_pair(first->at, finding->reason * FINDING_KIND_COUNT + finding->kind)),
+        0};
+}
+
 FindingText *finding_text_new(const Finding *finding, const Plan *plan, bool firm) {
     g_autoptr(GString) details = g_string_new(NULL);
-    TextDraft draft = {finding, plan, plan->program, g_string_new(NULL), g_string_new(NULL), details};
+    TextDraft draft = {finding,
+                       plan,
+                       plan->program,
+                       g_string_new(NULL),
+                       g_string_new(NULL),
+                       details,
+                       plain_cause(finding),
+                       g_array_new(false, false, sizeof(SourceEdit))};
+    g_array_set_clear_func(draft.edits, clear_edit);
     (kind_is_about_data(finding->kind) ? describe_data_fault : describe_order_fault)(&draft);
+    if (finding->reason == REASON_UNSAFE_FREE && program_has_source(plan->program))
+        advise_unsafe_free(&draft);
     describe_schedule(&draft);
     if (!firm && kind_is_fault(finding->kind))
         text_line(&draft, finding->guessed
                               ? "Not certain: it rests on a guessed extent."
                               : "Not certain: the trace is incomplete, and may lack what would prevent it.");
     g_autoptr(GString) aligned = align(g_strchomp(details->str));
-    FindingText text = {g_string_free(draft.headline, false), g_strsplit(aligned->str, "\n", -1),
-                        g_string_free(draft.fix, !draft.fix->len), NULL};
+    FindingText text = {g_string_free(draft.headline, false),
+                        g_strsplit(aligned->str, "\n", -1),
+                        g_string_free(draft.fix, !draft.fix->len),
+                        NULL,
+                        draft.cause,
+                        draft.edits};
     GString *message = g_string_new(text.headline);
     for (char **line = text.details; *line; line++)
         g_string_append_printf(message, "\n  %s", *line);
@@ -99,5 +166,6 @@ void finding_text_free(FindingText *text) {
     g_strfreev(text->details);
     g_free(text->fix);
     g_free(text->message);
+    g_array_unref(text->edits);
     g_free(text);
 }

@@ -5,11 +5,31 @@
 #include "sim/order/findings.h"
 #include "sim/trace/plan.h"
 
+typedef enum { EDIT_BEFORE, EDIT_AFTER } EditPlace;
+
+// A statement to add to a Python program, beside the statement that holds a line.
+typedef struct {
+    char *path; // or NULL if the file is not the user's
+    uint32_t line;
+    EditPlace place;
+    char *code;
+    char *fallback; // for a place where the variables of `code` are out of scope; or NULL
+} SourceEdit;
+
+// Findings with equal `at` and `kind` have one cure. See sim/report/causes.h.
+typedef struct {
+    Name at; // where the cure belongs, or NAME_NONE if the trace does not say
+    uint32_t kind;
+    uint64_t reach; // if the cure is a wait: it orders all of the awaited stream's ops before this position
+} CauseKey;
+
 typedef struct {
     char *headline;
     char **details; // lines: first a table of the ops, and then sentences
     char *fix;      // or NULL
     char *message;  // all three together
+    CauseKey cause;
+    GArray *edits; // SourceEdit: the fix, where it can be written out
 } FindingText;
 
 // `firm` says that it rests on nothing guessed or missing.

@@ -12,7 +12,7 @@ function drawSite(site, verb, x, y) {
     svg('text', {x: x ? 0 : 340, y: y + (x ? 31 : 11), 'text-anchor': x ? 'start' : 'end'}, lane),
     svg('rect', {x: x + 0.5, y: y + 0.5, width: 139, height: 34, rx: 6, class: 'box', tip: [site.name, lane, site.at]}),
     svg('text', {x: x + 8, y: y + 14, class: 'ink', 'pointer-events': 'none'}, shorten(site.name, 18)),
-    svg('text', {x: x + 8, y: y + 28, 'pointer-events': 'none'}, `${verb}line ${site.line}`),
+    svg('text', {x: x + 8, y: y + 28, 'pointer-events': 'none'}, shorten(`${verb}${site.at?.split('/').at(-1).split(' ')[0] ?? `line ${site.line}`}`, 22)),
   ];
 }
 
@@ -34,28 +34,30 @@ function describeDamage({incidents = [], incident_count: count, damaged = []}) {
   ];
 }
 
-function witnessBox(witness) {
+function witnessBox({witness, number}) {
   if (!witness.delays) return html('div', {class: 'witness'}, html('b', {}, 'No witness: '), witness.message);
   const delays = witness.sentences.join('; ') || 'it happens with no delay';
-  return html('div', {class: 'witness'}, html('b', {}, 'Witness: '), delays, html('div', {class: 'soft'}, describeDamage(witness)));
+  return html('div', {class: 'witness'}, html('b', {title: `--pick ${number}`}, 'Witness: '), delays, html('div', {class: 'soft'}, describeDamage(witness)));
 }
+
+// Aligned rows keep their columns, and sentences wrap.
+const detailNode = (line) => html(line.includes('  ') ? 'pre' : 'p', {}, line);
 
 function findingNode(finding, index, timeline) {
   const {headline, details, fix} = finding;
-  const isTable = (line) => line.includes('  ');
   const reveal = () => {
     timeline.choose(index, true);
     timeline.node.scrollIntoView({block: 'nearest'});
   };
   return html('article', {class: 'finding'},
     html('div', {class: 'row'}, badge(`${index + 1} · ${finding.kind}`, 'bad'), html('h3', {class: 'grow'}, headline),
-      timeline?.model.pairs[index].length > 0 && button('Show on the timeline', reveal)),
+      timeline?.model.pairs[index]?.length > 0 && button('Show on the timeline', reveal)),
     html('div', {},
-      // Aligned rows keep their columns, and sentences wrap.
-      details.map((line) => (isTable(line) ? html('pre', {}, line) : html('p', {}, line))),
+      details.map(detailNode),
       finding.margin && html('p', {class: finding.margin_us < 0 ? 'bad' : 'doubt'}, finding.margin),
+      finding.stands_for && html('p', {}, finding.stands_for),
       fix && html('div', {class: 'fix'}, html('b', {}, 'Fix: '), fix),
-      finding.witness && witnessBox(finding.witness)),
+      finding.witness && witnessBox(finding)),
     finding.first && finding.second && drawPair(finding));
 }
 
@@ -65,6 +67,12 @@ function findingsCard({result, counts}, timeline) {
   if (timeline) timeline.onChoice = (chosen) => nodes.forEach((node, index) => node.classList.toggle('chosen', index === chosen));
   return card(counted(counts.findings, 'finding'), [], nodes,
     counts.findings > nodes.length && note(`These are the first ${nodes.length}; --json lists them all.`));
+}
+
+function acceptedCard({result: {accepted = []}, counts}) {
+  return accepted.length > 0 && card(counted(counts.accepted, 'accepted finding'), [], accepted.map((finding) => html('article', {class: 'accepted'},
+    html('div', {class: 'row'}, badge(finding.kind, 'doubt'), html('h3', {class: 'grow'}, finding.headline)),
+    finding.details.map(detailNode), html('p', {}, html('b', {}, 'Accepted: '), finding.reason))));
 }
 
 function cautionsCard(warnings, assumes) {

@@ -92,7 +92,7 @@ function machineCard(machine) {
   const draw = (index) => drawing.replaceChildren(drawNode(machine, machine.views[index]));
   draw(0);
   const titles = machine.views.map((view, index) => [index, view.count > 1 ? 'the mean of all nodes' : `node ${view.first}`]);
-  const rows = machine.kinds.map((kind) => [LINK_TITLES[kind.kind], `${Number(kind.gb_per_s.toPrecision(4))} GB/s`,
+  const rows = machine.kinds.map((kind) => [LINK_TITLES[kind.kind], `${[...new Set([kind.least_gb_per_s, kind.gb_per_s].map((rate) => Number(rate.toPrecision(4))))].join(' to ')} GB/s`,
     showCount(kind.count), showShare(kind.mean), meter(kind.peak, loadColour(kind.peak))]);
   const node = card('Link load', machine.nodes > 1 && chooser('show', titles, 0, draw), drawing,
     legend([['idle', loadColour(0)], ...[0.01, 0.25, 0.5, 0.75, 1].map((share) => [showShare(share), loadColour(share)])]),

@@ -85,17 +85,18 @@ static void add_nodes(cJSON *json, const Machine *machine) {
 static void add_kinds(cJSON *list, const Machine *machine) {
     struct {
         uint32_t count;
-        double sum, peak, rate;
+        double sum, peak, rate, least_rate;
     } kinds[LINK_KINDS + 1] = {0};
     for (uint32_t link = 0; link < machine->outcome->links->len; link++) {
         if (use_of(machine, link)->bytes == 0)
             continue;
         bool spine = link_node(machine->topology, link) >= topology_nodes(machine->topology);
         size_t kind = spine ? LINK_KINDS : link_kind(machine->topology, link);
-        kinds[kind].count++;
+        double rate = link_bytes_per_s(machine->topology, link);
+        kinds[kind].least_rate = kinds[kind].count++ ? fmin(kinds[kind].least_rate, rate) : rate;
         kinds[kind].sum += utilisation(machine, link);
         kinds[kind].peak = fmax(kinds[kind].peak, utilisation(machine, link));
-        kinds[kind].rate = fmax(kinds[kind].rate, link_bytes_per_s(machine->topology, link));
+        kinds[kind].rate = fmax(kinds[kind].rate, rate);
     }
     for (size_t kind = 0; kind <= LINK_KINDS; kind++) {
         if (!kinds[kind].count)
@@ -104,6 +105,7 @@ static void add_kinds(cJSON *list, const Machine *machine) {
         cJSON_AddStringToObject(row, "kind", kind < LINK_KINDS ? LINK_NAMES[kind] : "spine");
         json_add_integer(row, "count", kinds[kind].count);
         cJSON_AddNumberToObject(row, "gb_per_s", kinds[kind].rate / 1e9);
+        cJSON_AddNumberToObject(row, "least_gb_per_s", kinds[kind].least_rate / 1e9);
         cJSON_AddNumberToObject(row, "mean", kinds[kind].sum / kinds[kind].count);
         cJSON_AddNumberToObject(row, "peak", kinds[kind].peak);
     }

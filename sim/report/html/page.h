@@ -9,6 +9,19 @@ void page_write(const char *kind, cJSON *data, FILE *out);
 // Adds `text` as an array of numbers. It holds them with a comma after each, as is quickest to write.
 void page_add_numbers(cJSON *object, const char *key, GString *text);
 
+// context_data.c: adds `conditions`, the flags that make a result differ from the stock system's.
+void page_add_conditions(cJSON *data, const char *const *settings, const SkewRunOptions *options);
+void page_add_run_conditions(cJSON *data, const SkewRun *run, double jitter, uint64_t seed);
+
+// What is written to `file` between the two calls becomes the page's `report`.
+typedef struct {
+    FILE *file;
+    char *text;
+    size_t length;
+} PageReport;
+void page_report_begin(PageReport *report);
+void page_report_end(PageReport *report, cJSON *data);
+
 // timeline_data.c
 cJSON *page_timeline(const SkewRun *run, const Outcome *outcome);
 

@@ -7,6 +7,7 @@ const VERDICTS = {
 };
 
 const verdictBadge = (verdict) => badge(verdict, VERDICTS[verdict].tone);
+const changedBadge = ({conditions}) => conditions.some((flag) => flag.startsWith('--set')) && badge('changed with --set', 'doubt');
 const verdictTile = ({result, counts}) => tile('Verdict',
   result.verdict === 'faulty' ? counted(counts.findings, 'finding') : result.verdict,
   VERDICTS[result.verdict].meaning + (counts.accepted ? `, apart from ${counted(counts.accepted, 'accepted finding')}` : ''), VERDICTS[result.verdict].tone);
@@ -50,6 +51,7 @@ function runTiles(data) {
     tile(result.finished ? 'Simulated time' : 'Stuck after', showTime(result.time_us),
       result.recorded?.gpu_span_us > 0 ? `GPU span ${showTime(result.gpu_span_us)}; recorded ${showTime(result.recorded.gpu_span_us)}` : `GPU span ${showTime(result.gpu_span_us)}`),
     verdictTile(data), part('Compute', 'compute_us'), part('Exposed communication', 'exposed_comm_us'),
+    Number.isInteger(result.recorded?.straggler) && tile('Straggler', `rank ${result.recorded.straggler}`, 'the others wait for it most', 'doubt'),
     result.tokens_per_s > 0 && tile('Tokens a second', showLarge(result.tokens_per_s), result.mfu > 0 && `${showShare(result.mfu)} MFU`),
     result.hbm_bytes > 0 && tile('HBM', showBytes(result.hbm_bytes), result.fits ? 'fits' : 'does not fit', result.fits ? undefined : 'bad'));
 }
@@ -69,8 +71,8 @@ function runPage(data) {
   return {
     subtitle: machineTitle(result),
     footer: 'Times are simulated.',
-    badges: [verdictBadge(result.verdict), outcomeBadge(result)],
-    parts: [runTiles(data), timeline?.node, findingsCard(data, timeline),
+    badges: [verdictBadge(result.verdict), outcomeBadge(result), changedBadge(data)],
+    parts: [runTiles(data), timeline?.node, findingsCard(data, timeline), acceptedCard(data),
       result.incident_count > 0 && card('What went wrong in this run', [], describeDamage(result)),
       columns(machineCard(data.machine), html('div', {class: 'stack'}, gpuTimesCard(data.gpu_times), criticalPathCard(data))),
       resultCautions(data)],
@@ -88,19 +90,19 @@ function histogramCard({histogram, result}) {
 
 function explorePage(data) {
   const {result, witnessed} = data;
-  const timeline = timelineOf(data, witnessed >= 0 ? `Timeline of witness ${witnessed + 1}` : 'Timeline, with no noise', witnessed);
+  const timeline = timelineOf(data, witnessed >= 0 ? `Timeline of witness ${witnessed + 1}` : 'Timeline, with no noise', data.witnessed_cause);
   const [low, high] = result.wrong_share_95.map(showShare);
   const found = result.findings.filter(({witness}) => witness.delays).length;
   return {
     subtitle: machineTitle(result),
     footer: 'Times are simulated.',
-    badges: [verdictBadge(result.verdict)],
+    badges: [verdictBadge(result.verdict), changedBadge(data)],
     parts: [
       tiles(verdictTile(data),
         result.runs > 0 && tile('Wrong runs', `${showCount(result.wrong_runs)} of ${showCount(result.runs)}`, `${low} to ${high}, with 95% confidence`, result.wrong_runs ? 'bad' : undefined),
         result.runs > 0 && tile('Median time', showTime(result.median_time_us), `with a jitter of ${result.jitter}`),
         result.findings.length > 0 && tile('Witnesses', `${found} of ${result.findings.length}`, 'delays that make a finding happen')),
-      timeline?.node, findingsCard(data, timeline),
+      timeline?.node, findingsCard(data, timeline), acceptedCard(data),
       columns(machineCard(data.machine), data.histogram ? histogramCard(data) : gpuTimesCard(data.gpu_times)), resultCautions(data)],
   };
 }
@@ -110,7 +112,7 @@ function checkPage(data) {
   return {
     subtitle: `${counted(result.ops, 'op')} on ${counted(result.gpus, 'GPU')}, checked for every timing`,
     badges: [verdictBadge(result.verdict)],
-    parts: [tiles(verdictTile(data), tile('Warnings', showCount(data.counts.warnings))), findingsCard(data, null), resultCautions(data),
+    parts: [tiles(verdictTile(data), tile('Warnings', showCount(data.counts.warnings))), findingsCard(data, null), acceptedCard(data), resultCautions(data),
       note('A check has no times. For a timeline, use skew run --html or skew explore --html.')],
   };
 }

@@ -2,6 +2,7 @@
 // input, and with the sentences that the terminal has for margins and delays.
 #include "sim/explore/explore.h"
 #include "sim/measure/compare.h"
+#include "sim/report/causes.h"
 #include "sim/report/html/page.h"
 #include "sim/report/report.h"
 
@@ -13,6 +14,19 @@ static void cut_list(cJSON *data, cJSON *result, const char *key, int most) {
     json_add_integer(cJSON_GetObjectItemCaseSensitive(data, "counts"), key, (uint64_t)cJSON_GetArraySize(list));
     for (cJSON *extra = NULL; (extra = cJSON_DetachItemFromArray(list, most));)
         cJSON_Delete(extra);
+}
+
+// Keeps the findings that stand for their causes, and gives each its number among all. One with no `cause` stays.
+static void keep_causes(cJSON *list) {
+    int index = 0;
+    for (cJSON *finding = list ? list->child : NULL, *next = NULL; finding; finding = next, index++) {
+        const cJSON *cause = cJSON_GetObjectItemCaseSensitive(finding, "cause");
+        next = finding->next;
+        if (cause && cause->valueint != index)
+            cJSON_Delete(cJSON_DetachItemViaPointer(list, finding));
+        else
+            json_add_integer(finding, "number", (uint64_t)index + 1);
+    }
 }
 
 static void word_margins(const cJSON *result) {
@@ -44,8 +58,10 @@ static cJSON *data_with(cJSON *result) {
     cJSON_DeleteItemFromObjectCaseSensitive(result, "links");
     for (const char *const *key =
              (const char *const[]){"findings", "accepted", "warnings", "critical_path", "damaged", NULL};
-         *key; key++)
+         *key; key++) {
+        keep_causes(cJSON_GetObjectItemCaseSensitive(result, *key));
         cut_list(data, result, *key, MOST_FINDINGS_DRAWN);
+    }
     word_margins(result);
     cJSON_AddItemToObject(data, "result", result);
     return data;
@@ -61,12 +77,22 @@ static void add_pictures(cJSON *data, const SkewRun *run, const Outcome *outcome
 void skew_check_write_html(const SkewCheck *check, FILE *out) {
     cJSON *result = cJSON_CreateObject();
     report_check_json(check, result);
-    page_write("check", data_with(result), out);
+    cJSON *data = data_with(result);
+    PageReport report;
+    page_report_begin(&report);
+    skew_check_write(check, SKEW_FORMAT_TEXT, report.file);
+    page_report_end(&report, data);
+    page_write("check", data, out);
 }
 
 void skew_run_write_html(const SkewRun *run, FILE *out) {
     cJSON *data = data_with(report_run_json(run));
     add_pictures(data, run, &run->outcome);
+    page_add_run_conditions(data, run, run->simulation.jitter, run->simulation.seed);
+    PageReport report;
+    page_report_begin(&report);
+    skew_run_write(run, SKEW_FORMAT_TEXT, report.file);
+    page_report_end(&report, data);
     page_write("run", data, out);
 }
 
@@ -76,6 +102,12 @@ void skew_comparison_write_html(const SkewComparison *comparison, FILE *out) {
     g_autoptr(GPtrArray) caveats = report_caveats(comparison->measurement);
     report_add_texts(data, "caveats", caveats);
     add_pictures(data, comparison->run, &comparison->run->outcome);
+    page_add_run_conditions(data, comparison->run, comparison->run->simulation.jitter,
+                            comparison->run->simulation.seed);
+    PageReport report;
+    page_report_begin(&report);
+    skew_comparison_write(comparison, SKEW_FORMAT_TEXT, report.file);
+    page_report_end(&report, data);
     page_write("compare", data, out);
 }
 
@@ -90,6 +122,13 @@ static void add_histogram(cJSON *data, const GArray *sorted) {
     cJSON_AddItemToObject(data, "histogram", cJSON_CreateIntArray(counts, HISTOGRAM_BINS));
 }
 
+// The timeline is that of one finding's witness, and opens on that finding's cause.
+static void add_witnessed(cJSON *data, const SkewCheck *check, uint32_t finding) {
+    g_auto(Causes) causes = causes_find(check->findings, check->plan->ranks);
+    json_add_integer(data, "witnessed", finding);
+    json_add_integer(data, "witnessed_cause", causes.of[finding]);
+}
+
 bool skew_explore_write_html(const SkewExplore *explore, FILE *out, GError **error) {
     const SkewDelays *witness = skew_explore_best_witness(explore);
     g_autoptr(Delays) delays = witness ? delays_bind(witness, explore->run->check->plan, NULL, error) : NULL;
@@ -102,13 +141,19 @@ bool skew_explore_write_html(const SkewExplore *explore, FILE *out, GError **err
     outcome_init(&outcome);
     bool ran = simulate(&simulation, &outcome, error);
     if (ran) {
-        cJSON *result = report_explore_json(explore), *data = data_with(result);
+        cJSON *result = report_explore_json(explore);
         word_delays(result, explore);
+        cJSON *data = data_with(result);
         for (uint32_t i = 0; witness && i < explore->witnesses->len; i++)
             if (skew_explore_witness(explore, i) == witness)
-                json_add_integer(data, "witnessed", i);
+                add_witnessed(data, explore->run->check, i);
         add_pictures(data, explore->run, &outcome);
         add_histogram(data, explore->times);
+        page_add_run_conditions(data, explore->run, explore->runs ? explore->jitter : 0, explore->seed);
+        PageReport report;
+        page_report_begin(&report);
+        skew_explore_write(explore, SKEW_FORMAT_TEXT, report.file);
+        page_report_end(&report, data);
         page_write("explore", data, out);
     }
     outcome_clear(&outcome);

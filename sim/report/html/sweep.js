@@ -1,6 +1,7 @@
 // A sweep's page: curves along one axis, a line for each value of a second, and the others held at a chosen value.
 
-const MOST_LINES = 8;
+const SERIES_COLOURS = 8;
+const MOST_LINES = 32;
 const MOST_TABLE_ROWS = 1000;
 const SWEEP_FIGURES = [
   {key: 'time_us', label: 'Time', show: showTime},
@@ -58,20 +59,29 @@ class SweepView {
     ];
   }
 
-  // Of too many lines, evenly spaced ones.
+  // The values that get a line. Of too many, those with wrong points come first, and the rest are evenly spaced.
+  linePlaces() {
+    const all = [...(this.data.axes[this.across]?.values ?? ['']).keys()];
+    const spaced = (places, most) => places.filter((_, index) => Math.floor(index * most / places.length) !== Math.floor((index - 1) * most / places.length));
+    const inView = this.data.points.filter((point) => sameBut(point.places, this.held, [this.along, this.across]));
+    const wrong = new Set(inView.filter((point) => point.wrong).map((point) => point.places[this.across]));
+    const first = spaced(all.filter((place) => wrong.has(place)), MOST_LINES - 1);
+    return [...first, ...spaced(all.filter((place) => !wrong.has(place)), MOST_LINES - first.length)].sort((a, b) => a - b);
+  }
+
   lines(scale) {
     const {axes, points, thresholds} = this.data;
     const values = axes[this.across]?.values ?? [''];
-    const count = Math.min(values.length, MOST_LINES);
-    return Array.from({length: count}, (_, index) => {
-      const place = Math.round(index * (values.length - 1) / Math.max(count - 1, 1));
+    const drawn = this.linePlaces();
+    const paintOf = (index) => (drawn.length > SERIES_COLOURS ? `hsl(${220 - 300 * index / drawn.length} 60% 50%)` : colour(`series${index}`));
+    return drawn.map((place, index) => {
       const places = this.held.map((held, axis) => (axis === this.across ? place : held));
       const onLine = (item) => sameBut(item.places, places, [this.along]);
       const dots = points.filter(onLine).map((point) => ({
         point, x: scale.ticks[point.places[this.along]].x, wrong: point.wrong, hollow: point.fits === false, tip: this.describe(point),
       })).sort((a, b) => a.x - b.x);
       const turns = thresholds.filter((threshold) => threshold.axis === this.along && onLine(threshold));
-      return {dots, paint: colour(`series${index}`), shades: wrongStretches(dots, turns, scale),
+      return {dots, paint: paintOf(index), shades: wrongStretches(dots, turns, scale),
         title: this.across >= 0 && `${axes[this.across].key}=${shorten(values[place], 40)}`};
     });
   }
@@ -109,6 +119,8 @@ class SweepView {
       shades.length && [`wrong results (×)${lines.length > 1 ? ', darker where more lines have them' : ''}`, `color-mix(in srgb, ${colour('bad')} 25%, transparent)`],
     ]);
     this.node.replaceChildren(card('Curves', this.controls(), key,
+      lines.length < this.data.axes[this.across]?.values.length &&
+        note(`${lines.length} of ${showCount(this.data.axes[this.across].values.length)} lines are drawn, those with wrong results first. Choose "nothing" to see any other.`),
       dots.some((dot) => dot.hollow) && note('A hollow point does not fit in HBM.'),
       dots.some((dot) => dot.point.error) && note('Points that failed are left out.'),
       html('div', {class: 'columns', style: 'margin-top:10px'}, charts)));
@@ -131,11 +143,11 @@ class SweepView {
 function sweepPage(data) {
   const {counts, result} = data;
   const view = new SweepView(data);
-  const verdict = counts.faulty ? 'faulty' : counts.clean === counts.points - counts.failed ? 'clean' : 'unknown';
+  const verdict = counts.faulty ? 'faulty' : counts.clean === counts.points ? 'clean' : 'unknown';
   return {
     subtitle: `a sweep of ${counted(counts.points, 'point')}${view.varied.length ? ' over ' : ''}${view.varied.map((axis) => data.axes[axis].key).join(', ')}`,
     footer: 'Times are simulated.',
-    badges: [verdictBadge(verdict), counts.wrong > 0 && badge(`${showCount(counts.wrong)} wrong`, 'bad'),
+    badges: [verdictBadge(verdict), changedBadge(data), counts.wrong > 0 && badge(`${showCount(counts.wrong)} wrong`, 'bad'),
       counts.failed > 0 && badge(`${showCount(counts.failed)} failed`, 'doubt')],
     parts: [view.node, data.conclusions.length > 0 && card('What it found', [], html('div', {class: 'sentences'}, data.conclusions.map((text) => html('p', {}, `${text}.`)))),
       view.tableCard(), cautionsCard(data.warnings, result.assumes)],

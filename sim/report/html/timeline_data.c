@@ -6,7 +6,7 @@
 
 #include <inttypes.h>
 
-enum { MOST_STEPS = 8000, LONGEST_TEXT = 160 };
+enum { MOST_STEPS = 8000, LONGEST_TEXT = 8192 };
 enum { FLAG_CRITICAL = 8, FLAG_STUCK = 16 }; // above the Activity
 static const TimelineViewLimits LIMITS = {.gpus = 32, .tracks = 512, .rows = 4, .bars = 50000};
 

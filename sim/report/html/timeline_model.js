@@ -64,6 +64,9 @@ function firstEndingFrom(items, time) {
 const trackTitle = (track) => `${track.host ? 'thread' : 'stream'} ${track.name} of ${track.host ? 'rank' : 'GPU'} ${track.gpu}`;
 const showNanos = (ns, digits) => showTime(ns / 1000, digits);
 
+// A profile does not say what the host did between two calls, so a call's bar holds that time too.
+const barTitle = ({work, op}) => (work === 'call' ? `host time before ${op.name} is queued` : op.name);
+
 function describeBar(bar) {
   const {op, arrow} = bar;
   if (bar.count > 1) {
@@ -73,7 +76,7 @@ function describeBar(bar) {
   }
   const waited = arrow && arrow.arrives > bar.start;
   return [
-    bar.work === 'call' ? `the call of ${op.name}` : op.name,
+    barTitle(bar),
     `${op.kind}, line ${op.line}${bar.iteration >= 0 ? `, iteration ${showCount(bar.iteration)}` : ''}${op.at ? `, ${op.at}` : ''}`,
     trackTitle(bar.track),
     bar.stuck ? `never ends, from ${showNanos(bar.start, 5)}` : `${showNanos(bar.end - bar.start)}, from ${showNanos(bar.start, 5)}`,

@@ -132,7 +132,7 @@ function paintBar(painter, bar, left, right, top, marksCritical) {
   painter.box(paint, left + met, y, width - met, height, bar.stuck ? 0.7 : fullness);
   if (bar.critical && marksCritical) painter.box('critical', left, top + TRACK_HEIGHT - 5, right - left, 3);
   if (!quiet && width > 30) {
-    const [label, pale] = [bar.count > 1 ? `${showCount(bar.count)} ops` : bar.op.name, met > width / 2];
+    const [label, pale] = [bar.count > 1 ? `${showCount(bar.count)} ops` : barTitle(bar), met > width / 2];
     painter.text(pale || fullness < 0.6 || bar.work === 'call' ? 'ink' : 'on-bar', label, left + (pale ? 0 : met) + 4, top + TRACK_HEIGHT / 2 - 0.5, (pale ? met : width - met) - 7);
   }
 }

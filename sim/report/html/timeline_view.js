@@ -2,7 +2,7 @@
 
 const TALLEST_VIEW = 24 * 22;
 const SHORTEST_VIEW_NS = 20;
-const WORK_TITLES = {compute: 'kernel', nccl: 'NCCL', copy: 'copy', wait: 'waiting', host: 'host work', call: 'host, up to and in a call'};
+const WORK_TITLES = {compute: 'kernel', nccl: 'NCCL', copy: 'copy', wait: 'waiting', host: 'host work', call: 'host time that leads to a call'};
 
 // The share of the streams at work over the run, against the busiest moment.
 function measureActivity(model) {
@@ -47,7 +47,9 @@ class TimelineView {
       this[key] = on;
       this.layOut();
     });
-    return [flag('waits', 'showsWaits'), flag('critical path', 'showsCritical'), flag('host threads', 'showsHost'),
+    const steps = this.model.pairs.filter((pair) => pair.length).length > 1 &&
+      [button('Previous finding', () => this.step(-1), 'P'), button('Next finding', () => this.step(1), 'N')];
+    return [steps, flag('waits', 'showsWaits'), flag('critical path', 'showsCritical'), flag('host threads', 'showsHost'),
       button('−', () => this.zoom(2), 'Zoom out'), button('+', () => this.zoom(0.5), 'Zoom in'),
       button('Whole run', () => this.show(0, this.model.end))];
   }
@@ -131,6 +133,13 @@ class TimelineView {
     this.repaint();
   }
 
+  // To the next or the previous finding that is drawn, and around at the ends.
+  step(direction) {
+    const drawn = [...this.model.pairs.keys()].filter((index) => this.model.pairs[index].length);
+    const next = direction > 0 ? drawn.find((index) => index > this.chosen) ?? drawn[0] : drawn.findLast((index) => index < this.chosen) ?? drawn.at(-1);
+    if (drawn.length) this.choose(next, true);
+  }
+
   shareAt(event) {
     return (event.offsetX - GUTTER) / (this.canvas.clientWidth - GUTTER);
   }
@@ -185,7 +194,7 @@ class TimelineView {
   pressKey(event) {
     const actions = [[['w', '+', '='], () => this.zoom(0.7)], [['s', '-'], () => this.zoom(1 / 0.7)],
       [['a', 'arrowleft'], () => this.pan(-0.15)], [['d', 'arrowright'], () => this.pan(0.15)],
-      [['0'], () => this.show(0, this.model.end)]];
+      [['n'], () => this.step(1)], [['p'], () => this.step(-1)], [['0'], () => this.show(0, this.model.end)]];
     const action = actions.find(([keys]) => keys.includes(event.key.toLowerCase()));
     if (!action || event.ctrlKey || event.metaKey || event.altKey || event.target.matches('select')) return;
     event.preventDefault();

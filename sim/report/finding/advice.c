@@ -1,0 +1,246 @@
+// A race in a recording, told in the program's own code: its source lines, its variables, and the call that is missing.
+#include "sim/report/finding/cure.h"
+#include "sim/report/finding/draft.h"
+#include "sim/report/finding/location.h"
+
+#include <string.h>
+
+typedef struct {
+    TextDraft *text;
+    const Program *program;
+    const Site *before, *after;
+    SourceLocation earlier, later; // the innermost locations of the two, where the cure belongs
+    Cure cure;
+    bool python;
+} Advice;
+
+// The importer numbers what has no name in the program, as in `stream3` and `device12[0:64]`.
+static char *variable_named(const Program *program, Name name) {
+    const char *text = program_show(program, name);
+    bool made_up =
+        g_regex_match_simple("^((stream|device|pinned|pageable)\\d+(\\[.*)?|(rank\\d+\\..*)?default|)$", text, 0, 0);
+    return made_up ? NULL : g_strndup(text, strcspn(text, "#"));
+}
+
+char *advice_tensor(const Finding *finding, const Program *program, int side) {
+    return finding->views[side] ? variable_named(program, finding->views[side]) : NULL;
+}
+
+static char *place_of(const Advice *advice, const Op *op) {
+    g_auto(SourceLocation) location = location_innermost(advice->program, op);
+    GString *out = g_string_new(NULL);
+    location_append(out, advice->program, op, &location);
+    return g_string_free(out, false);
+}
+
+char *advice_queue(const Program *program, const Site *site) {
+    if (site->on_host)
+        return g_strdup_printf(site->op->thread == NAME_MAIN ? "the %s thread" : "thread %s",
+                               program_show(program, site->op->thread));
+    if (is_on_nccl_stream(program, site))
+        return g_strdup("NCCL's stream");
+    g_autofree char *variable = variable_named(program, site->op->stream);
+    if (variable)
+        return g_strdup_printf("stream '%s'", variable);
+    return g_strdup_printf(site->op->stream == NAME_DEFAULT ? "the %s stream" : "%s",
+                           program_show(program, site->op->stream));
+}
+
+static void tell_origin(const Advice *advice, const Site *site) {
+    const Op *made = site->on_host || is_on_nccl_stream(advice->program, site)
+                         ? NULL
+                         : stream_declaration(advice->program, site->rank, site->op->stream);
+    if (!made || !made->at)
+        return;
+    g_autofree char *queue = advice_queue(advice->program, site), *place = place_of(advice, made);
+    *queue = g_ascii_toupper(*queue);
+    text_line(advice->text, "%s was made at %s.", queue, place);
+}
+
+// How Python code names a stream. One with no variable gets `otherwise`.
+static char *stream_code(const Advice *advice, Name stream, const char *otherwise) {
+    char *variable = variable_named(advice->program, stream);
+    return variable ? variable : g_strdup(stream == NAME_DEFAULT ? "torch.cuda.default_stream()" : otherwise);
+}
+
+// The first group of `pattern` in the text of a source line, or NULL.
+static char *find_in_line(const SourceLocation *location, const char *pattern) {
+    g_autoptr(GRegex) regex = g_regex_new(pattern, 0, 0, NULL);
+    g_autoptr(GMatchInfo) match = NULL;
+    return location->text && g_regex_match(regex, location->text, 0, &match) ? g_match_info_fetch(match, 1) : NULL;
+}
+
+// Takes `code` and `fallback`.
+static void add_edit(const Advice *advice, const SourceLocation *location, EditPlace place, char *code,
+                     char *fallback) {
+    SourceEdit edit = {g_strdup(location->path), location->line, place, code, fallback};
+    g_array_append_val(advice->text->edits, edit);
+}
+
+static void advise_wait_stream(const Advice *advice) {
+    static const char current[] = "torch.cuda.current_stream()";
+    Name waiter = advice->after->op->stream, awaited = advice->cure.stream;
+    // Where the program leaves the default stream, it would write the wait just before that.
+    const Op *entry = advice->python && awaited == NAME_DEFAULT ? advice->cure.entry : NULL;
+    g_autofree char *waiter_name = variable_named(advice->program, waiter),
+                    *awaited_name = stream_code(advice, awaited, NULL);
+    entry = waiter_name ? entry : NULL;
+    g_autofree char *place = place_of(advice, entry ? entry : advice->after->op);
+    const char *shown = awaited_name ? awaited_name : program_show(advice->program, awaited);
+    if (!advice->python) {
+        g_autofree char *source = place_of(advice, advice->before->op);
+        g_string_printf(advice->text->fix,
+                        "call cudaEventRecord(event, %s) after %s, and cudaStreamWaitEvent(%s, event) before %s",
+                        awaited == NAME_DEFAULT ? "0" : shown, source,
+                        waiter == NAME_DEFAULT ? "0" : program_show(advice->program, waiter), place);
+        return;
+    }
+    g_autofree char *code =
+        g_strdup_printf("%s.wait_stream(%s)", waiter_name ? waiter_name : current, entry ? current : shown);
+    g_string_printf(advice->text->fix, "call %s before %s", code, place);
+    g_auto(SourceLocation) location = location_innermost(advice->program, entry ? entry : advice->after->op);
+    if (awaited_name)
+        add_edit(advice, &location, EDIT_BEFORE, g_steal_pointer(&code),
+                 entry ? NULL : g_strdup_printf("%s.wait_stream(%s)", current, shown));
+}
+
+static void advise_wait_work(const Advice *advice) {
+    g_autofree char *work = find_in_line(&advice->earlier, "^([\\w.]+) = "),
+                    *source = place_of(advice, advice->before->op), *place = place_of(advice, advice->after->op);
+    const char *then = advice->after->on_host ? ", and then synchronize the current stream," : "";
+    bool whole_line = work && !strstr(advice->earlier.text, "batch_isend_irecv");
+    if (whole_line)
+        g_string_printf(advice->text->fix, "call %s.wait()%s before %s", work, then, place);
+    else
+        g_string_printf(advice->text->fix, "keep the work that %s returns, and call work.wait()%s before %s", source,
+                        then, place);
+    if (whole_line && !*then)
+        add_edit(advice, &advice->later, EDIT_BEFORE, g_strdup_printf("%s.wait()", work), NULL);
+}
+
+static void advise_record_stream(const Advice *advice) {
+    const Finding *finding = advice->text->finding;
+    g_autofree char *tensor = advice_tensor(finding, advice->program, 0),
+                    *stream = stream_code(advice, advice->cure.stream, "torch.cuda.current_stream()"),
+                    *place = place_of(advice, advice->before->op);
+    g_autofree char *code = g_strdup_printf("%s.record_stream(%s)", tensor ? tensor : "tensor", stream);
+    g_string_printf(advice->text->fix, "call %s %s %s, or keep the tensor until that stream is done with it", code,
+                    tensor ? "at" : "on the tensor of", place);
+    if (tensor)
+        add_edit(advice, &advice->earlier, EDIT_AFTER, g_steal_pointer(&code),
+                 g_strdup_printf("%s.record_stream(torch.cuda.current_stream())", tensor));
+}
+
+static void advise_sync_event(const Advice *advice) {
+    g_auto(SourceLocation) recorded =
+        advice->cure.event ? location_innermost(advice->program, advice->cure.event) : (SourceLocation){0};
+    g_autofree char *event = find_in_line(&recorded, "^([\\w.]+?)(?:\\.record\\(| = .*\\.record_event\\()");
+    g_autofree char *source = place_of(advice, advice->before->op), *place = place_of(advice, advice->after->op);
+    if (event) {
+        g_string_printf(advice->text->fix, "call %s.synchronize() before %s", event, place);
+        add_edit(advice, &advice->later, EDIT_BEFORE, g_strdup_printf("%s.synchronize()", event), NULL);
+        return;
+    }
+    g_string_printf(advice->text->fix,
+                    advice->python ? "record an event after %s, and call event.synchronize() before %s"
+                                   : "call cudaEventRecord after %s, and cudaEventSynchronize before %s",
+                    source, place);
+    char *stream = stream_code(advice, advice->cure.stream, NULL);
+    if (stream)
+        add_edit(advice, &advice->later, EDIT_BEFORE, g_strdup_printf("%s.synchronize()", stream), NULL);
+    g_free(stream);
+}
+
+static void advise_processes(const Advice *advice) {
+    g_autofree char *source = place_of(advice, advice->before->op), *place = place_of(advice, advice->after->op);
+    if (advice->before->on_host)
+        g_string_printf(advice->text->fix,
+                        "have the other process wait for a message or a barrier that follows %s, before %s", source,
+                        place);
+    else
+        g_string_printf(advice->text->fix,
+                        "record an interprocess event after %s and wait for it before %s, or synchronize the stream "
+                        "before telling the other process",
+                        source, place);
+    if (!advice->before->on_host)
+        add_edit(advice, &advice->earlier, EDIT_AFTER, g_strdup("torch.cuda.current_stream().synchronize()"), NULL);
+}
+
+static void tell_reuse(const Advice *advice) {
+    const Finding *finding = advice->text->finding;
+    g_autofree char *old = advice_tensor(finding, advice->program, 0),
+                    *new = advice_tensor(finding, advice->program, 1);
+    g_autofree char *place = advice->cure.freed->at ? place_of(advice, advice->cure.freed) : NULL;
+    GString *out = advice->text->details;
+    if (old && new &&strcmp(old, new) != 0)
+        g_string_append_printf(out, "'%s' and '%s' share a block of the allocator", old, new);
+    else
+        g_string_append(out, "These are two tensors that share a block of the allocator");
+    text_line(advice->text, ", which took it back%s%s while it was in use.", place ? " at " : "", place ? place : "");
+}
+
+// A cure that stands at the earlier op serves whatever comes later, and one at the later op whatever came before.
+static void set_cause(const Advice *advice) {
+    CureKind kind = advice->cure.kind;
+    bool at_earlier = kind != CURE_WAIT_STREAM && kind != CURE_SYNC_EVENT && kind != CURE_ORDER_THREADS;
+    advice->text->cause = (CauseKey){(at_earlier ? advice->before : advice->after)->op->at, kind + 1U,
+                                     kind == CURE_WAIT_STREAM                            ? advice->after->position
+                                     : kind == CURE_WAIT_WORK || kind == CURE_SYNC_EVENT ? advice->before->position + 1
+                                                                                         : 0};
+}
+
+void advise(TextDraft *text) {
+    const Finding *finding = text->finding;
+    Advice advice = {text, text->program, &finding->missing.before, &finding->missing.after,
+                     .cure = cure_of(finding, text->program)};
+    g_auto(SourceLocation) earlier = advice.earlier = location_innermost(text->program, advice.before->op),
+                           later = advice.later = location_innermost(text->program, advice.after->op);
+    advice.python = g_str_has_suffix(later.file ? later.file : earlier.file ? earlier.file : "", ".py");
+    g_autofree char *from = advice_queue(text->program, advice.before), *to = advice_queue(text->program, advice.after);
+    g_autofree char *source = place_of(&advice, advice.before->op), *place = place_of(&advice, advice.after->op);
+    if (advice.cure.freed)
+        tell_reuse(&advice);
+    text_line(text, "Nothing makes %s%s wait for %s after %s.", to,
+              advice.cure.kind == CURE_ORDER_PROCESSES ? " of the other process" : "", from, source);
+    tell_origin(&advice, advice.before);
+    tell_origin(&advice, advice.after);
+    set_cause(&advice);
+    switch (advice.cure.kind) {
+    case CURE_WAIT_STREAM:
+        advise_wait_stream(&advice);
+        break;
+    case CURE_WAIT_WORK:
+        advise_wait_work(&advice);
+        break;
+    case CURE_RECORD_STREAM:
+        advise_record_stream(&advice);
+        break;
+    case CURE_KEEP_PINNED:
+        g_string_printf(text->fix,
+                        "at %s, copy from the pinned tensor or from a view of it, so that its allocator sees the copy; "
+                        "or keep the tensor until an event after the copy is done",
+                        source);
+        break;
+    case CURE_SYNC_EVENT:
+        advise_sync_event(&advice);
+        break;
+    case CURE_ORDER_THREADS:
+        g_string_printf(
+            text->fix,
+            "hand the memory from one thread to the other between %s and %s, through a queue, a lock or a join", source,
+            place);
+        break;
+    case CURE_ORDER_PROCESSES:
+        advise_processes(&advice);
+        break;
+    }
+}
+
+void advise_unsafe_free(TextDraft *text) {
+    const Site *use = &text->finding->first;
+    Advice advice = {text, text->program, use, &text->finding->second, .cure = {CURE_RECORD_STREAM, use->op->stream}};
+    g_auto(SourceLocation) earlier = advice.earlier = location_innermost(text->program, use->op);
+    set_cause(&advice);
+    if (!is_on_nccl_stream(text->program, use))
+        advise_record_stream(&advice);
+}

@@ -1,0 +1,101 @@
+#include "sim/report/finding/cure.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+// Only this many lines are looked through for each finding.
+enum { MOST_LINES_SEARCHED = 100000 };
+
+static bool is_called_by(const Program *program, const Op *op, uint32_t rank) {
+    const RankSet *set = program->rank_sets->pdata[op->ranks];
+    return !set || bsearch(&rank, set->ranks, set->count, sizeof rank, compare_numbers);
+}
+
+static const Op *end_of_search(const Program *program, const Op *from) {
+    const Op *end = program_op(program, 0) + program->ops->len;
+    return end - from > MOST_LINES_SEARCHED ? from + MOST_LINES_SEARCHED : end;
+}
+
+const Op *stream_declaration(const Program *program, uint32_t rank, Name stream) {
+    for (const Op *op = program_op(program, 0), *end = end_of_search(program, op); op < end; op++)
+        if (op->kind == OP_STREAM && op->stream == stream && is_called_by(program, op, rank))
+            return op;
+    return NULL;
+}
+
+// PyTorch makes its own stream wait for the caller's as a part of the collective, so that wait has the collective's
+// name.
+bool is_on_nccl_stream(const Program *program, const Site *site) {
+    if (!op_is_nccl(site->op->kind) || site->op->stream == NAME_DEFAULT)
+        return false;
+    const Op *first = program_op(program, 0);
+    for (const Op *op = site->op; op-- > first && site->op - op < MOST_LINES_SEARCHED;)
+        if (op->stream == site->op->stream && is_called_by(program, op, site->rank) &&
+            (op->kind == OP_WAIT || op->kind == OP_KERNEL))
+            return op->kind == OP_WAIT && (op->name || !op->at);
+    return site->grouped; // a group's wait is made at its end
+}
+
+static bool holds_the_race(const Program *program, const Op *op, const Finding *finding) {
+    const Region *block = program_region(program, op, 0);
+    const Extent *extent = &g_array_index(program->extents, Extent, block->extent);
+    return block->buffer == finding->buffer && extent->offset < finding->to &&
+           (extent->bytes == BYTES_TO_END || finding->from < extent->offset + extent->bytes);
+}
+
+// The stream that first waits for a collective on NCCL's stream, before `limit`; or NAME_NONE.
+static Name waiter_of(const Program *program, const Site *collective, const Op *limit) {
+    g_autoptr(GHashTable) events = g_hash_table_new(NULL, NULL);
+    for (const Op *op = collective->op; op < limit; op++) {
+        if (!is_called_by(program, op, collective->rank))
+            continue;
+        if (op->kind == OP_RECORD && op->stream == collective->op->stream)
+            g_hash_table_add(events, GUINT_TO_POINTER(op->object));
+        else if (op->kind == OP_WAIT && g_hash_table_contains(events, GUINT_TO_POINTER(op->object)))
+            return op->stream;
+    }
+    return NAME_NONE;
+}
+
+static void look_between(Cure *cure, const Finding *finding, const Program *program) {
+    const Site *before = &finding->missing.before, *after = &finding->missing.after;
+    const Op *end = MIN(after->op, end_of_search(program, before->op));
+    for (const Op *op = before->op + 1; op < end; op++) {
+        if (!is_called_by(program, op, after->rank))
+            continue;
+        if (op->kind == OP_CACHE_FREE && !cure->freed && holds_the_race(program, op, finding))
+            cure->freed = op;
+        else if (op->kind == OP_RECORD && !cure->event && !op->name && op->at && op->stream == before->op->stream)
+            cure->event = op;
+        else if (op->kind == OP_HOST && op->thread == after->op->thread &&
+                 strcmp(program_text(program, op->name), "set_stream") == 0)
+            cure->entry = op;
+    }
+}
+
+// The threads of a rank's further processes are named "process2.main" and so on.
+static bool in_one_process(const Program *program, const Site *a, const Site *b) {
+    const char *left = program_text(program, a->op->thread), *right = program_text(program, b->op->thread);
+    bool further = g_str_has_prefix(left, "process") || g_str_has_prefix(right, "process");
+    return a->rank == b->rank && (!further || strncmp(left, right, strcspn(left, ".") + 1) == 0);
+}
+
+Cure cure_of(const Finding *finding, const Program *program) {
+    const Site *before = &finding->missing.before, *after = &finding->missing.after;
+    Cure cure = {CURE_WAIT_STREAM, .stream = before->op->stream};
+    if (!in_one_process(program, before, after))
+        return (Cure){CURE_ORDER_PROCESSES, .stream = cure.stream};
+    if (before->on_host)
+        return (Cure){.kind = CURE_ORDER_THREADS};
+    look_between(&cure, finding, program);
+    if (is_on_nccl_stream(program, before)) {
+        Name waiter = cure.freed ? waiter_of(program, before, cure.freed) : NAME_NONE;
+        cure.kind = waiter ? CURE_RECORD_STREAM : CURE_WAIT_WORK;
+        cure.stream = waiter ? waiter : cure.stream;
+    } else if (after->on_host) {
+        cure.kind = cure.freed ? CURE_KEEP_PINNED : CURE_SYNC_EVENT;
+    } else if (cure.freed && cure.freed->stream != before->op->stream) {
+        cure.kind = CURE_RECORD_STREAM;
+    }
+    return cure;
+}

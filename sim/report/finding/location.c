@@ -1,0 +1,82 @@
+#include "sim/report/finding/location.h"
+
+#include "sim/base/input.h"
+#include "sim/base/text.h"
+
+#include <string.h>
+
+enum { LONGEST_QUOTE = 100, MOST_FRAMES = 64 };
+
+// A trace can name any file, and a report quotes only what is plainly source code.
+static bool is_source(const char *path) {
+    static const char *const endings[] = {".py", ".cu", ".cuh", ".c", ".cc", ".cpp", ".h", ".hpp", NULL};
+    const char *ending = strrchr(path, '.');
+    return ending && g_strv_contains(endings, ending) && g_file_test(path, G_FILE_TEST_IS_REGULAR);
+}
+
+// A recording names the user's files from its folder, or by their last part if they lie outside it. Those are sought
+// beside the files of the command. The current folder comes last, for a recording that was made elsewhere.
+static char *find_file(const Program *program, const char *file) {
+    const char *folder = program_text(program, program->folder);
+    for (uint32_t i = 0; i <= program->command->len; i++) {
+        g_autofree char *beside = i ? g_path_get_dirname(program->command->pdata[i - 1]) : g_strdup(".");
+        g_autofree char *start = g_canonicalize_filename(beside, g_path_is_absolute(folder) ? folder : NULL);
+        g_autofree char *path = g_canonicalize_filename(file, start);
+        if (is_source(path))
+            return g_steal_pointer(&path);
+    }
+    return is_source(file) ? g_canonicalize_filename(file, NULL) : NULL;
+}
+
+static char *quote_line(const char *path, uint32_t line) {
+    g_autoptr(Input) input = input_open(path, NULL);
+    for (char *text = NULL; input && input_next(input, &text, NULL) && text;) {
+        if (input_line(input) == line) {
+            g_autofree char *safe = text_printable(g_strstrip(g_strdelimit(text, "\t", ' ')));
+            return text_shorten(safe, LONGEST_QUOTE);
+        }
+    }
+    return NULL;
+}
+
+// `frame` is "file:line", with or without " in function".
+static SourceLocation read_frame(const Program *program, const char *frame) {
+    const char *function = g_strrstr(frame, " in ");
+    g_autofree char *place = function ? g_strndup(frame, (size_t)(function - frame)) : g_strdup(frame);
+    char *colon = strrchr(place, ':');
+    guint64 line = 0;
+    if (!colon || !g_ascii_string_to_unsigned(colon + 1, 10, 1, UINT32_MAX, &line, NULL))
+        return (SourceLocation){0};
+    *colon = '\0';
+    SourceLocation location = {text_printable(place), function ? text_printable(function + strlen(" in ")) : NULL,
+                               (uint32_t)line, find_file(program, place), NULL};
+    location.text = location.path ? quote_line(location.path, location.line) : NULL;
+    return location;
+}
+
+SourceLocation location_innermost(const Program *program, const Op *op) {
+    return read_frame(program, program_text(program, op->at));
+}
+
+SourceLocation location_of_user(const Program *program, const Op *op) {
+    g_auto(GStrv) frames = g_strsplit(program_text(program, program_stack(program, op)), "\n", MOST_FRAMES);
+    for (char **frame = frames; *frame; frame++) {
+        SourceLocation location = read_frame(program, *frame);
+        if (location.path)
+            return location;
+        location_clear(&location);
+    }
+    return location_innermost(program, op);
+}
+
+void location_clear(SourceLocation *location) {
+    g_free(location->file);
+    g_free(location->function);
+    g_free(location->path);
+    g_free(location->text);
+}
+
+void location_append(GString *out, const Program *program, const Op *op, const SourceLocation *location) {
+    g_string_append_printf(out, "%s:%u", location->file ? location->file : program->shown_file,
+                           location->file ? location->line : op->line);
+}

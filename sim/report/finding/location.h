@@ -1,0 +1,27 @@
+// Where an op of a recording stands in the program's source, and what that line says.
+#pragma once
+
+#include "sim/trace/program.h"
+
+// Zeroed, it is no location.
+typedef struct {
+    char *file;     // as the trace has it
+    char *function; // or NULL
+    uint32_t line;
+    char *path; // where the file is, or NULL if it is a library's, or gone
+    char *text; // of the line, without its indentation and safe to print; or NULL
+} SourceLocation;
+
+// The innermost location of the op whose file is the user's own. If no file can be found, it is the innermost of all.
+SourceLocation location_of_user(const Program *program, const Op *op);
+SourceLocation location_innermost(const Program *program, const Op *op);
+void location_clear(SourceLocation *location);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(SourceLocation, location_clear)
+
+// Appends "train.py:41", or for no location the op's line of the trace.
+void location_append(GString *out, const Program *program, const Op *op, const SourceLocation *location);
+
+// Whether reports speak of the source first, and of the trace second.
+static inline bool program_has_source(const Program *program) {
+    return program->command->len;
+}

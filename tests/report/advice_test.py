@@ -1,0 +1,109 @@
+"""A recording's findings speak of its source: one for each cause, with the call that the author would add."""
+
+import json
+import tempfile
+import unittest
+from pathlib import Path
+
+from support.support import BUILD, main, run
+
+SOURCE = ["work = dist.all_reduce(x, async_op=True)", "done.record()", "y = f(x)", "z = g(x)", "del x"]
+PIPELINE = ["schedules.py:460 in _batch_p2p", "torch/distributed/pipelining/schedules.py:1526 in _initialize_stages"]
+
+
+def op(kind, line=None, **fields):
+    return {"op": kind, **({"at": f"train.py:{line} in main"} if line else {}), **fields}
+
+
+def kernel(line, stream="default", **accesses):
+    return op("kernel", line, name="k", us=1, stream=stream, **accesses)
+
+
+class Advice(unittest.TestCase):
+    def skew(self, command, ops, *flags, status=1, space="device"):
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "train.py").write_text("\n".join(SOURCE))
+            header = {"skew": 1, "ranks": 2, "command": ["python", "train.py"], "folder": folder}
+            start = [header, op("alloc", buf="x", bytes=64, space=space), op("alloc", buf="w", bytes=64)]
+            Path(folder, "job.jsonl").write_text("".join(json.dumps(line) + "\n" for line in start + ops))
+            return run(BUILD / "skew", command, Path(folder, "job.jsonl"), *flags, status=status)
+
+    def assert_cure(self, ops, cure, edit, **options):
+        """Returns the report, which must be one short finding."""
+        report = self.skew("check", ops, **options)
+        self.assertIn(f"  fix: {cure}", report)
+        self.assertIn("faulty: 1 finding ", report)
+        self.assertLessEqual(len(report.splitlines()), 20)
+        findings = json.loads(self.skew("check", ops, "--json", **options))["findings"]
+        found = findings[findings[0]["cause"]]["edits"][0]
+        self.assertEqual((found["place"], found["line"], found["code"]), edit)
+        return report
+
+    def test_a_missing_wait_in_a_loop_is_told_once_by_every_command(self):
+        step = [
+            kernel(3, writes=["x", "w"]),
+            kernel(4, "side", reads=["x"]),
+            kernel(5, "side", reads=["w"]),
+            op("device_sync"),
+        ]
+        ops = [op("stream", 2, stream="side"), *step * 30]
+        code = "side.wait_stream(torch.cuda.default_stream())"
+        report = self.assert_cure(ops, f"call {code} before train.py:4", ("before", 4, code))
+        self.assertRegex(report, r"writes +train.py:3 +y = f\(x\)\n")
+        self.assertIn("Stream 'side' was made at train.py:2.", report)
+        self.assertIn("The same cause gives 59 more, on 2 buffers and 2 ranks", report)
+        for command, status in [(["fix"], 0), (["explore", "--runs", "0"], 1)]:
+            self.assertEqual(self.skew(command[0], ops, *command[1:], status=status).count("race: "), 1)
+
+    def test_waits_in_two_directions_are_two_causes(self):
+        ops = [kernel(3, writes=["x"]), kernel(4, "side", reads=["x"], writes=["w"]), kernel(5, reads=["w"])]
+        self.assertIn("faulty: 2 findings", self.skew("check", ops))
+
+    def test_an_asynchronous_collective_needs_its_wait(self):
+        ops = [
+            op("record", event="e"),
+            op("wait", 1, name="all_reduce", event="e", stream="stream1"),
+            op("all_reduce", 1, stream="stream1", src="x", dst="x", bytes=64),
+            kernel(3, reads=["x"]),
+        ]
+        self.assert_cure(ops, "call work.wait() before train.py:3", ("before", 3, "work.wait()"))
+
+    def test_a_block_that_is_handed_out_again_needs_record_stream(self):
+        ops = [
+            op("cache_alloc", dst="x"),
+            kernel(3, "side", reads=["x"]),
+            op("cache_free", 5, dst="x"),
+            op("cache_alloc", dst="x"),
+            kernel(4, writes=["x"]),
+        ]
+        report = self.assert_cure(
+            ops, "call x.record_stream(side) at train.py:3", ("after", 3, "x.record_stream(side)")
+        )
+        self.assertIn("share a block of the allocator, which took it back at train.py:5", report)
+
+    def test_the_host_waits_for_the_programs_own_event(self):
+        ops = [
+            op("memcpy", 1, src="w", dst="x", stream="side"),
+            op("record", 2, event="e", stream="side"),
+            op("host", 3, reads=["x"]),
+        ]
+        self.assert_cure(
+            ops, "call done.synchronize() before train.py:3", ("before", 3, "done.synchronize()"), space="pinned"
+        )
+
+    def test_the_pipelines_warm_up_is_accepted_and_hides_nothing(self):
+        def warm_up(stack):
+            calls = [
+                op(kind, peer="+1", bytes=4, at=stack, **{side: {"buf": name, "bytes": 4}})
+                for kind, side, name in [("send", "src", "w"), ("recv", "dst", "x")] * 2
+            ]
+            return [op("group_start"), *calls, op("group_end")]
+
+        report = self.skew("check", warm_up(PIPELINE), status=0)
+        self.assertRegex(report, r"(?s)^accepted: race.*which nobody reads.*clean: no other fault")
+        self.assertIn("faulty", self.skew("check", warm_up(PIPELINE[:1])))
+        self.assertIn("faulty", self.skew("check", [kernel(3, "side", writes=["x"]), *warm_up(PIPELINE)]))
+
+
+if __name__ == "__main__":
+    main()
