@@ -1,30 +1,20 @@
 cmake_minimum_required(VERSION 3.19)
 file(STRINGS sim/skew.h version REGEX "define SKEW_VERSION ")
 string(REGEX MATCH "[0-9.]+" version "${version}")
-project(skew VERSION ${version} DESCRIPTION "multi-GPU simulator and race checker" LANGUAGES C CXX)
+project(skew VERSION ${version} DESCRIPTION "multi-GPU simulator and race checker" LANGUAGES NONE)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+include(cmake/needs.cmake)
 include(GNUInstallDirs)
 
 option(SKEW_WERROR "Treat compiler warnings in the source as errors" OFF)
 option(SKEW_SANITIZE "Build with ASan and UBSan" OFF)
 option(SKEW_TESTS "Build the tests" ON)
 
-if(NOT CMAKE_BUILD_TYPE)
-  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
-endif()
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
-
-find_package(PkgConfig REQUIRED)
-# A package that the library links, and so its users must too.
-macro(library_needs name package)
-  pkg_check_modules(${name} REQUIRED IMPORTED_TARGET ${package})
-  list(APPEND library_packages ${package})
-endmacro()
-library_needs(GLIB glib-2.0>=2.68)
-library_needs(CJSON libcjson)
-library_needs(SIMGRID simgrid>=3.30)
-library_needs(ZLIB zlib)
 
 # Fused multiply-adds would make a run's last digits depend on the processor.
 add_compile_options(-ffp-contract=off)
@@ -101,6 +91,7 @@ if(SKEW_TESTS)
   add_subdirectory(tests)
 endif()
 add_subdirectory(tools/record)
+add_subdirectory(tools/patch)
 add_subdirectory(tools/hw)
 add_subdirectory(tools/bench)
 if(NOT SKEW_SANITIZE) # which is for the tests alone

@@ -5,7 +5,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 folder=${1:-build}
-SKEW_PACKAGES="python3 python3-jsonschema dpkg-dev ${SKEW_PACKAGES:-}" SKEW_TARGET=all tools/setup.sh "$folder" -DSKEW_TESTS=ON "${@:2}"
+SKEW_PACKAGES="python3 python3-jsonschema python3-pytest dpkg-dev ${SKEW_PACKAGES:-}" SKEW_TARGET=all tools/setup.sh "$folder" -DSKEW_TESTS=ON "${@:2}"
 
 status=0
 (cd "$folder" && ctest --parallel "$(nproc)" --output-on-failure) || status=$?

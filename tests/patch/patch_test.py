@@ -1,0 +1,79 @@
+"""`skew fix --patch` writes statements where Python allows them, and proves them on a copy of the program."""
+
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+
+from support.support import BUILD, SOURCE, main, run
+
+sys.path.insert(0, str(SOURCE / "tools/patch"))
+from edits import Edit, apply  # noqa: E402
+from mirror import Mirror  # noqa: E402
+
+WAIT = "s.wait()"
+
+
+class Edits(unittest.TestCase):
+    def test_statements_land_where_python_allows(self):
+        cases = [
+            ("s = 1\nif s:\n\tf(1,\n\t  2)\n", 4, "before", "s = 1\nif s:\n\ts.wait()\n\tf(1,\n\t  2)\n"),
+            ("s = 1\nf(1,\n  2)", 2, "after", "s = 1\nf(1,\n  2)\ns.wait()\n"),
+            ("s = 1\r\nf()\r\n", 2, "before", "s = 1\r\ns.wait()\r\nf()\r\n"),
+            ("\ufeffs = 1\n\x0c\nf()\n", 3, "before", "\ufeffs = 1\n\x0c\ns.wait()\nf()\n"),
+            ("s = 1\nif s: f()\n", 2, "before", "s = 1\ns.wait()\nif s: f()\n"),
+            ("s = 1\nif s:\n  a\nelif f():\n  b\n", 4, "before", "s = 1\ns.wait()\nif s:\n  a\nelif f():\n  b\n"),
+            ("def g(s):\n  return f(s)\n", 2, "after", "def g(s):\n  s.wait()\n  return f(s)\n"),
+            ("s = 1\ns = f(s)\n", 2, "after", "s = 1\ns.wait()\ns = f(s)\n"),
+            ("s = 1\ntry:\n  a\nexcept E:\n  f()\n", 5, "before", "s = 1\ntry:\n  a\nexcept E:\n  s.wait()\n  f()\n"),
+        ]
+        for source, line, place, expected in cases:
+            with self.subTest(source):
+                self.assertEqual(apply(source, [Edit(line, place, WAIT, None)] * 2), expected)
+
+    def test_a_variable_out_of_scope_gives_the_fallback_or_nothing(self):
+        source = "def h():\n  s = 1\ndef g():\n  f()\n"
+        self.assertEqual(apply(source, [Edit(4, "before", WAIT, None)]), source)
+        patched = apply(source, [Edit(4, "before", WAIT, "torch.wait()")])
+        self.assertEqual(patched, "def h():\n  s = 1\ndef g():\n  import torch\n  torch.wait()\n  f()\n")
+
+    def test_an_edit_is_not_made_twice(self):
+        source = "s = 1\ns.wait()\nf()\n"
+        self.assertEqual(apply(source, [Edit(3, "before", WAIT, None)]), source)
+
+
+class Mirrors(unittest.TestCase):
+    def test_the_copy_runs_the_patched_module_and_the_original_stays(self):
+        with tempfile.TemporaryDirectory() as scratch:
+            project = Path(scratch, "project")
+            files = {
+                "scripts/train.py": "import net, beside",
+                "scripts/beside.py": "print(open('data/words').read())",
+                "source/net/__init__.py": "print('old')",
+                "data/words": "data",
+            }
+            for name, text in files.items():
+                (project / name).parent.mkdir(parents=True, exist_ok=True)
+                (project / name).write_text(text)
+            module = project / "source/net/__init__.py"
+            for number, script in enumerate(["scripts/train.py", str(project / "scripts/train.py")]):
+                mirror = Mirror(
+                    Path(scratch, str(number)), project, [sys.executable, script], {module: b"print('new')"}
+                )
+                self.assertEqual(
+                    run(*mirror.command, cwd=mirror.folder, PYTHONPATH=mirror.python_path()), "new\ndata\n"
+                )
+                self.assertEqual(mirror.original(mirror.of(module)), module)
+            self.assertEqual(module.read_text(), "print('old')")
+
+
+class Usage(unittest.TestCase):
+    def test_only_a_recording_can_be_patched(self):
+        for flags in [[], ["--prune"], ["--json"]]:
+            self.assertEqual(
+                run(BUILD / "skew", "fix", "--patch", *flags, SOURCE / "traces/latent-race.jsonl", status=2), ""
+            )
+
+
+if __name__ == "__main__":
+    main()

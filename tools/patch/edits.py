@@ -1,0 +1,109 @@
+"""Writes the statements that a check advises into Python source."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import io
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+SCOPES = (*FUNCTIONS, ast.ClassDef, ast.Lambda)
+LEAVERS = (ast.Return, ast.Raise, ast.Break, ast.Continue)
+
+
+@dataclass(frozen=True)
+class Edit:
+    """A statement to add before or after the one that holds a line. `fallback` needs fewer variables than `code`."""
+
+    line: int
+    place: str
+    code: str
+    fallback: str | None
+
+
+def split_lines(text: str) -> list[str]:
+    """Splits where Python does, which is not at a form feed, and keeps the endings."""
+    return io.StringIO(text, newline="").readlines()
+
+
+def _first_line(statement: ast.stmt) -> int:
+    return min([statement.lineno, *(decorator.lineno for decorator in getattr(statement, "decorator_list", []))])
+
+
+def _statements_around(node: ast.AST, line: int) -> list[ast.stmt]:
+    """The statements that hold the line, from the outermost in."""
+    for child in ast.iter_child_nodes(node):
+        if not isinstance(child, ast.stmt):
+            if found := _statements_around(child, line):
+                return found
+        elif _first_line(child) <= line <= (child.end_lineno or 0):
+            return [child, *_statements_around(child, line)]
+    return []
+
+
+def _bindings(scope: ast.AST) -> Iterator[tuple[str, int]]:
+    """Each name that a scope binds, with the line that does it."""
+    for node in ast.iter_child_nodes(scope):
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            yield node.id, node.lineno
+        elif isinstance(node, ast.arg):
+            yield node.arg, 0
+        elif isinstance(node, ast.Import | ast.ImportFrom):
+            yield from (((alias.asname or alias.name).split(".")[0], node.lineno) for alias in node.names)
+        elif not isinstance(node, SCOPES):
+            yield from _bindings(node)
+
+
+def _visible_names(module: ast.Module, around: list[ast.stmt], line: int) -> set[str]:
+    """The innermost scope counts only what it has bound before the line."""
+    *outer, inner = [module, *(statement for statement in around[:-1] if isinstance(statement, FUNCTIONS))]
+    names = {name for scope in outer for name, _ in _bindings(scope)} | set(dir(builtins))
+    local = list(_bindings(inner))
+    return (names - {name for name, _ in local}) | {name for name, bound in local if bound < line}
+
+
+def _names_in(code: str) -> set[str]:
+    return {node.id for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Name)}
+
+
+def _indentation(lines: list[str], statement: ast.stmt) -> str | None:
+    """None if another statement cannot stand beside this one, as in `if a: b` or at an `elif`."""
+    text = lines[statement.lineno - 1].encode()
+    lead, rest = text[: statement.col_offset], text[statement.col_offset :]
+    return None if lead.strip() or (isinstance(statement, ast.If) and rest.startswith(b"elif")) else lead.decode()
+
+
+def _insertion(module: ast.Module, lines: list[str], edit: Edit) -> tuple[int, str] | None:
+    """The number of lines that come before the edit, and its text. None if it cannot be written there."""
+    around = _statements_around(module, edit.line)
+    while around and _indentation(lines, around[-1]) is None:
+        around.pop()
+    if not around:
+        return None
+    statement = around[-1]
+    # Such as `x = x @ w` or `return x @ w`, after which the tensor that the edit means has no name.
+    rebinds = _names_in(edit.code) & {name for name, _ in _bindings(statement)}
+    after = edit.place == "after" and not rebinds and not isinstance(statement, LEAVERS)
+    index = (statement.end_lineno or 0) if after else _first_line(statement) - 1
+    visible = _visible_names(module, around, index + 1)
+    code = next((code for code in (edit.code, edit.fallback) if code and _names_in(code) <= visible | {"torch"}), None)
+    if not code:
+        return None
+    ending = "\r\n" if lines[0].endswith("\r\n") else "\n"
+    added = [code] if _names_in(code) <= visible else ["import torch", code]
+    lead = ending if index and not lines[index - 1].endswith(("\n", "\r")) else ""
+    return index, lead + "".join(f"{_indentation(lines, statement)}{text}{ending}" for text in added)
+
+
+def apply(source: str, edits: Iterable[Edit]) -> str:
+    """Leaves out the edits that cannot be written, and those that are there already."""
+    mark = "\ufeff" if source.startswith("\ufeff") else ""
+    source = source.removeprefix(mark)
+    module, lines = ast.parse(source), split_lines(source)
+    insertions = {found for edit in edits if (found := _insertion(module, lines, edit))}
+    for index, text in sorted(insertions, reverse=True):
+        if text not in lines[max(index - 1, 0) : index + 1]:
+            lines.insert(index, text)
+    return mark + "".join(lines)
