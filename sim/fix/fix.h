@@ -9,7 +9,8 @@ typedef struct {
     const Op *op;
     bool replaced;
     bool has_cost;
-    double cost_us; // how much slower the result is with this wait back
+    double cost_us; // how much slower the result is with this wait back; of several alike, an equal share of that
+    uint32_t alike; // how many removals, this among them, are of one place in the source and were timed together
 } Removal;
 
 struct SkewFix {

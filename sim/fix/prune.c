@@ -4,22 +4,24 @@
 // The program's end needs waits too. A host wait after a rank's last work stays, and a GPU whose accesses all ended
 // before the host did must still do so.
 #include "sim/fix/fix.h"
+#include "sim/fix/waits.h"
 
 // Trials that simulate are limited, so that a long trace takes about as long as this many ops would.
 enum { TRIAL_BUDGET = 1 << 21, LEAST_TRIALS = 16, MOST_TRIALS = 256 };
+// So are those that only check, at this many for each of the former.
+enum { CHECKS_PER_TRIAL = 16, DROP_STRIDE = 25 };
 
 // A wait that does not hold up a whole GPU is replaced only for a gain of this share of the time.
 #define LEAST_GAIN 0.001
-
-static const OpKind HEAVIEST_FIRST[] = {OP_DEVICE_SYNC, OP_BARRIER,     OP_STREAM_SYNC, OP_EVENT_SYNC,
-                                        OP_AWAIT,       OP_WAIT_SIGNAL, OP_WAIT};
 
 typedef struct {
     SkewFix *fix;
     const Original *original;
     const Timing *timing;
     uint32_t drained;
-    bool *closing; // by line: the host waits here for a GPU, and no work follows
+    bool *closing;         // by line: the host waits here for a GPU, and no work follows
+    GPtrArray *candidates; // the sets of waits that are being tried
+    int64_t checks_left;
 } Pruner;
 
 static bool is_work(OpKind kind) {
@@ -41,59 +43,79 @@ static void find_closing(Pruner *pruner, const Plan *plan) {
     }
 }
 
-// A barrier that is written rank by rank goes as a whole: this is the line after it.
-static uint32_t unit_end(const Original *original, uint32_t line) {
-    const Op *op = original->ops[line];
-    const RankSet *set = original->program->rank_sets->pdata[op->ranks];
-    const RankSet *members = original->program->rank_sets->pdata[program_comm(original->program, op->comm)->ranks];
-    uint32_t wanted = members ? members->count : original->program->ranks, end = line + 1;
-    for (uint32_t come = set ? set->count : wanted; op->kind == OP_BARRIER && come < wanted; end++) {
-        const Op *next = end < original->lines->len ? original->ops[end] : NULL;
-        if (!next || next->kind != OP_BARRIER || next->comm != op->comm || !next->ranks)
-            return line + 1;
-        come += ((const RankSet *)original->program->rank_sets->pdata[next->ranks])->count;
-    }
-    return end;
+static void set_all_removed(Draft *draft, const GArray *lines, bool removed) {
+    for (uint32_t i = 0; i < lines->len; i++)
+        wait_set_removed(draft, g_array_index(lines, uint32_t, i), removed);
 }
 
-static void mark(Draft *draft, uint32_t line, bool removed) {
-    for (uint32_t end = unit_end(draft->original, line); line < end; line++)
-        draft->removed[line] = removed;
+static void set_line_removed(void *context, uint32_t line, bool removed) {
+    wait_set_removed(((Pruner *)context)->fix->draft, line, removed);
 }
 
-static void set_removed(void *context, uint32_t line, bool removed) {
-    mark(((Pruner *)context)->fix->draft, line, removed);
+static void set_candidate_removed(void *context, uint32_t index, bool removed) {
+    const Pruner *pruner = context;
+    set_all_removed(pruner->fix->draft, pruner->candidates->pdata[index], removed);
 }
 
 static bool still_holds(void *context) {
-    const Pruner *pruner = context;
-    return repair_holds(pruner->fix->draft, &pruner->fix->goals, pruner->drained);
+    Pruner *pruner = context;
+    return pruner->checks_left-- > 0 && repair_holds(pruner->fix->draft, &pruner->fix->goals, pruner->drained);
 }
 
-// The lines of the waits that the draft still has.
-static GArray *list_waits(const Pruner *pruner, bool closing_too) {
-    const Original *original = pruner->original;
-    GArray *lines = g_array_new(false, false, sizeof(uint32_t));
-    for (size_t k = 0; k < G_N_ELEMENTS(HEAVIEST_FIRST); k++) {
-        for (uint32_t line = 1; line < original->lines->len; line++) {
-            const Op *op = original->ops[line];
-            if (!op || op->kind != HEAVIEST_FIRST[k] || pruner->fix->draft->removed[line])
-                continue;
-            if (!pruner->closing[line] || (closing_too && op->loop))
-                g_array_append_val(lines, line);
-            line = unit_end(original, line) - 1;
-        }
+// The waits that the draft still has, a set for each place in the source, or else for each line.
+static GPtrArray *list_waits(const Pruner *pruner, bool closing_too, bool by_place) {
+    g_autoptr(GArray) all = waits_list(pruner->fix->draft), lines = g_array_new(false, false, sizeof(uint32_t));
+    for (uint32_t i = 0; i < all->len; i++) {
+        uint32_t line = g_array_index(all, uint32_t, i);
+        if (!pruner->closing[line] || (closing_too && pruner->original->ops[line]->loop))
+            g_array_append_val(lines, line);
     }
-    return lines;
+    return waits_by_place(pruner->original, lines, by_place ? pruner->closing : NULL);
 }
 
+static void strike_needed(const Pruner *pruner, GPtrArray *sets) {
+    Draft *draft = pruner->fix->draft;
+    uint32_t gpus = pruner->fix->goals.all[0].gpus;
+    for (uint32_t i = 0; i < sets->len; i++)
+        set_all_removed(draft, sets->pdata[i], true);
+    g_autoptr(DraftAnalysis) analysis = analyse_draft(draft, gpus, NULL);
+    for (uint32_t i = 0; i < sets->len; i++)
+        set_all_removed(draft, sets->pdata[i], false);
+    if (analysis)
+        waits_strike_needed(pruner->original, analysis, gpus, sets);
+}
+
+// Takes out as many of the sets as it can. Of many, those far apart seldom stand in for each other, so one analysis
+// shows which of them are needed.
+static void drop_sets(Pruner *pruner, const GPtrArray *sets) {
+    uint32_t stride = sets->len > FEW_WAITS ? DROP_STRIDE : 1;
+    for (uint32_t phase = 0; phase < stride; phase++) {
+        g_autoptr(GPtrArray) candidates = pruner->candidates = g_ptr_array_new();
+        for (uint32_t i = phase; i < sets->len; i += stride)
+            g_ptr_array_add(candidates, sets->pdata[i]);
+        if (stride > 1)
+            strike_needed(pruner, candidates);
+        g_autofree uint32_t *indices = g_new(uint32_t, candidates->len);
+        for (uint32_t i = 0; i < candidates->len; i++)
+            indices[i] = i;
+        minimize(&(Minimizer){set_candidate_removed, still_holds, pruner, stride > 1}, indices, candidates->len);
+    }
+}
+
+// A place in the source goes as a whole if it can, and then single lines of those that stay.
 static void drop_waits(Pruner *pruner) {
-    g_autoptr(GArray) lines = list_waits(pruner, false);
-    minimize(&(Minimizer){set_removed, still_holds, pruner, false}, (const uint32_t *)lines->data, lines->len);
-    for (uint32_t i = 0; i < lines->len; i++)
-        if (pruner->fix->draft->removed[g_array_index(lines, uint32_t, i)])
-            g_array_append_vals(pruner->fix->removals,
-                                &(Removal){.op = pruner->original->ops[g_array_index(lines, uint32_t, i)]}, 1);
+    g_autoptr(GPtrArray) places = list_waits(pruner, false, true), lines = list_waits(pruner, false, false);
+    if (places->len < lines->len)
+        drop_sets(pruner, places);
+    g_autoptr(GPtrArray) left = list_waits(pruner, false, false);
+    drop_sets(pruner, left);
+    if (pruner->checks_left < 0)
+        g_ptr_array_add(pruner->fix->warnings, g_strdup("the trace is long, and not every wait that stays was tried"));
+    for (uint32_t i = 0; i < lines->len; i++) {
+        uint32_t line = g_array_index((GArray *)lines->pdata[i], uint32_t, 0);
+        if (pruner->fix->draft->removed[line])
+            g_array_append_vals(pruner->fix->removals, &(Removal){.op = pruner->original->ops[line]}, 1);
+    }
 }
 
 // A closing wait inside a loop need only come once, after it.
@@ -109,11 +131,26 @@ static void add_closing_wait(Draft *draft, const Op *op) {
     g_array_append_vals(draft->patches, &(Patch){.inserts = {insert}, .count = 1}, 1);
 }
 
-// Tries edges of one style for a wait, and keeps them if they gain something.
-static bool replace(Pruner *pruner, const Op *op, Style style, bool *replaced, GError **error) {
+// Of the waits that a patch stands in for, the last one before the op that it guards, as an index in `lines`.
+static uint32_t replaced_by(const Original *original, const Patch *patch, const GArray *lines) {
+    const uint32_t *line = (const uint32_t *)lines->data;
+    uint32_t guarded = patch->cause.to.op ? end_call(&patch->cause.to)->line : 0, low = 0;
+    for (uint32_t high = lines->len; high - low > 1;) {
+        uint32_t middle = (low + high) / 2;
+        *(line[middle] < guarded ? &low : &high) = middle;
+    }
+    for (uint32_t i = low + 1; guarded && i-- && low - i < original->program->ranks;)
+        if (original->ops[line[i]]->ranks == end_call(&patch->cause.to)->ranks)
+            return i;
+    return low;
+}
+
+// Tries edges of one style for the waits of one place, and keeps them if they gain something.
+static bool replace(Pruner *pruner, const GArray *lines, Style style, bool *replaced, GError **error) {
     SkewFix *fix = pruner->fix;
+    const Op *op = pruner->original->ops[g_array_index(lines, uint32_t, 0)];
     g_autoptr(Draft) draft = draft_copy(fix->draft);
-    mark(draft, op->line, true);
+    set_all_removed(draft, lines, true);
     if (pruner->closing[op->line])
         add_closing_wait(draft, op);
     Goals goals = fix->goals;
@@ -128,10 +165,16 @@ static bool replace(Pruner *pruner, const Op *op, Style style, bool *replaced, G
     bool narrower = op->kind == OP_DEVICE_SYNC && !pruner->closing[op->line];
     if (narrower ? us > fix->after_us : us >= fix->after_us * (1 - LEAST_GAIN))
         return true;
-    for (uint32_t i = fix->draft->patches->len; i < draft->patches->len; i++)
-        draft_patch(draft, i)->replaces = op->line;
-    Removal removal = {.op = op, .replaced = draft->patches->len > fix->draft->patches->len};
-    g_array_append_val(fix->removals, removal);
+    uint32_t first = fix->removals->len;
+    for (uint32_t i = 0; i < lines->len; i++)
+        g_array_append_vals(fix->removals, &(Removal){.op = pruner->original->ops[g_array_index(lines, uint32_t, i)]},
+                            1);
+    for (uint32_t i = fix->draft->patches->len; i < draft->patches->len; i++) {
+        Removal *removal =
+            &g_array_index(fix->removals, Removal, first + replaced_by(pruner->original, draft_patch(draft, i), lines));
+        removal->replaced = true;
+        draft_patch(draft, i)->replaces = removal->op->line;
+    }
     draft_free(fix->draft);
     fix->draft = g_steal_pointer(&draft);
     fix->after_us = us;
@@ -140,13 +183,14 @@ static bool replace(Pruner *pruner, const Op *op, Style style, bool *replaced, G
 }
 
 static bool lighten_waits(Pruner *pruner, uint32_t trials, GError **error) {
-    g_autoptr(GArray) lines = list_waits(pruner, true);
-    pruner->fix->unexamined = lines->len - MIN(lines->len, trials);
-    for (uint32_t i = 0; i < MIN(lines->len, trials); i++) {
-        const Op *op = pruner->original->ops[g_array_index(lines, uint32_t, i)];
-        bool replaced = false;
-        if (!replace(pruner, op, STYLE_PLAIN, &replaced, error) ||
-            (!replaced && op->kind == OP_DEVICE_SYNC && !replace(pruner, op, STYLE_HOST, &replaced, error)))
+    g_autoptr(GPtrArray) places = list_waits(pruner, true, true);
+    for (uint32_t i = 0; i < places->len; i++) {
+        const GArray *lines = places->pdata[i];
+        bool replaced = false, syncs = pruner->original->ops[g_array_index(lines, uint32_t, 0)]->kind == OP_DEVICE_SYNC;
+        if (i >= trials)
+            pruner->fix->unexamined += lines->len;
+        else if (!replace(pruner, lines, STYLE_PLAIN, &replaced, error) ||
+                 (!replaced && syncs && !replace(pruner, lines, STYLE_HOST, &replaced, error)))
             return false;
     }
     return true;
@@ -159,22 +203,41 @@ static int compare_costs(const void *a, const void *b) {
     return left->cost_us < right->cost_us ? 1 : -1;
 }
 
-// Each wait is put back alone, so that two which hide each other's cost both show it.
+// How much slower the result is with these waits back, and without the edges that stand in for them.
+static bool cost_of(const Pruner *pruner, const GArray *lines, double *cost_us, GError **error) {
+    g_autoptr(Draft) draft = draft_copy(pruner->fix->draft);
+    set_all_removed(draft, lines, false);
+    for (uint32_t i = 0; i < draft->patches->len; i++)
+        draft_patch(draft, i)->off =
+            draft_patch(draft, i)->replaces && !draft->removed[draft_patch(draft, i)->replaces];
+    double us = 0;
+    bool timed = draft_time(draft, pruner->timing, &us, error);
+    *cost_us = MAX(us - pruner->fix->after_us, 0);
+    return timed;
+}
+
+// Each place is put back alone, so that two which hide each other's cost both show it.
 static bool rank_removals(const Pruner *pruner, uint32_t trials, GError **error) {
-    SkewFix *fix = pruner->fix;
-    for (uint32_t i = 0; i < MIN(fix->removals->len, trials); i++) {
-        Removal *removal = &g_array_index(fix->removals, Removal, i);
-        g_autoptr(Draft) draft = draft_copy(fix->draft);
-        mark(draft, removal->op->line, false);
-        for (uint32_t k = 0; k < draft->patches->len; k++)
-            draft_patch(draft, k)->off = draft_patch(draft, k)->replaces == removal->op->line;
-        double us = 0;
-        if (!draft_time(draft, pruner->timing, &us, error))
-            return false;
-        removal->cost_us = MAX(us - fix->after_us, 0);
-        removal->has_cost = true;
+    GArray *removals = pruner->fix->removals;
+    g_autoptr(GArray) lines = g_array_new(false, false, sizeof(uint32_t));
+    g_autofree Removal **by_line = g_new0(Removal *, pruner->original->lines->len);
+    for (uint32_t i = 0; i < removals->len; i++) {
+        Removal *removal = &g_array_index(removals, Removal, i);
+        by_line[removal->op->line] = removal;
+        g_array_append_val(lines, removal->op->line);
     }
-    g_array_sort(fix->removals, compare_costs);
+    g_autoptr(GPtrArray) places = waits_by_place(pruner->original, lines, pruner->closing);
+    for (uint32_t i = 0; i < places->len; i++) {
+        const GArray *place = places->pdata[i];
+        double cost_us = 0;
+        if (i < trials && !cost_of(pruner, place, &cost_us, error))
+            return false;
+        for (uint32_t k = 0; k < place->len; k++) {
+            Removal *removal = by_line[g_array_index(place, uint32_t, k)];
+            *removal = (Removal){removal->op, removal->replaced, i < trials, cost_us / place->len, place->len};
+        }
+    }
+    g_array_sort(removals, compare_costs);
     return true;
 }
 
@@ -207,7 +270,7 @@ static void drop_orphans(Pruner *pruner) {
             }
         }
     }
-    minimize(&(Minimizer){set_removed, still_holds, pruner, true}, (const uint32_t *)lines->data, lines->len);
+    minimize(&(Minimizer){set_line_removed, still_holds, pruner, true}, (const uint32_t *)lines->data, lines->len);
 }
 
 bool fix_prune(SkewFix *fix, const Timing *timing, GError **error) {
@@ -216,14 +279,16 @@ bool fix_prune(SkewFix *fix, const Timing *timing, GError **error) {
     if (!analysis)
         return false;
     g_autofree bool *closing = g_new0(bool, fix->original->lines->len);
-    Pruner pruner = {fix, fix->original, timing, analysis->drained, closing};
+    Pruner pruner = {fix, fix->original, timing, analysis->drained, closing, NULL, 0};
     uint32_t trials =
         CLAMP(TRIAL_BUDGET / (plan->op_count + 8ULL * fix->original->lines->len), LEAST_TRIALS, MOST_TRIALS);
     find_closing(&pruner, plan);
+    pruner.checks_left = (int64_t)trials * CHECKS_PER_TRIAL;
     drop_waits(&pruner);
     if (!draft_time(fix->draft, timing, &fix->after_us, error) || !lighten_waits(&pruner, trials, error) ||
         !rank_removals(&pruner, 4 * trials, error))
         return false;
+    pruner.checks_left = (int64_t)trials * CHECKS_PER_TRIAL;
     drop_orphans(&pruner);
     return draft_time(fix->draft, timing, &fix->after_us, error);
 }

@@ -5,6 +5,8 @@
 #include "sim/fix/repair.h"
 
 enum { MOST_ROUNDS = 256, SHED_STRIDE = 24 };
+// How many of a batch's latest conflicts are asked whether their edges will order another too.
+enum { LATEST_COVERS = 256 };
 
 // A search ends after so many firm conflicts that no edge orders or, unless its style is the plain one, failed trials.
 // A trial among very many conflicts is slow, and counts as several.
@@ -133,7 +135,7 @@ static bool take_round(Search *search) {
     g_ptr_array_sort(all, compare_conflicts);
     for (uint32_t i = 0; i < all->len; i++) {
         bool waits = g_hash_table_contains(search->stuck, all->pdata[i]);
-        for (uint32_t k = batch->len; !waits && k--;)
+        for (uint32_t k = batch->len; !waits && k-- && batch->len - k <= LATEST_COVERS;)
             waits = covers(batch->pdata[k], all->pdata[i]);
         if (!waits)
             g_ptr_array_add(batch, all->pdata[i]);
