@@ -9,7 +9,7 @@ typedef struct {
     const char *name, *summary;
     Generator *write;
     const char *model; // its default, or NULL if it has none
-    unsigned splits;
+    Preset preset;
 } Workload;
 
 // NULL past the last.

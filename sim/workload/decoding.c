@@ -5,13 +5,16 @@
 #include "sim/workload/generators.h"
 #include "sim/workload/passes.h"
 
+#include <math.h>
+
 enum { USUAL_STEPS = 64, USUAL_DISPATCH_US = 10 };
 
 static const char SIDE_STREAM[] = "side", GRAPH[] = "decode";
 
 typedef struct {
     Writer *writer;
-    Network network;
+    Network *network;
+    uint32_t counts[BLOCK_COUNT];
     Parameters parameters[BLOCK_COUNT];
     BufferPart all_logits; // from the whole TP group, if there is one
     BufferPart sampled;    // the latest tokens, which are copied into the model's input
@@ -21,13 +24,15 @@ typedef struct {
 
 static void allocate(Decoder *decoder) {
     Writer *writer = decoder->writer;
-    Network *network = &decoder->network;
+    Network *network = decoder->network;
     const Model *model = network->options.model;
-    double table = network->blocks[BLOCK_HEAD].parameters[POOL_COMMON] * network->weight_bytes;
-    double layers = model->layers * network->blocks[BLOCK_LAYER].parameters[POOL_COMMON] * network->weight_bytes;
+    double table = ceil(network->blocks[BLOCK_HEAD].parameters[POOL_COMMON] * network->weight_bytes), layers = 0;
+    for (BlockKind kind = BLOCK_LAYER; kind < BLOCK_HEAD; kind++)
+        layers += ceil(decoder->counts[kind] * network->blocks[kind].parameters[POOL_COMMON] * network->weight_bytes);
     BufferPart weights = writer_alloc(writer, "weights", layers + table * (model->tied ? 1 : 2));
     decoder->parameters[BLOCK_EMBEDDING].weights[POOL_COMMON] = buffer_part_slice(weights, 0, table);
-    decoder->parameters[BLOCK_LAYER].weights[POOL_COMMON] = buffer_part_slice(weights, table, layers);
+    for (BlockKind kind = BLOCK_LAYER; kind < BLOCK_HEAD; kind++)
+        decoder->parameters[kind].weights[POOL_COMMON] = buffer_part_slice(weights, table, layers);
     decoder->parameters[BLOCK_HEAD].weights[POOL_COMMON] =
         buffer_part_slice(weights, model->tied ? 0 : table + layers, table);
     network_place(network, writer, true, true, 0);
@@ -39,18 +44,22 @@ static void allocate(Decoder *decoder) {
 
 static void write_model(const Decoder *decoder, const char *stream) {
     Writer *writer = decoder->writer;
-    const Network *network = &decoder->network;
+    const Network *network = decoder->network;
     writer->stream = stream;
-    for (BlockKind kind = 0; kind < BLOCK_COUNT; kind++)
-        pass_write(writer, network, FORWARD, kind, kind == BLOCK_LAYER ? network->options.model->layers : 1,
-                   &decoder->parameters[kind]);
+    for (BlockKind kind = 0; kind < BLOCK_COUNT; kind++) {
+        if (!decoder->counts[kind])
+            continue;
+        writer_repeat(writer, "layers", decoder->counts[kind]);
+        pass_write(writer, network, FORWARD, kind, &decoder->parameters[kind]);
+        writer_end(writer, decoder->counts[kind]);
+    }
     writer_collective(writer, stream, OP_ALL_GATHER, "gather logits", network->tp, network->values[TENSOR_LOGITS],
                       decoder->all_logits);
     writer->stream = NULL;
 }
 
 static void write_feed(const Decoder *decoder) {
-    writer_copy(decoder->writer, NULL, "feed", decoder->sampled, decoder->network.values[TENSOR_TOKENS], 0);
+    writer_copy(decoder->writer, NULL, "feed", decoder->sampled, decoder->network->values[TENSOR_TOKENS], 0);
 }
 
 static void write_sample(const Decoder *decoder) {
@@ -61,8 +70,8 @@ static void write_sample(const Decoder *decoder) {
 // The caller takes the warm-up's outputs: the logits, and a copy of what it added to the cache.
 static void write_warm_up(const Decoder *decoder) {
     Writer *writer = decoder->writer;
-    BufferPart cache = decoder->network.values[TENSOR_CACHE];
-    BufferPart copy = writer_alloc(writer, "kv copy", cache.bytes / decoder->network.options.sequence);
+    BufferPart cache = decoder->network->values[TENSOR_CACHE];
+    BufferPart copy = writer_alloc(writer, "kv copy", ceil(cache.bytes / decoder->network->options.sequence));
     write_feed(decoder);
     writer_order(writer, NULL, SIDE_STREAM, "enter");
     write_model(decoder, SIDE_STREAM);
@@ -98,35 +107,40 @@ static void write_tokens(const Decoder *decoder) {
 }
 
 static void describe(const Decoder *decoder, const Request *request, WorkloadHeader *header) {
-    const NetworkOptions *options = &decoder->network.options;
+    const NetworkOptions *options = &decoder->network->options;
     uint32_t replicas = request->gpus / options->tp;
     g_snprintf(header->title, sizeof header->title, "%s of %s (TP %u, DP %u, %s, %u x %s new tokens after %s)",
                request->name, request->model->name, options->tp, replicas, decoder->graphs ? "graphs" : "eager",
                options->sequences, text_count(decoder->steps).text, text_count(options->sequence).text);
     header->tokens = (double)replicas * options->sequences * decoder->steps;
-    header->model_flops = header->tokens * model_flops(request->model, options->sequence);
+    header->model_flops = header->tokens * model_flops(request->model, options->sequence, true);
     header->dtype = options->precision.matmul;
 }
 
 bool decoding_write(const Request *request, Writer *writer, GError **error) {
     Settings *settings = request->settings;
     const Model *model = request->model;
-    NetworkOptions options = {model,   precision_read(settings), 1, model_sequence(model, settings),
-                              .ep = 1, .decoding = true};
+    NetworkOptions options = {
+        model,   &STACKS[STACK_TUNED], precision_read(settings), 1, model_sequence(model, settings), .cp = 1,
+        .ep = 1, .decoding = true};
     options.tp =
         settings_number(settings, KEY_TP, model_best_tp(model, shared_factor(request->gpus, model->heads, NODE_GPUS)));
     if (!layout_check_gpus(request, options.tp, "`work.tp`", error) || !model_check_tp(model, options.tp, error) ||
         !layout_read_batch(request, request->gpus / options.tp, 1, &options.sequences, error))
         return false;
     Decoder decoder = {.writer = writer,
+                       .counts = {[BLOCK_EMBEDDING] = 1, [BLOCK_HEAD] = 1},
                        .steps = settings_number(settings, KEY_STEPS, USUAL_STEPS),
                        .graphs = settings_number(settings, KEY_GRAPHS, true)};
     decoder.joins = !settings_number_if(settings, KEY_BUG, false, decoder.graphs,
                                         "the bug is in the warm-up of a graph, and `work.graphs` is false");
-    writer->dispatch_us = settings_number(settings, KEY_DISPATCH_US, USUAL_DISPATCH_US);
-    network_init(&decoder.network, &options);
+    writer->kernel_us = settings_number(settings, KEY_DISPATCH_US, USUAL_DISPATCH_US);
+    g_autofree Network *network = network_new(&options);
+    decoder.network = network;
+    network_count_layers(network, 0, model->layers, decoder.counts);
     describe(&decoder, request, &writer->header);
     allocate(&decoder);
     write_tokens(&decoder);
+    writer_hold_overheads(writer, 0);
     return true;
 }

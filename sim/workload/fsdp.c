@@ -1,138 +1,184 @@
-// Fully sharded training, as PyTorch's FSDP does it with a unit for each layer. The embedding and the head are the root
-// unit, which stays gathered. Layers take turns in two slots: one is gathered while the other is worked on.
-#include "sim/workload/generators.h"
-#include "sim/workload/passes.h"
+// In a repeat, the shard of the first layer stands for that of each.
+#include "sim/workload/fsdp.h"
 
-enum { ROOT = 2, SLOTS };
+#include <math.h>
 
 static const char GATHER_STREAM[] = "all-gather", REDUCE_STREAM[] = "reduce-scatter";
 
 static const struct {
-    const char *weights, *gradients, *gathered, *reduced;
-} NAMES[SLOTS] = {
-    {"even layer weights", "even layer grads", "even layer gathered", "even layer reduced"},
-    {"odd layer weights", "odd layer grads", "odd layer gathered", "odd layer reduced"},
-    {"root weights", "root grads", "root gathered", "root reduced"},
+    const char *arriving, *weights, *gradients, *leaving, *summed;
+} NAMES[POOL_COUNT] = {
+    {"next weights", "unit weights", "unit grads", "last grads", "new grads shard"},
+    {"next expert weights", "unit expert weights", "unit expert grads", "last expert grads", "new expert grads shard"},
 };
 
-typedef struct {
-    Writer *writer;
-    Network network;
-    uint32_t layers; // which is also the root's number as a unit
-    BufferPart weights[SLOTS], gradients[SLOTS];
-    BufferPart own_weights, own_gradients, state, norm;
-    BufferPart arriving; // where a shard of gradients waits to be added to earlier microbatches', if there are several
-} Fsdp;
-
-static uint32_t slot_of(const Fsdp *fsdp, uint32_t unit) {
-    return unit == fsdp->layers ? ROOT : unit % 2;
+static Bucket first_unit(const Bucket *bucket) {
+    Bucket unit = *bucket;
+    for (ParameterPool pool = 0; pool < POOL_COUNT; pool++)
+        unit.parameters[pool] /= bucket->count;
+    unit.count = 1;
+    return unit;
 }
 
-static BufferPart shard_of(const Fsdp *fsdp, BufferPart own, uint32_t unit) {
-    double ranks = fsdp->writer->ranks;
-    return buffer_part_slice(own, unit * (fsdp->weights[0].bytes / ranks),
-                             fsdp->weights[slot_of(fsdp, unit)].bytes / ranks);
-}
-
-static void allocate(Fsdp *fsdp, const Layout3d *layout) {
-    Writer *writer = fsdp->writer;
-    const Network *network = &fsdp->network;
-    double embeddings = network->blocks[BLOCK_HEAD].parameters[POOL_COMMON] * (layout->network.model->tied ? 1 : 2);
-    double root = round_up(embeddings, writer->ranks) * network->weight_bytes;
-    double layer =
-        round_up(network->blocks[BLOCK_LAYER].parameters[POOL_COMMON], writer->ranks) * network->weight_bytes;
-    double own = (fsdp->layers * layer + root) / writer->ranks;
-    fsdp->own_weights = writer_alloc(writer, "weights shard", own);
-    fsdp->own_gradients = writer_alloc(writer, "grads shard", own);
-    fsdp->state = writer_alloc(writer, "optimizer state", own / network->weight_bytes * optimizer_bytes(network));
-    fsdp->norm = writer_alloc(writer, "grad norm", 4);
-    if (layout->microbatches > 1)
-        fsdp->arriving = writer_alloc(writer, "new grads shard", MAX(root, layer) / writer->ranks);
-    for (uint32_t slot = 0; slot < SLOTS; slot++) {
-        fsdp->weights[slot] = writer_alloc(writer, NAMES[slot].weights, slot == ROOT ? root : layer);
-        fsdp->gradients[slot] = writer_alloc(writer, NAMES[slot].gradients, slot == ROOT ? root : layer);
+Fsdp fsdp_new(const Replica *replica) {
+    Fsdp fsdp = {.replica = replica};
+    Writer *writer = replica->writer;
+    double weight = replica->network->weight_bytes, gradient = replica->layout->gradient_bytes;
+    for (ParameterPool pool = 0; pool < POOL_COUNT; pool++) {
+        double most = 0, shards = replica->stores[pool].shards.size;
+        for (uint32_t i = 0; i < replica->buckets->len && shards > 1; i++)
+            most = fmax(most, first_unit(replica_bucket(replica, i)).parameters[pool]);
+        UnitBuffers *buffers = &fsdp.pools[pool];
+        buffers->arriving = writer_alloc(writer, NAMES[pool].arriving, most * weight);
+        buffers->weights = writer_alloc(writer, NAMES[pool].weights, most * weight);
+        buffers->gradients = writer_alloc_uncounted(writer, NAMES[pool].gradients, most * weight);
+        buffers->leaving = writer_alloc_uncounted(writer, NAMES[pool].leaving, most * gradient);
+        buffers->summed = writer_alloc(writer, NAMES[pool].summed, most * gradient / shards);
     }
-    network_place(&fsdp->network, writer, true, true, fsdp->layers);
+    writer_record(writer, REDUCE_STREAM, "grads reduced"); // for the first unit to wait on
+    return fsdp;
 }
 
-static void gather(const Fsdp *fsdp, uint32_t unit) {
-    uint32_t slot = slot_of(fsdp, unit);
-    writer_order(fsdp->writer, NULL, GATHER_STREAM, "slot free");
-    writer_collective(fsdp->writer, GATHER_STREAM, OP_ALL_GATHER, "gather weights", (Groups){0},
-                      shard_of(fsdp, fsdp->own_weights, unit), fsdp->weights[slot]);
-    writer_record(fsdp->writer, GATHER_STREAM, NAMES[slot].gathered);
+double fsdp_gradient_bytes(const Fsdp *fsdp, BlockKind kind) {
+    const Replica *replica = fsdp->replica;
+    double parameters = 0;
+    for (ParameterPool pool = 0; pool < POOL_COUNT; pool++)
+        parameters += fsdp->pools[pool].weights.buffer ? replica->network->blocks[kind].parameters[pool] : 0;
+    return parameters * (replica->network->weight_bytes + replica->layout->gradient_bytes);
 }
 
-static void reduce(const Fsdp *fsdp, uint32_t unit) {
-    uint32_t slot = slot_of(fsdp, unit);
-    BufferPart own = shard_of(fsdp, fsdp->own_gradients, unit);
-    BufferPart target = fsdp->arriving.buffer ? buffer_part_slice(fsdp->arriving, 0, own.bytes) : own;
-    writer_order(fsdp->writer, NULL, REDUCE_STREAM, "grads ready");
-    writer_collective(fsdp->writer, REDUCE_STREAM, OP_REDUCE_SCATTER, "reduce grads", (Groups){0},
-                      fsdp->gradients[slot], target);
-    if (fsdp->arriving.buffer)
-        writer_kernel(fsdp->writer, REDUCE_STREAM, &(Kernel){"add grads", .reads = {target, own}, .writes = {own}});
-    writer_record(fsdp->writer, REDUCE_STREAM, NAMES[slot].reduced);
+static bool is_sharded(const Fsdp *fsdp, const Bucket *unit, ParameterPool pool) {
+    return fsdp->pools[pool].weights.buffer && unit->parameters[pool] > 0;
 }
 
-static void play(const Fsdp *fsdp, PassDirection direction, BlockKind kind, uint32_t unit) {
-    uint32_t slot = slot_of(fsdp, unit);
-    pass_write(fsdp->writer, &fsdp->network, direction, kind, 1,
-               &(Parameters){{fsdp->weights[slot]}, {fsdp->gradients[slot]}});
+// A layer's weights travel in FP8 where its matmuls take that type or a narrower one.
+static double travelling_bytes(const Fsdp *fsdp, const Bucket *unit) {
+    const Precision *precision = &fsdp->replica->layout->network.precision;
+    return block_is_layer(unit->kind) ? fmax(precision->operand_bytes, 1) : precision->bytes;
 }
 
-static void write_forward(const Fsdp *fsdp) {
-    uint32_t root = fsdp->layers;
-    gather(fsdp, root);
-    gather(fsdp, 0);
-    writer_wait(fsdp->writer, NULL, NAMES[ROOT].gathered);
-    play(fsdp, FORWARD, BLOCK_EMBEDDING, root);
-    for (uint32_t layer = 0; layer < fsdp->layers; layer++) {
-        if (layer + 1 < fsdp->layers)
-            gather(fsdp, layer + 1);
-        writer_wait(fsdp->writer, NULL, NAMES[layer % 2].gathered);
-        play(fsdp, FORWARD, BLOCK_LAYER, layer);
+static void gather(const Fsdp *fsdp, const Bucket *unit) {
+    const Replica *replica = fsdp->replica;
+    Writer *writer = replica->writer;
+    Dtype usual = writer->payload;
+    double bytes = travelling_bytes(fsdp, unit);
+    writer->payload = bytes == 1 ? DTYPE_UINT8 : usual;
+    writer_order(writer, NULL, GATHER_STREAM, "weights taken");
+    for (ParameterPool pool = 0; pool < POOL_COUNT; pool++) {
+        const ParameterStore *store = &replica->stores[pool];
+        double all = unit->parameters[pool] * bytes;
+        if (is_sharded(fsdp, unit, pool))
+            writer_collective(
+                writer, GATHER_STREAM, OP_ALL_GATHER, "gather weights", store->shards,
+                buffer_part_slice(replica_part(replica, store->own_weights, unit, pool), 0, all / store->shards.size),
+                buffer_part_slice(fsdp->pools[pool].arriving, 0, all));
     }
-    play(fsdp, FORWARD, BLOCK_HEAD, root);
+    writer_record(writer, GATHER_STREAM, "weights gathered");
+    writer->payload = usual;
 }
 
-// The last two layers are still in their slots.
-static void write_backward(const Fsdp *fsdp) {
-    uint32_t root = fsdp->layers;
-    writer_memset(fsdp->writer, fsdp->gradients[ROOT]);
-    play(fsdp, BACKWARD, BLOCK_HEAD, root);
-    for (uint32_t layer = fsdp->layers; layer--;) {
-        if (layer && layer + 1 < fsdp->layers)
-            gather(fsdp, layer - 1);
-        if (layer + 2 < fsdp->layers) {
-            writer_wait(fsdp->writer, NULL, NAMES[layer % 2].gathered);
-            writer_wait(fsdp->writer, NULL, NAMES[layer % 2].reduced);
-        }
-        writer_memset(fsdp->writer, fsdp->gradients[layer % 2]);
-        play(fsdp, BACKWARD, BLOCK_LAYER, layer);
-        reduce(fsdp, layer);
+// PyTorch copies a unit between its tensors and the flat buffers that NCCL sees. Megatron swaps two buffers instead.
+static void copy_unit(const Fsdp *fsdp, const char *name, BufferPart from, BufferPart to, double parameters,
+                      double bytes) {
+    bool swaps = fsdp->replica->layout->network.stack->megatron;
+    writer_kernel(
+        fsdp->replica->writer, NULL,
+        &(Kernel){name, .reads = {from}, .writes = {to}, pass_streaming_shape(swaps ? 1 : parameters, bytes)});
+}
+
+static void take(const Fsdp *fsdp, const Bucket *unit) {
+    writer_wait(fsdp->replica->writer, NULL, "weights gathered");
+    for (ParameterPool pool = 0; pool < POOL_COUNT; pool++)
+        if (is_sharded(fsdp, unit, pool))
+            copy_unit(fsdp, "take weights", fsdp->pools[pool].arriving, fsdp->pools[pool].weights,
+                      unit->parameters[pool], 2 * travelling_bytes(fsdp, unit));
+}
+
+static void reduce_pool(const Fsdp *fsdp, const Bucket *unit, ParameterPool pool, bool outermost) {
+    const Replica *replica = fsdp->replica;
+    const ParameterStore *store = &replica->stores[pool];
+    const UnitBuffers *buffers = &fsdp->pools[pool];
+    BufferPart own = replica_part(replica, store->own_gradients, unit, pool),
+               summed = buffer_part_slice(buffers->summed, 0, own.bytes);
+    replica_reduce(replica, REDUCE_STREAM, OP_REDUCE_SCATTER, store->shards,
+                   buffer_part_slice(buffers->leaving, 0, own.bytes * store->shards.size), summed);
+    writer_kernel(replica->writer, REDUCE_STREAM, &(Kernel){"add grads", .reads = {summed, own}, .writes = {own}});
+    if (outermost && !unit->borrowed)
+        replica_reduce(replica, REDUCE_STREAM, OP_ALL_REDUCE, store->copies, own, own);
+}
+
+static void reduce(const Fsdp *fsdp, const Bucket *unit, bool outermost) {
+    const Replica *replica = fsdp->replica;
+    Writer *writer = replica->writer;
+    writer_wait(writer, NULL, "grads reduced");
+    for (ParameterPool pool = 0; pool < POOL_COUNT; pool++)
+        if (is_sharded(fsdp, unit, pool))
+            copy_unit(fsdp, "pack grads", fsdp->pools[pool].gradients, fsdp->pools[pool].leaving,
+                      unit->parameters[pool], replica->network->weight_bytes + replica->layout->gradient_bytes);
+    writer_order(writer, NULL, REDUCE_STREAM, "grads ready");
+    for (ParameterPool pool = 0; pool < POOL_COUNT; pool++)
+        if (is_sharded(fsdp, unit, pool))
+            reduce_pool(fsdp, unit, pool, outermost);
+    writer_record(writer, REDUCE_STREAM, "grads reduced");
+    if (!replica->layout->overlap)
+        writer_wait(writer, NULL, "grads reduced");
+}
+
+// The head's backward pass comes while it is still gathered, and the embedding's needs no weights.
+static bool needs_weights(const Bucket *bucket, PassDirection direction) {
+    return bucket && (direction == FORWARD || block_is_layer(bucket->kind));
+}
+
+// Plays `count` units of a bucket. Each gathers one of `next`, which may be NULL.
+static void play_units(const Fsdp *fsdp, PassDirection direction, const Bucket *bucket, uint32_t count,
+                       const Bucket *next, bool outermost) {
+    const Replica *replica = fsdp->replica;
+    Bucket unit = first_unit(bucket), ahead = next ? first_unit(next) : unit;
+    Parameters parameters = replica_parameters(replica, bucket);
+    for (ParameterPool pool = 0; pool < POOL_COUNT; pool++) {
+        if (!is_sharded(fsdp, &unit, pool))
+            continue;
+        parameters.weights[pool] = fsdp->pools[pool].weights;
+        parameters.gradients[pool] = fsdp->pools[pool].gradients;
     }
-    play(fsdp, BACKWARD, BLOCK_EMBEDDING, root);
-    reduce(fsdp, root);
-    writer_wait(fsdp->writer, NULL, NAMES[ROOT].reduced);
+    writer_repeat(replica->writer, "layers", count);
+    if (needs_weights(bucket, direction) && !replica->layout->overlap)
+        gather(fsdp, &unit);
+    if (needs_weights(bucket, direction))
+        take(fsdp, &unit);
+    if (needs_weights(next, direction) && replica->layout->overlap)
+        gather(fsdp, &ahead);
+    pass_write(replica->writer, replica->network, direction, bucket->kind, &parameters);
+    if (direction == BACKWARD)
+        reduce(fsdp, &unit, outermost);
+    writer_end(replica->writer, count);
 }
 
-bool fsdp_write(const Request *request, Writer *writer, GError **error) {
-    Layout3d layout;
-    if (!layout_read(&layout, request, &writer->header, error))
-        return false;
-    Fsdp fsdp = {.writer = writer, .layers = request->model->layers};
-    network_init(&fsdp.network, &layout.network);
-    allocate(&fsdp, &layout);
-    if (layout.microbatches > 1)
-        writer_memset(writer, fsdp.own_gradients);
-    writer_repeat(writer, "microbatches", layout.microbatches);
-    write_forward(&fsdp);
-    write_backward(&fsdp);
-    writer_end(writer, layout.microbatches);
-    optimizer_measure(writer, fsdp.own_gradients, fsdp.norm);
-    writer_collective(writer, NULL, OP_ALL_REDUCE, "sum grad norm", (Groups){0}, fsdp.norm, fsdp.norm);
-    optimizer_update(writer, fsdp.own_gradients, fsdp.norm, fsdp.state, fsdp.own_weights);
-    writer_call(writer, (OpRecord){.kind = OP_DEVICE_SYNC});
-    return true;
+// The bucket at this place in the order of the pass, if it is one of the chunk's.
+static const Bucket *bucket_of_pass(const Replica *replica, PassDirection direction, uint32_t chunk, uint32_t place) {
+    uint32_t count = replica->buckets->len;
+    const Bucket *bucket =
+        place < count ? replica_bucket(replica, direction == FORWARD ? place : count - 1 - place) : NULL;
+    return bucket && bucket->chunk == chunk ? bucket : NULL;
+}
+
+void fsdp_pass(const Fsdp *fsdp, PassDirection direction, uint32_t chunk, bool outermost) {
+    const Replica *replica = fsdp->replica;
+    bool first = true;
+    for (uint32_t place = 0; place < replica->buckets->len; place++) {
+        const Bucket *bucket = bucket_of_pass(replica, direction, chunk, place);
+        if (!bucket)
+            continue;
+        Bucket unit = first_unit(bucket);
+        if (first && needs_weights(bucket, direction) && replica->layout->overlap)
+            gather(fsdp, &unit);
+        first = false;
+        if (bucket->count > 1)
+            play_units(fsdp, direction, bucket, bucket->count - 1, bucket, outermost);
+        play_units(fsdp, direction, bucket, 1, bucket_of_pass(replica, direction, chunk, place + 1), outermost);
+    }
+}
+
+void fsdp_end_step(const Fsdp *fsdp) {
+    writer_wait(fsdp->replica->writer, NULL, "grads reduced");
 }

@@ -5,10 +5,8 @@
 
 typedef bool Generator(const Request *request, Writer *writer, GError **error);
 
-// A training step in which each replica keeps whole weights: ddp, pipeline, moe and llama-3d.
+// A training step in any layout. The training workloads differ only in its defaults.
 Generator training_write;
-// A training step with sharded weights.
-Generator fsdp_write;
 // Tensor-parallel decoding.
 Generator decoding_write;
 Generator matmul_write;

@@ -1,24 +1,22 @@
-// How a training step is spread over the GPUs. Ranks count through TP first, then the replicas, then the stages.
+// How a training step is spread over the GPUs. Ranks count through TP first, then CP, the replicas and the stages.
 #pragma once
 
 #include "sim/workload/network.h"
 
-// By default, no TP or EP group is larger.
-enum { NODE_GPUS = 8 };
+// The words of `work.shard`.
+typedef enum { SHARD_NONE, SHARD_OPTIMIZER, SHARD_WEIGHTS } Sharding;
 
-// What a training workload can split. It has the keys of those alone.
-enum {
-    SPLITS_TENSORS = 1 << 0,
-    SPLITS_STAGES = 1 << 1,
-    SPLITS_EXPERTS = 1 << 2,
-    SPLITS_OPTIMIZER = 1 << 3, // by default; otherwise only on request
-    SPLITS_WEIGHTS = 1 << 4,
-};
+// What a training workload does by default. Every key can change it.
+typedef struct {
+    bool splits_tensors, splits_stages, splits_experts, ep_overlap;
+    Sharding shard;
+    StackKind stack;
+} Preset;
 
 // What a workload is asked to make.
 typedef struct {
     const char *name;
-    unsigned splits;
+    Preset preset;
     Settings *settings;
     const Model *model; // NULL for a workload that has none
     uint32_t gpus;
@@ -28,13 +26,19 @@ typedef struct {
     NetworkOptions network;
     uint32_t pp, dp, interleave;
     uint32_t microbatches; // of each replica
-    bool shard_optimizer, overlap;
+    Sharding shard;
+    uint32_t shard_gpus;   // the most that split one copy
+    double gradient_bytes; // of one parameter
+    uint32_t kernel_us;
+    uint32_t last_layers; // those of the model's last chunk, where that makes room for the head; otherwise 0
+    bool overlap;
 } Layout3d;
 
 // Reads the keys, chooses defaults that divide the GPUs, and fills in the header.
 bool layout_read(Layout3d *layout, const Request *request, WorkloadHeader *header, GError **error);
-// The layers of a stage's chunk. Where they do not divide, the first and last chunks of the model have one fewer.
-uint32_t layout_layers(const Layout3d *layout, uint32_t stage, uint32_t chunk);
+// The number of the first layer of the chunk at this place in the model. Past the last chunk, it is the number of
+// layers.
+uint32_t layout_first_layer(const Layout3d *layout, uint32_t place);
 
 // The largest number up to `most` that divides both.
 uint32_t shared_factor(uint32_t a, uint32_t b, uint32_t most);

@@ -2,6 +2,8 @@
 // C = A B: after an all-gather of A, or shard by shard while the next shard comes round a ring.
 #include "sim/workload/generators.h"
 
+#include <math.h>
+
 typedef enum { FORM_ALL_GATHER, FORM_UNROLLED, FORM_LOOP } Form;
 typedef enum { PROTOCOL_NCCL, PROTOCOL_MEMCPY, PROTOCOL_READY, PROTOCOL_READY_DONE } RingProtocol;
 
@@ -23,9 +25,9 @@ typedef struct {
 static void multiply(const Matmul *matmul, BufferPart rows, BufferPart product) {
     KernelShape shape = {SHAPE_MATMUL, .m = matmul->m * (rows.bytes / matmul->a.bytes), matmul->n, matmul->k,
                          LAYOUT_NN};
-    writer_kernel(matmul->writer, NULL,
-                  &(Kernel){"gemm", 2 * shape.m * shape.n * shape.k, matmul->writer->header.dtype,
-                            .reads = {rows, matmul->b}, .writes = {product}, shape});
+    writer_kernel(
+        matmul->writer, NULL,
+        &(Kernel){"gemm", matmul->writer->header.dtype, .reads = {rows, matmul->b}, .writes = {product}, shape});
 }
 
 static void permute(const Matmul *matmul, BufferPart from, BufferPart to) {
@@ -92,14 +94,14 @@ static void allocate(Matmul *matmul, Settings *settings, Form form) {
     Precision precision = precision_read(settings);
     double m = settings_number(settings, KEY_M, USUAL_M), k = settings_number(settings, KEY_K, USUAL_K),
            n = settings_number(settings, KEY_N, USUAL_N);
-    bool narrow = precision.matmul == DTYPE_FP8;
+    double operand = precision.operand_bytes;
     writer->header.dtype = precision.matmul;
-    writer->payload = narrow ? DTYPE_FP8 : precision.storage;
+    writer->payload = operand < precision.bytes ? precision.matmul : precision.storage;
     matmul->m = m;
     matmul->n = n;
     matmul->k = k;
-    matmul->a = writer_alloc(writer, "a", m * k * (narrow ? 1 : precision.bytes));
-    matmul->b = writer_alloc(writer, "b", k * n * (narrow ? 1 : precision.bytes));
+    matmul->a = writer_alloc(writer, "a", ceil(m * k * operand));
+    matmul->b = writer_alloc(writer, "b", ceil(k * n * operand));
     matmul->c = writer_alloc(writer, "c", m * n * precision.bytes * writer->ranks);
     if (form == FORM_ALL_GATHER) {
         matmul->gathered = writer_alloc(writer, "all of a", matmul->a.bytes * writer->ranks);
@@ -124,6 +126,7 @@ bool matmul_write(const Request *request, Writer *writer, G_GNUC_UNUSED GError *
                WORK_KEYS[KEY_FORM].words[form], WORK_KEYS[KEY_PROTOCOL].words[matmul.protocol]);
     writer->header.tokens = (double)steps * request->gpus * settings->of[KEY_M].number;
     writer->header.model_flops = 2 * matmul.m * matmul.n * matmul.k * steps * request->gpus * request->gpus;
+    writer_hold_overheads(writer, 0);
     writer_repeat(writer, "steps", steps);
     (form == FORM_ALL_GATHER ? write_gathered : write_ring)(&matmul);
     writer_end(writer, steps);

@@ -4,11 +4,12 @@
 
 #include "sim/base/text.h"
 
+#include <math.h>
 #include <string.h>
 
 enum { HALVES = 2 };
 
-static const char TP_STREAM[] = "tp", EP_STREAM[] = "ep";
+static const char TP_STREAM[] = "tp", CP_STREAM[] = "cp", EP_STREAM[] = "ep";
 
 typedef struct {
     Writer *writer;
@@ -17,6 +18,7 @@ typedef struct {
     PassDirection direction;
     uint32_t piece, pieces; // which share of the tokens it works on
     BufferPart saved;       // what its norms write in the forward pass, and read in the backward pass
+    bool skips_stored;      // it is per-op recomputation
 } Pass;
 
 static BufferPart piece_of(const Pass *pass, BufferPart part) {
@@ -25,76 +27,162 @@ static BufferPart piece_of(const Pass *pass, BufferPart part) {
 }
 
 static BufferPart value(const Pass *pass, Tensor tensor) {
-    BufferPart part = piece_of(pass, pass->network->values[tensor]);
-    return tensor == TENSOR_CACHE ? buffer_part_moving(part, part.bytes / pass->network->options.model->layers) : part;
+    return piece_of(pass, pass->network->values[tensor]);
 }
 
 static BufferPart gradient(const Pass *pass, Tensor tensor) {
     return piece_of(pass, pass->network->gradients[tensor]);
 }
 
-static ShortText label(const BlockStep *step, const char *suffix) {
-    return text_format("%s%s", step->name, suffix);
+// What a step takes in, in the pass's direction, and what it gives out.
+static BufferPart source(const Pass *pass, const BlockStep *step) {
+    return pass->direction == FORWARD ? value(pass, step->in) : gradient(pass, step->out);
 }
 
-// Only the weights' matmuls run in fp8.
-static void launch(const Pass *pass, const BlockStep *step, const char *suffix, Kernel kernel) {
-    const Precision *precision = &pass->network->options.precision;
-    ShortText name = label(step, suffix);
+static BufferPart result(const Pass *pass, const BlockStep *step) {
+    return pass->direction == FORWARD ? value(pass, step->out) : gradient(pass, step->in);
+}
+
+static ShortText label(const Pass *pass, const BlockStep *step, const char *suffix) {
+    return text_format("%s%s%s", step->name, suffix, pass->direction == FORWARD ? "" : " backward");
+}
+
+static void launch(const Pass *pass, const BlockStep *step, ShortText name, Kernel kernel) {
     kernel.name = name.text;
-    kernel.flops /= pass->pieces;
-    kernel.dtype = step->kind == STEP_MATMUL || precision->matmul != DTYPE_FP8 ? precision->matmul : precision->storage;
+    kernel.dtype = step->dtype;
     writer_kernel(pass->writer, pass->writer->stream, &kernel);
 }
 
-static BufferPart weights(const Pass *pass, const BlockStep *step) {
-    return step->weight_bytes > 0 ? buffer_part_moving(pass->parameters->weights[step->pool], step->weight_bytes)
-                                  : (BufferPart){0};
+KernelShape pass_streaming_shape(double elements, double bytes) {
+    return (KernelShape){SHAPE_FUSED, .bytes = ceil(elements * bytes)};
+}
+
+// A launch that moves no bytes for each element works on a few numbers for each row.
+static void play_pointwise(const Pass *pass, const BlockStep *step) {
+    bool forward = pass->direction == FORWARD;
+    BufferPart saved = step->out == TENSOR_NORMED ? pass->saved : (BufferPart){0}, none = {0};
+    Kernel kernel = {
+        .reads = {source(pass, step), value(pass, forward ? step->also : step->in), forward ? none : saved},
+        .writes = {result(pass, step), forward ? saved : none}};
+    for (const Launch *each = forward ? step->recipe->forward : step->recipe->backward; each->name; each++) {
+        double elements = ceil(step->shape.elements / pass->pieces);
+        kernel.shape = each->bytes > 0
+                           ? pass_streaming_shape(elements, each->bytes * pass->network->options.precision.bytes / 2)
+                           : pass_streaming_shape(1, sizeof(double));
+        kernel.shape.kind = each->kind;
+        kernel.shape.walk = each->walk;
+        if (each->kind == SHAPE_ELEMENTWISE)
+            kernel.shape.elements = each->bytes > 0 ? elements : 1;
+        launch(pass, step, label(pass, step, each->name), kernel);
+    }
+}
+
+static void play_lookup(const Pass *pass, const BlockStep *step) {
+    bool forward = pass->direction == FORWARD;
+    BufferPart table = (forward ? pass->parameters->weights : pass->parameters->gradients)[step->pool];
+    launch(pass, step, label(pass, step, ""),
+           (Kernel){.reads = {value(pass, step->in), forward ? table : gradient(pass, step->out)},
+                    .writes = {forward ? value(pass, step->out) : table},
+                    .shape = pass_streaming_shape(step->shape.elements,
+                                                  (forward ? 2 : 3) * pass->network->options.precision.bytes)});
+}
+
+// A matmul's own shape, and those of its two operands' gradients.
+typedef enum { PRODUCT_RESULT, PRODUCT_LEFT, PRODUCT_RIGHT } ProductRole;
+
+// Kernels for the narrow types take one layout, which is why their operands are transposed.
+static KernelShape product_shape(const Pass *pass, const BlockStep *step, ProductRole role, double share) {
+    KernelShape shape = step->shape;
+    double rows = ceil(shape.m * share / pass->pieces);
+    shape.m = role == PRODUCT_RIGHT ? step->shape.n : rows;
+    shape.n = role == PRODUCT_RESULT ? step->shape.n : step->shape.k;
+    shape.k = role == PRODUCT_RESULT ? step->shape.k : role == PRODUCT_LEFT ? step->shape.n : rows;
+    if (role != PRODUCT_RESULT && step->dtype != DTYPE_FP8 && step->dtype != DTYPE_FP4)
+        shape.layout = role == PRODUCT_LEFT ? LAYOUT_NN : LAYOUT_TN;
+    return shape;
+}
+
+// The host has just waited for the router, so the GPU waits for what it does before a grouped matmul.
+static void launch_product(const Pass *pass, const BlockStep *step, const char *suffix, Kernel kernel) {
+    if (step->shape.grouped && pass->writer->batched) {
+        pass->writer->owed_us +=
+            pass->network->options.stack->expert_launches * pass->writer->kernel_us * step->shape.batch;
+        writer_pay_host(pass->writer);
+    }
+    launch(pass, step, text_format("%s%s", step->name, suffix), kernel);
+}
+
+// A `share` of the rows of a matmul, or of its input's gradient.
+static void multiply(const Pass *pass, const BlockStep *step, BufferPart from, BufferPart to, double share) {
+    bool forward = pass->direction == FORWARD;
+    BufferPart right = step->kind == STEP_MATMUL ? pass->parameters->weights[step->pool] : value(pass, step->also);
+    launch_product(pass, step, forward ? "" : " dgrad",
+                   (Kernel){.reads = {from, right},
+                            .writes = {to},
+                            .shape = product_shape(pass, step, forward ? PRODUCT_RESULT : PRODUCT_LEFT, share)});
+}
+
+// It adds to what the gradients hold.
+static void weight_gradient(const Pass *pass, const BlockStep *step) {
+    BufferPart sums = step->kind == STEP_MATMUL ? pass->parameters->gradients[step->pool] : gradient(pass, TENSOR_QKV);
+    launch_product(pass, step, " wgrad",
+                   (Kernel){.reads = {gradient(pass, step->out), value(pass, step->in), sums},
+                            .writes = {sums},
+                            .shape = product_shape(pass, step, PRODUCT_RIGHT, 1)});
 }
 
 static bool is_same(BufferPart a, BufferPart b) {
     return strcmp(a.buffer, b.buffer) == 0;
 }
 
-static void tp_gather(const Pass *pass, const char *stream, ShortText name, BufferPart from, BufferPart to) {
-    if (!is_same(from, to))
-        writer_collective(pass->writer, stream, OP_ALL_GATHER, name.text, pass->network->tp, from, to);
+static void tp_gather(const Pass *pass, const char *stream, const BlockStep *step, BufferPart from, BufferPart to) {
+    const Precision *precision = &pass->network->options.precision;
+    double share = step->narrow ? precision->operand_bytes / precision->bytes : 1;
+    if (is_same(from, to))
+        return;
+    pass->writer->payload = step->narrow ? DTYPE_UINT8 : precision->storage;
+    writer_collective(pass->writer, stream, OP_ALL_GATHER, label(pass, step, "").text, pass->network->tp,
+                      buffer_part_slice(from, 0, from.bytes * share), buffer_part_slice(to, 0, to.bytes * share));
+    pass->writer->payload = precision->storage;
 }
 
-static void tp_sum(const Pass *pass, const char *stream, ShortText name, BufferPart from, BufferPart to) {
-    writer_collective(pass->writer, stream, is_same(from, to) ? OP_ALL_REDUCE : OP_REDUCE_SCATTER, name.text,
-                      pass->network->tp, from, to);
+static bool gathers(const Pass *pass, const BlockStep *step) {
+    return (step->kind == STEP_GATHER) == (pass->direction == FORWARD);
 }
 
-static void step_forward(const Pass *pass, const BlockStep *step) {
-    BufferPart in = value(pass, step->in), out = value(pass, step->out);
-    if (step->out == TENSOR_CACHE)
-        out.traffic /= pass->network->options.sequence;
-    if (step->kind == STEP_GATHER)
-        tp_gather(pass, pass->writer->stream, label(step, ""), in, out);
-    else if (step->kind == STEP_SUM)
-        tp_sum(pass, pass->writer->stream, label(step, ""), in, out);
+// The derivative of a gather is a sum, and that of a sum is a gather.
+static void play_tp(const Pass *pass, const BlockStep *step, const char *stream) {
+    BufferPart from = source(pass, step), to = result(pass, step);
+    if (gathers(pass, step))
+        tp_gather(pass, stream, step, from, to);
     else
-        launch(pass, step, "",
-               (Kernel){.flops = step->flops,
-                        .reads = {in, value(pass, step->also), weights(pass, step)},
-                        .writes = {out, step->out == TENSOR_NORMED ? pass->saved : (BufferPart){0}}});
+        writer_collective(pass->writer, stream, is_same(from, to) ? OP_ALL_REDUCE : OP_REDUCE_SCATTER,
+                          label(pass, step, "").text, pass->network->tp, from, to);
 }
 
-static void input_gradient(const Pass *pass, const BlockStep *step) {
-    launch(pass, step, " dgrad",
-           (Kernel){.flops = step->flops,
-                    .reads = {gradient(pass, step->out), weights(pass, step)},
-                    .writes = {gradient(pass, step->in)}});
+// A matmul takes the shards of its input as they come round a ring, so only the last shard's rows wait for the whole
+// gather. The kernel of the earlier rows names the GPU's own shard for them all.
+static void gather_beside_matmul(const Pass *pass, const BlockStep *gather, const BlockStep *matmul) {
+    Writer *writer = pass->writer;
+    double last = 1.0 / pass->network->tp.size;
+    writer_order(writer, writer->stream, TP_STREAM, "shard ready");
+    play_tp(pass, gather, TP_STREAM);
+    multiply(pass, matmul, source(pass, gather), result(pass, matmul), 1 - last);
+    writer_order(writer, TP_STREAM, writer->stream, "shards gathered");
+    multiply(pass, matmul, source(pass, matmul), result(pass, matmul), last);
+    if (pass->direction == BACKWARD)
+        weight_gradient(pass, matmul);
 }
 
-// It adds to what the gradients hold.
-static void weight_gradient(const Pass *pass, const BlockStep *step) {
-    BufferPart sums = buffer_part_moving(pass->parameters->gradients[step->pool], step->weight_bytes);
-    launch(pass, step, " wgrad",
-           (Kernel){.flops = step->flops,
-                    .reads = {gradient(pass, step->out), value(pass, step->in), sums},
-                    .writes = {sums}});
+// The sum starts round its ring once the first shard's rows are made.
+static void sum_beside_matmul(const Pass *pass, const BlockStep *matmul, const BlockStep *sum) {
+    Writer *writer = pass->writer;
+    double first = 1.0 / pass->network->tp.size;
+    multiply(pass, matmul, source(pass, matmul), result(pass, matmul), first);
+    writer_order(writer, writer->stream, TP_STREAM, "first rows made");
+    play_tp(pass, sum, TP_STREAM);
+    multiply(pass, matmul, source(pass, matmul), value(pass, TENSOR_OWN_ROWS), 1 - first);
+    writer_order(writer, TP_STREAM, writer->stream, "rows summed");
 }
 
 // A matmul and the gather before it. The input, which was saved in pieces, is gathered again beside the first kernel,
@@ -104,124 +192,178 @@ static void gathered_matmul_backward(const Pass *pass, const BlockStep *gather, 
     bool in_pieces = pass->network->options.sequence_parallel;
     if (in_pieces) {
         writer_order(writer, writer->stream, TP_STREAM, "input wanted");
-        tp_gather(pass, TP_STREAM, label(gather, " again"), value(pass, gather->in), value(pass, gather->out));
+        tp_gather(pass, TP_STREAM, gather, value(pass, gather->in), value(pass, gather->out));
         writer_record(writer, TP_STREAM, "input gathered");
     }
-    input_gradient(pass, matmul);
+    multiply(pass, matmul, source(pass, matmul), result(pass, matmul), 1);
     writer_order(writer, writer->stream, TP_STREAM, "dgrad done");
-    tp_sum(pass, TP_STREAM, label(gather, " backward"), gradient(pass, gather->out), gradient(pass, gather->in));
+    play_tp(pass, gather, TP_STREAM);
     if (in_pieces)
         writer_wait(writer, writer->stream, "input gathered");
     weight_gradient(pass, matmul);
     writer_order(writer, TP_STREAM, writer->stream, "dgrad summed");
 }
 
-// A fused attention kernel computes the scores again, so it has five matmuls for the forward pass's two.
-static void step_backward(const Pass *pass, const BlockStep *step) {
-    BufferPart in = gradient(pass, step->in), out = gradient(pass, step->out);
-    if (step->kind == STEP_GATHER) {
-        tp_sum(pass, pass->writer->stream, label(step, " backward"), out, in);
-    } else if (step->kind == STEP_SUM) {
-        tp_gather(pass, pass->writer->stream, label(step, " backward"), out, in);
-    } else if (step->kind == STEP_MATMUL || step->kind == STEP_LOOKUP) {
-        if (step->kind == STEP_MATMUL)
-            input_gradient(pass, step);
-        weight_gradient(pass, step);
-    } else {
-        launch(
-            pass, step, " backward",
-            (Kernel){.flops = step->flops * (pass->network->options.plain_attention ? 2 : 2.5),
-                     .reads = {out, value(pass, step->in), step->out == TENSOR_NORMED ? pass->saved : (BufferPart){0}},
-                     .writes = {in}});
+// With context parallelism, a GPU attends to its own keys while the others' are gathered.
+static void play_attention(const Pass *pass, const BlockStep *step) {
+    Writer *writer = pass->writer;
+    bool backward = pass->direction == BACKWARD;
+    Kernel kernel = {.reads = {source(pass, step), value(pass, backward ? step->in : step->also)},
+                     .writes = {result(pass, step)},
+                     .shape = step->shape};
+    kernel.shape.backward = backward;
+    if (step->bytes > 0) {
+        writer_order(writer, writer->stream, CP_STREAM, "keys made");
+        writer_collective(writer, CP_STREAM, OP_ALL_GATHER, "gather keys", pass->network->cp,
+                          buffer_part_slice(value(pass, step->in), 0, step->bytes), value(pass, TENSOR_ALL_KEYS));
     }
+    launch(pass, step, label(pass, step, ""), kernel);
+    if (step->bytes == 0)
+        return;
+    writer_order(writer, CP_STREAM, writer->stream, "keys gathered");
+    kernel.shape.keys = step->far_keys;
+    kernel.shape.causal = false;
+    kernel.shape.window = 0;
+    kernel.reads[2] = value(pass, TENSOR_ALL_KEYS);
+    kernel.writes[1] = backward ? gradient(pass, TENSOR_ALL_KEYS) : (BufferPart){0};
+    launch(pass, step, label(pass, step, " to other keys"), kernel);
+    if (backward)
+        writer_collective(writer, writer->stream, OP_REDUCE_SCATTER, "sum key grads", pass->network->cp,
+                          kernel.writes[1], buffer_part_slice(result(pass, step), 0, step->bytes));
+}
+
+static void exchange(const Pass *pass, const BlockStep *step, const char *stream) {
+    double bytes = step->bytes / pass->pieces;
+    if (!pass->skips_stored)
+        writer_collective(pass->writer, stream, OP_ALL_TO_ALL, label(pass, step, "").text, step->groups,
+                          buffer_part_slice(source(pass, step), 0, bytes),
+                          buffer_part_slice(result(pass, step), 0, bytes));
+}
+
+static bool is_skipped(const Pass *pass, const BlockStep *step) {
+    return pass->skips_stored && step->stored;
 }
 
 static void play(const Pass *pass, const BlockStep *step) {
-    (pass->direction == FORWARD ? step_forward : step_backward)(pass, step);
-}
-
-static void exchange(const Pass *pass, const BlockStep *step) {
-    bool forward = pass->direction == FORWARD;
-    writer_collective(pass->writer, EP_STREAM, OP_ALL_TO_ALL, label(step, forward ? "" : " backward").text,
-                      pass->network->ep, forward ? value(pass, step->in) : gradient(pass, step->out),
-                      forward ? value(pass, step->out) : gradient(pass, step->in));
+    if (is_skipped(pass, step))
+        return;
+    switch (step->kind) {
+    case STEP_POINTWISE:
+        play_pointwise(pass, step);
+        break;
+    case STEP_LOOKUP:
+        play_lookup(pass, step);
+        break;
+    case STEP_MATMUL:
+    case STEP_PRODUCT:
+        multiply(pass, step, source(pass, step), result(pass, step), 1);
+        if (pass->direction == BACKWARD)
+            weight_gradient(pass, step);
+        break;
+    case STEP_ATTENTION:
+        play_attention(pass, step);
+        break;
+    case STEP_GATHER:
+    case STEP_SUM:
+        play_tp(pass, step, pass->writer->stream);
+        break;
+    case STEP_COUNT_TOKENS:
+        writer_pay_host(pass->writer);
+        if (pass->direction == FORWARD)
+            writer_call(pass->writer, (OpRecord){OP_STREAM_SYNC, step->name, .stream = pass->writer->stream});
+        break;
+    case STEP_EXCHANGE:
+        exchange(pass, step, pass->writer->stream);
+        break;
+    }
 }
 
 // The tokens go in two halves, so that one travels while the experts work on the other. Returns the last step.
-static const BlockStep *play_experts(const Pass *pass, const BlockStep *first, int stride) {
+static const BlockStep *play_experts(const Pass *pass, const BlockStep *first, ptrdiff_t stride) {
     static const char *const arrived[HALVES] = {"first half arrived", "second half arrived"};
     Writer *writer = pass->writer;
     Pass half = *pass;
     half.pieces = HALVES;
     writer_order(writer, writer->stream, EP_STREAM, "tokens routed");
     for (half.piece = 0; half.piece < HALVES; half.piece++) {
-        exchange(&half, first);
+        exchange(&half, first, EP_STREAM);
         writer_record(writer, EP_STREAM, arrived[half.piece]);
     }
     const BlockStep *step = first;
     for (half.piece = 0; half.piece < HALVES; half.piece++) {
         writer_wait(writer, writer->stream, arrived[half.piece]);
-        for (step = first + stride; step->kind != STEP_DISPATCH && step->kind != STEP_COMBINE; step += stride)
+        for (step = first + stride; step->kind != STEP_EXCHANGE; step += stride)
             play(&half, step);
         writer_order(writer, writer->stream, EP_STREAM, "experts done");
-        exchange(&half, step);
+        exchange(&half, step, EP_STREAM);
     }
     writer_order(writer, EP_STREAM, writer->stream, "tokens returned");
     return step;
 }
 
-static void block_forward(const Pass *pass, const Block *block) {
-    for (const BlockStep *step = block->steps; step < block->steps + block->count; step++) {
-        if (step->kind == STEP_DISPATCH)
-            step = play_experts(pass, step, 1);
+static bool is_tp_step(const BlockStep *step) {
+    return step->kind == STEP_GATHER || step->kind == STEP_SUM;
+}
+
+// Plays a step and the next together, if one is a TP collective that can run beside the other.
+static bool play_pair(const Pass *pass, const BlockStep *step, const BlockStep *next) {
+    const NetworkOptions *options = &pass->network->options;
+    bool feeds = is_tp_step(step) && gathers(pass, step) && next->kind == STEP_MATMUL;
+    bool drains = step->kind == STEP_MATMUL && is_tp_step(next) && !gathers(pass, next);
+    if (!options->tp_overlap || is_skipped(pass, step) || is_skipped(pass, next))
+        return false;
+    if (drains && pass->direction == BACKWARD)
+        gathered_matmul_backward(pass, next, step);
+    else if (drains && options->sequence_parallel)
+        sum_beside_matmul(pass, step, next);
+    else if (feeds && options->sequence_parallel)
+        gather_beside_matmul(pass, step, next);
+    else
+        return false;
+    return true;
+}
+
+// Plays the first `count` steps, in the pass's direction.
+static void play_steps(const Pass *pass, const Block *block, ptrdiff_t count) {
+    ptrdiff_t stride = pass->direction == FORWARD ? 1 : -1, end = stride > 0 ? count : -1;
+    for (ptrdiff_t i = stride > 0 ? 0 : count - 1; i != end; i += stride) {
+        const BlockStep *step = &block->steps[i];
+        if (step->kind == STEP_EXCHANGE && pass->network->options.ep_overlap)
+            i = play_experts(pass, step, stride) - block->steps;
+        else if (i + stride != end && play_pair(pass, step, step + stride))
+            i += stride;
         else
-            step_forward(pass, step);
+            play(pass, step);
     }
 }
 
-static void block_backward(const Pass *pass, const Block *block) {
-    for (const BlockStep *end = block->steps + block->count; end > block->steps;) {
-        const BlockStep *step = --end;
-        if (step->kind == STEP_COMBINE)
-            end = play_experts(pass, step, -1);
-        else if (step->kind == STEP_MATMUL && step[-1].kind == STEP_GATHER && pass->network->tp.size > 1)
-            gathered_matmul_backward(pass, --end, step);
-        else
-            step_backward(pass, step);
-    }
+// The steps before a dense layer's last matmul, whose result no gradient needs; with experts, all.
+static uint32_t live_steps(const Block *block, BlockKind kind) {
+    uint32_t count = block->count;
+    while (!((kind - BLOCK_LAYER) & LAYER_EXPERTS) && block->steps[--count].kind != STEP_MATMUL)
+        continue;
+    return count;
 }
 
-static void recompute(const Pass *pass, const Block *block) {
+static void recompute(const Pass *pass, BlockKind kind) {
+    const NetworkOptions *options = &pass->network->options;
+    const Block *block = &pass->network->blocks[kind];
     Pass again = *pass;
     again.direction = FORWARD;
     again.saved = (BufferPart){0};
-    if (pass->network->options.recompute == RECOMPUTE_FULL)
-        block_forward(&again, block);
-    for (uint32_t i = 0; i < block->count && pass->network->options.recompute == RECOMPUTE_SELECTIVE; i++)
+    again.skips_stored = options->recompute == RECOMPUTE_PER_OP;
+    if (options->recompute == RECOMPUTE_FULL || again.skips_stored)
+        play_steps(&again, block,
+                   options->stack->drops_dead_code || again.skips_stored ? live_steps(block, kind) : block->count);
+    for (uint32_t i = 0; i < block->count && options->recompute == RECOMPUTE_SELECTIVE; i++)
         if (block->steps[i].selective)
-            step_forward(&again, &block->steps[i]);
+            play(&again, &block->steps[i]);
 }
 
-void pass_write(Writer *writer, const Network *network, PassDirection direction, BlockKind kind, uint32_t count,
+void pass_write(Writer *writer, const Network *network, PassDirection direction, BlockKind kind,
                 const Parameters *parameters) {
-    const Pass pass = {writer, network, parameters, direction, 0, 1, buffer_part_moving(network->saved, 0)};
-    const Block *block = &network->blocks[kind];
-    writer_repeat(writer, "layers", count);
-    if (direction == BACKWARD && kind == BLOCK_LAYER)
-        recompute(&pass, block);
-    (direction == FORWARD ? block_forward : block_backward)(&pass, block);
-    writer_end(writer, count);
-}
-
-double optimizer_bytes(const Network *network) {
-    return network->weight_bytes < 4 ? 12 : 8;
-}
-
-void optimizer_measure(Writer *writer, BufferPart gradients, BufferPart norm) {
-    writer_kernel(writer, writer->stream, &(Kernel){"grad norm", .reads = {gradients, norm}, .writes = {norm}});
-}
-
-void optimizer_update(Writer *writer, BufferPart gradients, BufferPart norm, BufferPart state, BufferPart weights) {
-    writer_kernel(writer, writer->stream,
-                  &(Kernel){"adam", .reads = {gradients, norm, state}, .writes = {state, weights}});
+    const Pass pass = {writer, network, parameters, direction, 0, 1, network->saved, false};
+    if (direction == BACKWARD && block_is_layer(kind))
+        recompute(&pass, kind);
+    play_steps(&pass, &network->blocks[kind], network->blocks[kind].count);
 }

@@ -11,13 +11,8 @@ typedef struct {
 
 typedef enum { FORWARD, BACKWARD, DIRECTIONS } PassDirection;
 
-// Plays `count` blocks of one kind.
-void pass_write(Writer *writer, const Network *network, PassDirection direction, BlockKind kind, uint32_t count,
+// Plays one block.
+void pass_write(Writer *writer, const Network *network, PassDirection direction, BlockKind kind,
                 const Parameters *parameters);
-
-// The bytes of Adam's state for each parameter: two moments and, unless the weights are that wide, a copy in fp32.
-double optimizer_bytes(const Network *network);
-// Adds the gradients' squares to `norm`.
-void optimizer_measure(Writer *writer, BufferPart gradients, BufferPart norm);
-// One step of Adam, which clips the gradients by `norm`.
-void optimizer_update(Writer *writer, BufferPart gradients, BufferPart norm, BufferPart state, BufferPart weights);
+// The shape of one kernel that moves `bytes` for each of `elements`.
+KernelShape pass_streaming_shape(double elements, double bytes);

@@ -78,18 +78,18 @@ static void append(GArray *runs, const Ticks *tick) {
         g_array_append_vals(runs, tick, 1);
 }
 
-Pipeline pipeline_new(const Layout3d *layout, uint32_t stage, const bool marks[DIRECTIONS]) {
+Pipeline pipeline_new(const Layout3d *layout, uint32_t stage, const bool marks[DIRECTIONS], const double *saved) {
     Pipeline schedule = {g_array_new(false, false, sizeof(Ticks)), 0};
     Clock clock = {.layout = layout, .stage = stage, .marks = marks};
     int64_t later = layout->pp - 1 - stage, chunks = layout->interleave;
     int64_t lead = chunks == 1 ? later : 2 * later + (chunks - 1) * layout->pp;
-    uint32_t layers = 0;
+    double held = 0;
     for (int64_t pass = -1; pass < layout->microbatches * chunks + lead; pass++) {
         Ticks tick = plan_tick(&clock, (int64_t[]){pass, pass - lead});
         const PipelineSlot *forward = &tick.halves[FORWARD], *backward = &tick.halves[BACKWARD];
-        layers += forward->runs ? layout_layers(layout, stage, forward->chunk) : 0;
-        schedule.most_layers = MAX(schedule.most_layers, layers);
-        layers -= backward->runs ? layout_layers(layout, stage, backward->chunk) : 0;
+        held += forward->runs ? saved[forward->chunk] : 0;
+        schedule.most_saved = MAX(schedule.most_saved, held);
+        held -= backward->runs ? saved[backward->chunk] : 0;
         append(schedule.runs, &tick);
     }
     return schedule;

@@ -24,12 +24,12 @@ typedef struct {
 } Ticks;
 
 typedef struct {
-    GArray *runs;         // Ticks
-    uint32_t most_layers; // that wait for their backward pass at one time, over all microbatches
+    GArray *runs;      // Ticks
+    double most_saved; // the bytes that wait for their backward pass at one time, over all microbatches
 } Pipeline;
 
-// `outermost` is only marked in the directions that `marks` has.
-Pipeline pipeline_new(const Layout3d *layout, uint32_t stage, const bool marks[DIRECTIONS]);
+// `outermost` is only marked in the directions that `marks` has. `saved` has the bytes that a pass of each chunk keeps.
+Pipeline pipeline_new(const Layout3d *layout, uint32_t stage, const bool marks[DIRECTIONS], const double *saved);
 void pipeline_clear(Pipeline *schedule);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Pipeline, pipeline_clear)
 

@@ -3,6 +3,8 @@
 
 #include "sim/base/error.h"
 
+enum { MOST_LAYERS = 4096 };
+
 typedef enum {
     KEY_MODEL,
     KEY_LAYERS,
@@ -13,19 +15,27 @@ typedef enum {
     KEY_VOCAB,
     KEY_EXPERTS,
     KEY_TOP_K,
+    KEY_IMBALANCE,
     KEY_TP,
     KEY_PP,
+    KEY_CP,
     KEY_EP,
     KEY_INTERLEAVE,
+    KEY_SHARD,
+    KEY_SHARD_GPUS,
     KEY_BATCH,
     KEY_MICRO_BATCH,
     KEY_SEQ,
+    KEY_STACK,
     KEY_DTYPE,
+    KEY_GRADS,
     KEY_RECOMPUTE,
     KEY_ATTENTION,
     KEY_SEQUENCE_PARALLEL,
     KEY_SHARD_OPTIMIZER,
     KEY_OVERLAP,
+    KEY_TP_OVERLAP,
+    KEY_EP_OVERLAP,
     KEY_STEPS,
     KEY_GRAPHS,
     KEY_DISPATCH_US,
@@ -59,6 +69,9 @@ typedef struct {
 
 // The `work.*` key that `name`, which lacks that prefix, most likely stands for, or NULL.
 const char *settings_nearest(const char *name);
+
+// Whether the key says how the work is done, and not what it is. A sweep compares the values of such keys.
+bool settings_is_layout(WorkKey key);
 
 // Reads the `work.*` keys of a list of KEY=VALUE, which may be NULL, and must outlive the settings. The last one wins.
 bool settings_read(Settings *settings, const char *const *list, GError **error);

@@ -1,5 +1,6 @@
 // Each stage's calls are written once for all its ranks, one stage after another. Only collectives need a line for each
 // group.
+#include "sim/workload/fsdp.h"
 #include "sim/workload/generators.h"
 #include "sim/workload/pipeline.h"
 #include "sim/workload/replica.h"
@@ -18,6 +19,7 @@ typedef struct {
     const Layout3d *layout;
     const Network *network;
     const Replica *replica;
+    Fsdp fsdp; // where the weights are sharded
     BufferPart inboxes[DIRECTIONS], outboxes[DIRECTIONS];
 } Stage;
 
@@ -47,7 +49,10 @@ static void write_pass(const Stage *stage, PassDirection direction, const Pipeli
         writer_wait(stage->writer, NULL, LANES[half->waits_for].exchanged);
     if (place != (direction == FORWARD ? 0 : layout->pp * layout->interleave - 1))
         unpack(stage, direction);
-    replica_pass(stage->replica, direction, half->chunk, half->outermost);
+    if (stage->fsdp.replica)
+        fsdp_pass(&stage->fsdp, direction, half->chunk, half->outermost);
+    else
+        replica_pass(stage->replica, direction, half->chunk, half->outermost);
     if (half->sends)
         pack(stage, direction);
 }
@@ -69,6 +74,7 @@ static void write_exchange(const Stage *stage, PassDirection direction, const Pi
             writer_transfer(writer, P2P_STREAM, false, LANES[fed].name, stage->inboxes[fed], -reach(stage, fed));
     writer_call(writer, (OpRecord){.kind = OP_GROUP_END});
     writer_record(writer, P2P_STREAM, LANES[direction].exchanged);
+    writer->owed_us += writer->collective_us;
 }
 
 static void write_ticks(const Stage *stage, const Ticks *ticks) {
@@ -94,22 +100,52 @@ static void write_schedule(const Stage *stage, const Pipeline *schedule) {
     }
 }
 
+// The backward pass works on one block at a time, and with sharded weights holds that block's whole gradients.
+static double working_bytes(const Stage *stage) {
+    const Replica *replica = stage->replica;
+    double most = 0;
+    for (uint32_t i = 0; i < replica->buckets->len; i++) {
+        BlockKind kind = replica_bucket(replica, i)->kind;
+        double gradients = stage->fsdp.replica ? fsdp_gradient_bytes(&stage->fsdp, kind) : 0;
+        double tensors = stage->network->blocks[kind].working_bytes;
+        most = MAX(most, kind == BLOCK_HEAD ? MAX(tensors, gradients) : tensors + gradients);
+    }
+    return most;
+}
+
+static Pipeline plan_stage(const Replica *replica) {
+    g_autofree double *saved = g_new0(double, replica->layout->interleave);
+    for (uint32_t i = 0; i < replica->buckets->len; i++) {
+        const Bucket *bucket = replica_bucket(replica, i);
+        saved[bucket->chunk] += bucket->count * replica->network->blocks[bucket->kind].saved_bytes;
+    }
+    return pipeline_new(replica->layout, replica->stage, replica->marks, saved);
+}
+
 static void write_stage(Writer *writer, const Layout3d *layout, Network *network, uint32_t index) {
     uint32_t ranks = writer->ranks / layout->pp;
     writer_caller_set(writer, index * ranks, ranks);
     g_auto(Replica) replica = {0};
     replica_init(&replica, writer, layout, network, index);
-    g_auto(Pipeline) schedule = pipeline_new(layout, index, replica.overlaps);
-    network_place(network, writer, index == 0, index == layout->pp - 1, schedule.most_layers);
+    g_auto(Pipeline) schedule = plan_stage(&replica);
+    network_place(network, writer, index == 0, index == layout->pp - 1, schedule.most_saved);
     Stage stage = {.writer = writer, .layout = layout, .network = network, .replica = &replica};
+    if (replica.shards_weights)
+        stage.fsdp = fsdp_new(&replica);
     double share = network->bytes[TENSOR_GATHERED] / layout->network.tp;
     for (PassDirection direction = 0; direction < DIRECTIONS && layout->pp > 1; direction++) {
         stage.inboxes[direction] = writer_alloc(writer, LANES[direction].inbox, share);
         stage.outboxes[direction] = writer_alloc(writer, LANES[direction].outbox, share);
     }
+    writer_hold(writer, working_bytes(&stage));
+    writer->communicators += layout->pp > 1; // a framework gives the pipeline one of its own
+    writer_hold_overheads(writer, layout->network.stack->waste);
     replica_begin_step(&replica);
     write_schedule(&stage, &schedule);
+    if (replica.shards_weights)
+        fsdp_end_step(&stage.fsdp);
     replica_end_step(&replica, P2P_STREAM);
+    writer_pay_host(writer);
     writer_call(writer, (OpRecord){.kind = OP_DEVICE_SYNC});
 }
 
@@ -117,9 +153,11 @@ bool training_write(const Request *request, Writer *writer, GError **error) {
     Layout3d layout;
     if (!layout_read(&layout, request, &writer->header, error))
         return false;
-    Network network;
-    network_init(&network, &layout.network);
+    writer->kernel_us = layout.kernel_us;
+    writer->collective_us = layout.network.stack->collective_launches * layout.kernel_us;
+    writer->batched = true;
+    g_autofree Network *network = network_new(&layout.network);
     for (uint32_t stage = 0; stage < layout.pp && !writer->error; stage++)
-        write_stage(writer, &layout, &network, stage);
+        write_stage(writer, &layout, network, stage);
     return true;
 }

@@ -7,19 +7,41 @@
 #include <string.h>
 
 static const Workload WORKLOADS[] = {
-    {"collective-matmul", "The ring matmul of openxla/xla#19555, in three forms and four protocols", matmul_write, NULL,
-     0},
-    {"llama-tp", "Tensor-parallel decoding, eager or in a graph, with pytorch#113895 as an option", decoding_write,
-     "llama-3.1-8b", 0},
-    {"ddp", "A data-parallel training step, whose all-reduces overlap the backward pass", training_write,
-     "llama-3.2-1b", 0},
-    {"fsdp", "A fully sharded training step, which gathers each layer ahead of its use", fsdp_write, "llama-3.1-8b",
-     SPLITS_WEIGHTS},
-    {"pipeline", "A 1F1B training step, plain or interleaved", training_write, "llama-3.1-8b", SPLITS_STAGES},
-    {"moe", "A training step of a mixture of experts, whose all-to-alls overlap the experts", training_write,
-     "olmoe-1b-7b", SPLITS_EXPERTS | SPLITS_OPTIMIZER},
-    {"llama-3d", "A training step with tensor, pipeline and data parallelism", training_write, "llama-3.1-8b",
-     SPLITS_TENSORS | SPLITS_STAGES | SPLITS_EXPERTS | SPLITS_OPTIMIZER},
+    {"collective-matmul",
+     "The ring matmul of openxla/xla#19555, in three forms and four protocols",
+     matmul_write,
+     NULL,
+     {0}},
+    {"llama-tp",
+     "Tensor-parallel decoding, eager or in a graph, with pytorch#113895 as an option",
+     decoding_write,
+     "llama-3.1-8b",
+     {0}},
+    {"ddp",
+     "A data-parallel training step, whose all-reduces overlap the backward pass",
+     training_write,
+     "llama-3.2-1b",
+     {0}},
+    {"fsdp",
+     "A fully sharded training step, which gathers each layer ahead of its use",
+     training_write,
+     "llama-3.1-8b",
+     {.shard = SHARD_WEIGHTS, .stack = STACK_COMPILED}},
+    {"pipeline",
+     "A 1F1B training step, plain or interleaved",
+     training_write,
+     "llama-3.1-8b",
+     {.splits_stages = true, .stack = STACK_TUNED}},
+    {"moe",
+     "A training step of a mixture of experts, whose all-to-alls overlap the experts",
+     training_write,
+     "olmoe-1b-7b",
+     {.splits_experts = true, .ep_overlap = true, .shard = SHARD_OPTIMIZER, .stack = STACK_TUNED}},
+    {"llama-3d",
+     "A training step with tensor, pipeline, context, expert and data parallelism",
+     training_write,
+     "llama-3.1-8b",
+     {.splits_tensors = true, .splits_stages = true, .splits_experts = true, .shard = SHARD_OPTIMIZER}},
 };
 
 const Workload *workload_at(size_t index) {
@@ -50,7 +72,7 @@ static bool write_once(const Workload *workload, const Request *request, Writer 
 // With no emitter, it stops after the dry run.
 static bool generate(const Workload *workload, Settings *settings, uint32_t gpus, Emitter *emitter, GError **error) {
     Model model = {0};
-    Request request = {workload->name, workload->splits, settings, workload->model ? &model : NULL, gpus};
+    Request request = {workload->name, workload->preset, settings, workload->model ? &model : NULL, gpus};
     Writer writer = writer_dry_run(gpus);
     g_autoptr(GPtrArray) warnings = g_ptr_array_new_with_free_func(g_free);
     if ((workload->model && !model_open(&model, settings, workload->model, warnings, error)) ||

@@ -3,7 +3,13 @@
 #include "sim/base/text.h"
 #include "sim/trace/program.h"
 
+#include <math.h>
+
 enum { MOST_LINES = 10000000 };
+
+// Both are assumed. The first is the driver's share of HBM, the loaded kernels and the libraries' workspaces. The
+// second is some 24 channels with a ring's and a tree's buffers, which take 9.2 MiB for the three protocols.
+static const double CONTEXT_BYTES = 1.5 * 0x1p30, COMMUNICATOR_BYTES = 0.45 * 0x1p30;
 
 Writer writer_dry_run(uint32_t ranks) {
     return (Writer){.ranks = ranks, .count = ranks};
@@ -77,18 +83,32 @@ void writer_caller_set(Writer *writer, uint32_t first, uint32_t count) {
     writer->first = first;
     writer->count = count;
     writer->held = 0;
+    writer->communicators = 0;
     if (count < writer->ranks)
         put_comm(writer, caller_set_name(writer), first, count, 1);
 }
 
+void writer_hold(Writer *writer, double bytes) {
+    writer->held += bytes;
+    writer->most_held = MAX(writer->most_held, writer->held);
+}
+
+void writer_hold_overheads(Writer *writer, double waste) {
+    uint32_t communicators = writer->communicators + (writer->ranks > 1);
+    writer_hold(writer, ceil(writer->held * waste + CONTEXT_BYTES + communicators * COMMUNICATOR_BYTES));
+}
+
 BufferPart writer_alloc(Writer *writer, const char *name, double bytes) {
+    writer_hold(writer, bytes);
+    return writer_alloc_uncounted(writer, name, bytes);
+}
+
+BufferPart writer_alloc_uncounted(Writer *writer, const char *name, double bytes) {
     if (bytes <= 0)
         return (BufferPart){0};
     if (bytes >= (double)MAX_BYTES && !writer->error)
         fail(&writer->error, "`%s` would take %.3g bytes on one GPU, past the limit of 2^53; lower the `work.*` sizes",
              name, bytes);
-    writer->held += bytes;
-    writer->most_held = MAX(writer->most_held, writer->held);
     writer_call(writer, (OpRecord){OP_ALLOC, .buf = name, .bytes = given(bytes)});
     return (BufferPart){name, 0, bytes, bytes, bytes};
 }
@@ -120,28 +140,34 @@ static RegionList regions_of(const BufferPart *parts, RegionRecord *regions, dou
     return list;
 }
 
+void writer_pay_host(Writer *writer) {
+    if (writer->owed_us > 0)
+        writer_call(writer, (OpRecord){OP_HOST, "dispatch", .us = given(writer->owed_us)});
+    writer->owed_us = 0;
+}
+
 void writer_repeat(Writer *writer, const char *name, uint64_t count) {
+    writer_pay_host(writer);
     if (count != 1)
         put(writer, &(OpRecord){OP_REPEAT, name, .count = (double)count});
 }
 
 void writer_end(Writer *writer, uint64_t count) {
+    writer_pay_host(writer);
     if (count != 1)
         put(writer, &(OpRecord){.kind = OP_END});
 }
 
 void writer_kernel(Writer *writer, const char *stream, const Kernel *kernel) {
-    if (writer->dispatch_us > 0)
-        writer_call(writer, (OpRecord){OP_HOST, "dispatch", .us = given(writer->dispatch_us)});
+    writer->owed_us += writer->kernel_us;
+    if (!writer->batched)
+        writer_pay_host(writer);
     RegionRecord reads[MOST_KERNEL_BUFFER_PARTS], writes[MOST_KERNEL_BUFFER_PARTS];
-    OpRecord record = {OP_KERNEL,
-                       kernel->name,
-                       .stream = stream,
-                       .shape = kernel->shape,
-                       .flops = kernel->flops,
-                       .dtype = kernel->flops > 0 ? kernel->dtype : DTYPE_NONE};
-    record.reads = regions_of(kernel->reads, reads, &record.mem_bytes);
-    record.writes = regions_of(kernel->writes, writes, &record.mem_bytes);
+    OpRecord record = {OP_KERNEL, kernel->name, .stream = stream, .shape = kernel->shape, .dtype = kernel->dtype};
+    double traffic = 0;
+    record.reads = regions_of(kernel->reads, reads, &traffic);
+    record.writes = regions_of(kernel->writes, writes, &traffic);
+    record.mem_bytes = kernel->shape.kind ? 0 : traffic;
     writer_call(writer, record);
 }
 
@@ -178,6 +204,7 @@ static ShortText group_name(const Writer *writer, Groups groups, uint32_t index)
 }
 
 void writer_declare(Writer *writer, Groups groups) {
+    writer->communicators += groups.name && groups.size > 1;
     for (uint32_t i = 0; groups.name && groups.size > 1 && i < writer->count / groups.size && !writer->error; i++) {
         uint32_t first = writer->first + i / groups.stride * groups.stride * groups.size + i % groups.stride;
         put_comm(writer, group_name(writer, groups, i), first, groups.size, groups.stride);
@@ -191,6 +218,7 @@ void writer_collective(Writer *writer, const char *stream, OpKind kind, const ch
     if (!groups.name)
         put_on_world(writer, record);
     uint32_t lines = groups.name && groups.size > 1 ? writer->count / groups.size : 0;
+    writer->owed_us += !groups.name || lines ? writer->collective_us : 0;
     if (!is_writing(writer))
         count_lines(writer, lines);
     for (uint32_t i = 0; i < lines && is_writing(writer); i++) {

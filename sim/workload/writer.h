@@ -17,10 +17,9 @@ enum { MOST_KERNEL_BUFFER_PARTS = 3 };
 
 typedef struct {
     const char *name;
-    double flops;
     Dtype dtype;
     BufferPart reads[MOST_KERNEL_BUFFER_PARTS], writes[MOST_KERNEL_BUFFER_PARTS];
-    KernelShape shape;
+    KernelShape shape; // without one, it is timed by the traffic of its parts
 } Kernel;
 
 // The caller set, cut into communicators of `size` members that are `stride` ranks apart. With no name it is `world`.
@@ -45,8 +44,11 @@ typedef struct {
     uint32_t first, count; // the caller set: the ranks that make the calls
     const char *stream;    // of kernels; NULL is the default stream, here and below
     Dtype payload;         // of NCCL's ops
-    double dispatch_us;    // host time before each kernel
+    // The framework's host time for each kernel and each NCCL op. Where it is `batched`, one op stands for many calls.
+    double kernel_us, collective_us, owed_us;
+    bool batched;
     double held, most_held;
+    uint32_t communicators; // that each rank of the caller set is in, besides `world`
     uint64_t lines;
 } Writer;
 
@@ -58,6 +60,14 @@ void writer_caller_set(Writer *writer, uint32_t first, uint32_t count);
 
 // The name must outlive the part. With no bytes there is no buffer.
 BufferPart writer_alloc(Writer *writer, const char *name, double bytes);
+// The same for a name whose bytes are counted elsewhere: it lies in another buffer, or does not live for the whole
+// step.
+BufferPart writer_alloc_uncounted(Writer *writer, const char *name, double bytes);
+// Counts bytes that have no name.
+void writer_hold(Writer *writer, double bytes);
+// Counts what a GPU holds beside its tensors: the share of them that the allocator wastes, CUDA's context and NCCL's
+// buffers. It comes last for a caller set.
+void writer_hold_overheads(Writer *writer, double waste);
 BufferPart buffer_part_slice(BufferPart part, double offset, double bytes);
 BufferPart buffer_part_moving(BufferPart part, double traffic);
 
@@ -65,6 +75,8 @@ BufferPart buffer_part_moving(BufferPart part, double traffic);
 void writer_repeat(Writer *writer, const char *name, uint64_t count);
 void writer_end(Writer *writer, uint64_t count);
 
+// Writes the host time that is owed. Each end of a repeat does so too.
+void writer_pay_host(Writer *writer);
 void writer_kernel(Writer *writer, const char *stream, const Kernel *kernel);
 void writer_memset(Writer *writer, BufferPart part);
 // Into the buffer of the GPU that is `peer` further on.

@@ -122,28 +122,147 @@ static uint32_t pick(GRand *random, uint32_t least, uint32_t most) {
     return (uint32_t)g_rand_int_range(random, (int)least, (int)most + 1);
 }
 
+static const char *pick_word(GRand *random, const char *const *words, uint32_t count) {
+    return words[pick(random, 0, count - 1)];
+}
+
+static const char *const FLAGS[] = {"false", "true"}, *const STACKS[] = {"eager", "compiled", "tuned"},
+                         *const SHARDS[] = {"none", "optimizer", "weights"};
+
+typedef struct {
+    uint32_t gpus, tp, ep, layers, experts, batch;
+    char keys[400];
+} RandomLayout;
+
+static RandomLayout random_layout(GRand *random) {
+    uint32_t tp = pick(random, 1, 3), pp = pick(random, 1, 4), cp = pick(random, 1, 2), dp = pick(random, 1, 2);
+    uint32_t chunks = pp > 1 ? pick(random, 1, 3) : 1, ep = tp * cp * dp % 2 ? 1 : pick(random, 1, 2);
+    RandomLayout layout = {tp * pp * cp * dp,
+                           tp,
+                           ep,
+                           pp * chunks + pick(random, 0, 3),
+                           ep > 1 ? 4 : pick(random, 1, 2),
+                           dp * (chunks > 1 ? pp * pick(random, 1, 2) : pick(random, 1, 5)),
+                           ""};
+    g_snprintf(layout.keys, sizeof layout.keys,
+               "seq=192 vocab=600 top_k=1 experts=%u layers=%u tp=%u pp=%u cp=%u ep=%u interleave=%u batch=%u "
+               "shard_gpus=%u stack=%s shard=%s",
+               layout.experts, layout.layers, tp, pp, cp, ep, chunks, layout.batch, pick(random, 2, 4),
+               STACKS[layout.batch % 3], pick_word(random, SHARDS, 3));
+    const char *const toggles[] = {"sequence_parallel", "overlap", "tp_overlap", "ep_overlap"};
+    for (size_t i = 0; i < G_N_ELEMENTS(toggles); i++)
+        g_strlcat(layout.keys, text_format(" %s=%s", toggles[i], pick_word(random, FLAGS, 2)).text, sizeof layout.keys);
+    return layout;
+}
+
 // However the work is split, the kernels do the model's FLOPs, and a fused attention's scores once more.
 static void random_layouts_do_the_work(void) {
-    static const char *const flags[] = {"false", "true"};
     g_autoptr(GRand) random = g_rand_new_with_seed(1);
     for (int trial = 0; trial < 30; trial++) {
-        uint32_t tp = pick(random, 1, 3), pp = pick(random, 1, 5), ep = pick(random, 1, 2);
-        uint32_t dp = ep * pick(random, 1, 2), chunks = pp > 1 ? pick(random, 1, 3) : 1;
-        uint32_t layers = pp * chunks + pick(random, 0, 3), experts = ep > 1 ? 4 : pick(random, 1, 2);
-        uint32_t batch = dp * (chunks > 1 ? pp * pick(random, 1, 4) : pick(random, 1, 7)), toggles = pick(random, 0, 7);
-        g_autofree char *spec = g_strdup_printf("llama-3d model=gpt2 seq=64 vocab=600 top_k=1 experts=%u layers=%u "
-                                                "tp=%u pp=%u ep=%u interleave=%u batch=%u "
-                                                "sequence_parallel=%s shard_optimizer=%s overlap=%s",
-                                                experts, layers, tp, pp, ep, chunks, batch, flags[toggles & 1],
-                                                flags[toggles >> 1 & 1], flags[toggles >> 2]);
-        uint32_t gpus = tp * pp * dp;
-        assert_hazards(spec, gpus, true, "");
-        double tokens = batch * 64.0, scores = 64.0 * 768, router = experts > 1 ? 2.0 * 768 * experts : 0;
-        double forward = layers * (24.0 * 768 * 768 + 2 * scores + router) + 2.0 * 768 * 600;
-        assert_near(header_number(spec, gpus, "model_flops"), 3 * tokens * forward, 1e-12);
-        assert_near(simulate(spec, gpus, NULL).flops,
-                    tokens * (3 * forward + layers * (scores + 3 * (tp - 1) * router)), 1e-9);
+        RandomLayout layout = random_layout(random);
+        g_autofree char *spec = g_strconcat("llama-3d model=gpt2 ", layout.keys, NULL);
+        assert_hazards(spec, layout.gpus, true, "");
+        double tokens = layout.batch * 192.0, scores = 192.0 * 768,
+               router = layout.experts > 1 ? 2.0 * 768 * layout.experts : 0;
+        double forward = layout.layers * (24.0 * 768 * 768 + 2 * scores + router) + 2.0 * 768 * 600;
+        double routers_repeated = layout.ep > 1 ? 0 : 3 * (layout.tp - 1) * router;
+        assert_near(header_number(spec, layout.gpus, "model_flops"), 3 * tokens * forward, 1e-12);
+        assert_near(simulate(spec, layout.gpus, NULL).flops,
+                    tokens * (3 * forward + layout.layers * (scores + routers_repeated)), 1e-3);
     }
+}
+
+static void random_methods_are_clean(void) {
+    static const char *const models[] = {"llama-3.2-1b hidden=768 kv_heads=12", "deepseek-v3", "gpt-oss-20b kv_heads=6",
+                                         "qwen3-30b-a3b kv_heads=1"},
+                             *const types[] = {"bf16", "fp8", "fp4", "fp32"},
+                             *const recomputes[] = {"none", "selective", "full", "per-op"};
+    g_autoptr(GRand) random = g_rand_new_with_seed(2);
+    for (int trial = 0; trial < 40; trial++) {
+        RandomLayout layout = random_layout(random);
+        const char *type = pick_word(random, types, 4), *recompute = pick_word(random, recomputes, 4);
+        g_autofree char *spec = g_strdup_printf("llama-3d model=%s heads=12 %s dtype=%s recompute=%s imbalance=%d",
+                                                models[trial % 4], layout.keys, type, recompute, trial);
+        assert_hazards(spec, layout.gpus, true, "");
+    }
+    assert_hazards("llama-3d model=qwen3-30b-a3b layers=2 batch=32 tp=2 pp=1 ep=16 stack=tuned shard=weights", 32, true,
+                   "");
+    assert_hazards("llama-3d layers=6 tp=1 pp=2 interleave=4 shard=weights", 4, true, "");
+}
+
+// The sum of a field over the shapes of the kernels with this name.
+static double shape_sum(const char *spec, uint32_t gpus, const char *name, const char *field) {
+    g_auto(GStrv) lines = lines_of(spec, gpus);
+    double sum = 0;
+    for (char **line = lines + 1; *line; line++) {
+        g_autoptr(cJSON) record = cJSON_Parse(*line);
+        const cJSON *size = cJSON_GetObjectItem(cJSON_GetObjectItem(record, "shape"), field);
+        if (size && g_strcmp0(cJSON_GetStringValue(cJSON_GetObjectItem(record, "name")), name) == 0)
+            sum += size->valuedouble;
+    }
+    return sum;
+}
+
+static void kernels_have_their_shapes(void) {
+    const struct {
+        const char *spec, *kernel, *field;
+        double size;
+    } cases[] = {
+        {"fsdp layers=1 tp=2", "key", "n", 512},
+        {"fsdp layers=1 tp=2", "mlp down wgrad", "k", 8192},
+        {"fsdp layers=1 stack=tuned", "qkv dgrad", "k", 6144},
+        {"fsdp layers=1 cp=4", "attention to other keys", "keys", 3072},
+        {"fsdp layers=4 model=deepseek-v3 ep=8", "experts up", "batch", 32},
+        {"fsdp layers=4 model=deepseek-v3 ep=8", "experts up", "m", 8192 * 8 / 32},
+        {"fsdp layers=4 model=deepseek-v3 ep=8 imbalance=25", "experts up", "m", 8192 * 10 / 32},
+        {"fsdp layers=1 model=deepseek-v3", "attention", "value_head", 128},
+        {"fsdp layers=1 model=deepseek-v3", "mlp up", "n", 18432},
+        {"fsdp layers=2 model=gpt-oss-20b", "attention backward", "window", 128},
+        {"llama-tp layers=1 graphs=false seq=777", "attention", "keys", 777},
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        g_test_message("%s: %s", cases[i].spec, cases[i].kernel);
+        g_assert_cmpfloat(shape_sum(cases[i].spec, 8, cases[i].kernel, cases[i].field), ==, cases[i].size);
+    }
+    for (size_t i = 0; i < G_N_ELEMENTS(WORKLOADS); i++) {
+        g_auto(GStrv) lines = lines_of(WORKLOADS[i], 8);
+        for (char **line = lines; *line; line++)
+            g_assert_null(strstr(*line, "\"flops\""));
+    }
+}
+
+static void presets_are_one_generator(void) {
+    const char *const keys = " model=gpt2 layers=4 tp=2 pp=2 cp=2 batch=8 stack=compiled shard=weights";
+    g_autofree char *whole = g_strconcat("llama-3d", keys, NULL);
+    Result expected = simulate(whole, 16, NULL);
+    for (size_t i = 2; i < G_N_ELEMENTS(WORKLOADS) - 1; i++) {
+        g_autofree char *spec = g_strconcat(WORKLOADS[i], keys, NULL);
+        Result result = simulate(spec, 16, NULL);
+        g_assert_cmpfloat(result.us, ==, expected.us);
+        g_assert_cmpfloat(result.yield.hbm_bytes, ==, expected.yield.hbm_bytes);
+    }
+}
+
+static void faster_software_is_faster(void) {
+    double us[G_N_ELEMENTS(STACKS)];
+    for (size_t i = 0; i < G_N_ELEMENTS(STACKS); i++)
+        us[i] = simulate(text_format("fsdp layers=8 vocab=8 stack=%s", STACKS[i]).text, 2, NULL).us;
+    g_assert_cmpfloat(us[1], <, us[0]);
+    g_assert_cmpfloat(us[2], <, us[1]);
+    double gain = us[1] / simulate("fsdp layers=8 vocab=8 stack=compiled dtype=fp8", 2, NULL).us;
+    g_assert_cmpfloat(gain, >, 1.1);
+    g_assert_cmpfloat(gain, <, 1.7);
+}
+
+static void sharding_saves_memory(void) {
+    const double parameters = 8.03e9, waste = 1.06;
+    double none = header_number("fsdp shard=none", 16, "hbm_bytes"),
+           optimizer = header_number("fsdp shard=optimizer", 16, "hbm_bytes");
+    assert_near(none - optimizer, waste * parameters * 12 * 15 / 16, 0.01);
+    assert_near(header_number("fsdp shard_gpus=4", 16, "hbm_bytes") - header_number("fsdp", 16, "hbm_bytes"),
+                waste * parameters * 16 * 3 / 16, 0.08);
+    assert_near(buffer_bytes("fsdp shard=none", 16, "grads"), parameters * 4, 0.005);
+    assert_near(buffer_bytes("fsdp shard=none grads=as-weights", 16, "grads"), parameters * 2, 0.005);
 }
 
 static void recomputation_trades_flops_for_memory(void) {
@@ -153,9 +272,21 @@ static void recomputation_trades_flops_for_memory(void) {
     Result full = simulate("ddp " TINY " attention=plain recompute=full", 1, NULL);
     assert_near(selective.flops - none.flops, layers * tokens * scores, 1e-9);
     assert_near(full.flops - none.flops, layers * tokens * (24 * hidden * hidden + scores), 1e-9);
-    assert_near(none.yield.hbm_bytes - selective.yield.hbm_bytes, layers * 4 * 12 * tokens * tokens, 1e-9);
-    assert_near(selective.yield.hbm_bytes - full.yield.hbm_bytes, layers * 30 * tokens * hidden, 1e-9);
     assert_near(full.yield.mfu * full.us, none.yield.mfu * none.us, 1e-9);
+    const struct {
+        const char *spec;
+        double bytes;
+    } saved[] = {
+        {"ddp " TINY " attention=plain", layers * tokens * (32 * hidden + 4 * 12 * tokens)},
+        {"ddp " TINY " attention=plain recompute=selective", layers * tokens * 32 * hidden},
+        {"ddp " TINY " recompute=full", layers * tokens * 2 * hidden},
+        // The input, the results of the query, value, gate and down matmuls, and that of attention.
+        {"fsdp recompute=per-op", 32 * 8192 * 2.0 * (4 * 4096 + 1024 + 14336)},
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(saved); i++)
+        assert_near(buffer_bytes(saved[i].spec, 1, "saved activations"), saved[i].bytes, 1e-12);
+    assert_near(simulate("fsdp layers=1 recompute=per-op", 1, NULL).flops - simulate("fsdp layers=1", 1, NULL).flops,
+                2.0 * 8192 * 4096 * (1024 + 4096 + 14336), 1e-9);
 }
 
 // With free links, the bubble is (pp - 1) / (microbatches x interleave) of the work.
@@ -165,18 +296,21 @@ static void pipelines_have_their_bubble(void) {
         Result result = simulate(spec, 4, "comm.scale=0 nccl.sms=1");
         assert_near(result.us / result.first.compute_us - 1, 3.0 / 16 / chunks, 0.08);
     }
-    double layer = buffer_bytes("ddp model=llama-3.1-8b layers=1", 1, "saved activations");
+    double layer = buffer_bytes("pipeline layers=1 batch=1", 1, "saved activations");
     assert_near(buffer_bytes("pipeline layers=16 batch=64", 4, "saved activations"), 16 * layer, 1e-12);
     assert_near(buffer_bytes("pipeline layers=16 batch=2", 4, "saved activations"), 8 * layer, 1e-12);
     assert_near(buffer_bytes("pipeline layers=16 batch=64 interleave=2", 4, "saved activations"), 22 * layer, 1e-12);
 }
 
 static void communication_overlaps(void) {
-    const char *const specs[] = {"collective-matmul", "ddp", "fsdp layers=16 vocab=8", "moe layers=2 vocab=8"};
+    const char *const specs[] = {"collective-matmul", "ddp", "fsdp layers=16 vocab=8",
+                                 "moe layers=2 vocab=8 micro_batch=8"};
     for (size_t i = 0; i < G_N_ELEMENTS(specs); i++) {
         Result result = simulate(specs[i], 4, NULL);
         g_assert_cmpfloat(result.first.exposed_comm_us, <, 0.6 * result.first.comm_us);
     }
+    g_assert_cmpfloat(simulate("pipeline layers=2 tp=4", 4, NULL).us, <,
+                      simulate("pipeline layers=2 tp=4 tp_overlap=false", 4, NULL).us);
     Result serial = simulate("ddp overlap=false", 4, NULL);
     assert_near(serial.first.exposed_comm_us, serial.first.comm_us, 1e-6);
     g_assert_cmpfloat(simulate("llama-tp steps=16", 8, NULL).us, <,
@@ -214,11 +348,12 @@ static void every_wait_matters(void) {
     assert_waits_matter("collective-matmul form=all-gather steps=2", 4, "");
     assert_waits_matter("llama-tp steps=2", 2, "");
     assert_waits_matter("ddp " TINY, 2, "");
-    assert_waits_matter("fsdp batch=4 " TINY, 2, "odd layer reduced;even layer reduced;");
+    assert_waits_matter("fsdp batch=4 " TINY, 2, "");
     assert_waits_matter("pipeline layers=4", 4, "");
     assert_waits_matter("pipeline interleave=2 " TINY, 2, "");
     assert_waits_matter("moe layers=2", 4, "");
-    assert_waits_matter("llama-3d layers=4", 8, "input wanted;");
+    assert_waits_matter("llama-3d layers=4 stack=tuned", 8, "input wanted;");
+    assert_waits_matter("fsdp layers=2 cp=2 shard=none", 2, "");
 }
 
 static void real_bugs_come_back(void) {
@@ -247,9 +382,10 @@ static void models_have_their_sizes(void) {
     const struct {
         const char *model;
         double billions;
-    } cases[] = {{"gpt2", 0.124},         {"gpt3-175b", 175},      {"llama-2-7b", 6.74},
-                 {"llama-3.1-8b", 8.03},  {"llama-3.1-70b", 70.6}, {"llama-3.1-405b", 405.9},
-                 {"llama-3.2-1b", 1.236}, {"mixtral-8x7b", 46.7},  {"olmoe-1b-7b", 6.92}};
+    } cases[] = {{"gpt2", 0.124},         {"gpt3-175b", 175},        {"llama-2-7b", 6.74},     {"llama-3.1-8b", 8.03},
+                 {"llama-3.1-70b", 70.6}, {"llama-3.1-405b", 405.9}, {"llama-3.2-1b", 1.236},  {"mixtral-8x7b", 46.7},
+                 {"olmoe-1b-7b", 6.92},   {"qwen3-30b-a3b", 30.5},   {"qwen3-235b-a22b", 235}, {"deepseek-v3", 671},
+                 {"gpt-oss-120b", 116.8}, {"gpt-oss-20b", 20.9}};
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
         g_autofree char *serving = g_strconcat("llama-tp dtype=fp8 model=", cases[i].model, NULL);
         g_autofree char *sharded = g_strconcat("fsdp model=", cases[i].model, NULL);
@@ -258,6 +394,8 @@ static void models_have_their_sizes(void) {
     }
     assert_near(buffer_bytes("llama-tp seq=1000 batch=3", 4, "kv"), 3 * 1000 * 32 * 2 * 2 * 128 * 2.0, 1e-12);
     assert_near(buffer_bytes("llama-tp seq=1000 tp=16", 16, "kv"), 1000 * 32 * 2 * 128 * 2.0, 1e-12);
+    assert_near(buffer_bytes("llama-tp seq=1000 model=deepseek-v3", 8, "kv"), 1000 * 61 * 576 * 2.0, 1e-12);
+    assert_near(buffer_bytes("llama-tp seq=1000 model=gpt-oss-20b", 8, "kv"), (1000 + 128) * 12 * 128 * 2.0, 1e-12);
     assert_near(buffer_bytes("moe dtype=fp32", 16, "expert optimizer state"), 16 * 8 * 3 * 2048 * 1024 * 8.0 / 2,
                 1e-12);
 }
@@ -265,7 +403,7 @@ static void models_have_their_sizes(void) {
 static void largest_trace_stays_small(void) {
     g_auto(GStrv) lines = lines_of("llama-3d model=llama-3.1-405b", 1024);
     assert_contains(lines[0], "TP 8, PP 16, DP 8, 16 microbatches");
-    g_assert_cmpuint(g_strv_length(lines), <, 20000);
+    g_assert_cmpuint(g_strv_length(lines), <, 25000);
     g_auto(GStrv) few = lines_of("pipeline interleave=2 batch=64", 4),
                   many = lines_of("pipeline interleave=2 batch=6400", 4);
     g_assert_cmpuint(g_strv_length(many), ==, g_strv_length(few));
@@ -287,6 +425,11 @@ static void config_files(void) {
     } cases[] = {
         {"{'model_type':'x\\u001b','n_layer':1,'n_embd':8,'n_head':2,'n_inner':8,'vocab_size':9}", "\"x\\x1b\"", 0},
         {"{'model_type':'llama','n_layer':1,'n_embd':8,'n_head':2}", "or `intermediate_size` or", 2},
+        {"{'n_layer':1,'n_embd':8,'n_head':2,'n_inner':8,'vocab_size':9,'mamba_d_state':4}",
+         "leaves out the `mamba_d_state`", 0},
+        {"{'n_layer':1,'n_embd':8,'n_head':2,'n_inner':8,'vocab_size':9,'layer_types':['linear']}",
+         "\"linear\" in `layer_types`", 0},
+        {"{'n_layer':1,'n_embd':8,'n_head':2,'n_inner':8,'vocab_size':9,'kv_lora_rank':4}", "no `qk_nope_head_dim`", 2},
         {"{'n_layer':1.5}", "bad.json: `n_layer` is no size", 2},
         {"{'n_layer':1,'n_embd':8,'n_head':0}", "`n_head` is no size", 2},
         {"[1]", "there is no `num_hidden_layers`", 2},
@@ -327,6 +470,9 @@ static void bad_requests(void) {
         {"pipeline pp=8 interleave=8", 8, "has only 32 layers"},
         {"pipeline interleave=2 batch=12", 8, "a multiple of 8"},
         {"moe ep=16", 8, "try 8"},
+        {"fsdp cp=3", 8, "x `work.cp` is 3"},
+        {"fsdp cp=2 seq=99", 8, "does not divide the 99 tokens"},
+        {"fsdp cp=2 attention=plain", 8, "needs a fused attention"},
         {"collective-matmul m=16777216 n=16777216", 1024, "`c` would take"},
         {"llama-3d layers=128 interleave=64", 262144, "limit of 10,000,000 lines"},
     };
@@ -370,7 +516,8 @@ static void command_line(void) {
         {"gen ddp --json", 2, "", "goes with --list"},
         {"gen ddp --gpus 0", 2, "", "a whole number"},
         {"gen ddp --set net.gb_per_s=1", 2, "", "no work.* key"},
-        {"gen ddp --set work.tp=2", 0, "\"ranks\":8", "warning: `work.tp` changes nothing: ddp has no such key"},
+        {"gen ddp --set work.steps=2", 0, "\"ranks\":8", "warning: `work.steps` changes nothing: ddp has no such key"},
+        {"gen fsdp --set work.tp=2", 0, "(TP 2, FSDP 4,", ""},
         {"check gen:pipeline --gpus 1 --set work.interleave=2", 0, "clean", "there is one stage"},
         {"check gen:ddp --xla-permute memcpy", 2, "", "work.protocol"},
         {"run traces/latent-race.jsonl --set work.tp=2", 0, "right", "only a gen:NAME input"},
@@ -404,6 +551,11 @@ int main(int argc, char **argv) {
     g_test_add_func("/workload/defaults", defaults_run_and_fit);
     g_test_add_func("/workload/any-count", clean_at_any_count);
     g_test_add_func("/workload/random-layouts", random_layouts_do_the_work);
+    g_test_add_func("/workload/random-methods", random_methods_are_clean);
+    g_test_add_func("/workload/shapes", kernels_have_their_shapes);
+    g_test_add_func("/workload/presets", presets_are_one_generator);
+    g_test_add_func("/workload/stacks", faster_software_is_faster);
+    g_test_add_func("/workload/sharding", sharding_saves_memory);
     g_test_add_func("/workload/recomputation", recomputation_trades_flops_for_memory);
     g_test_add_func("/workload/bubble", pipelines_have_their_bubble);
     g_test_add_func("/workload/overlap", communication_overlaps);

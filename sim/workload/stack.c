@@ -1,0 +1,149 @@
+// The eager kernels are those that PyTorch launches for a Llama written in plain tensor ops, as in Transformers, and
+// for a GPT of nn.LayerNorm and nn.GELU. The bytes follow from each kernel's operands: a cast of bf16 to fp32 moves 2
+// + 4.
+#include "sim/workload/stack.h"
+
+#define PLAIN(name, bytes)                                                                                             \
+    { name, bytes, SHAPE_ELEMENTWISE, WALK_CONTIGUOUS }
+#define CAST(name, bytes)                                                                                              \
+    { name, bytes, SHAPE_ELEMENTWISE, WALK_CASTING }
+#define STRIDED(name, bytes)                                                                                           \
+    { name, bytes, SHAPE_ELEMENTWISE, WALK_STRIDED }
+#define FUSED(name, bytes)                                                                                             \
+    { name, bytes, SHAPE_FUSED, WALK_CONTIGUOUS }
+
+static const Recipe NOTHING = {0};
+static const Recipe COPY = {{PLAIN("", 4)}, {PLAIN("", 4)}, 0};
+static const Recipe SOFTMAX = {{FUSED("", 4)}, {FUSED("", 6)}, 1};
+static const Recipe GELU = {{PLAIN("", 4)}, {PLAIN("", 6)}, 1};
+static const Recipe FUSED_NORM = {{FUSED("", 4)}, {FUSED("", 6), FUSED(" weight", 4)}, 1};
+static const Recipe RESIDUAL = {{PLAIN("", 6)}, {PLAIN("", 6)}, 0};
+
+static const Recipe EAGER_RMS_NORM = {
+    {CAST(" to fp32", 6), PLAIN(" square", 8), FUSED(" mean", 4), PLAIN(" rsqrt", 0), STRIDED(" scale", 8),
+     CAST(" from fp32", 6), STRIDED(" weight", 4)},
+    {STRIDED(" weight", 4), PLAIN(" weight product", 6), FUSED(" weight sum", 2), CAST(" to fp32", 6),
+     STRIDED(" scale", 8), PLAIN(" scale product", 12), FUSED(" scale sum", 4), PLAIN(" rsqrt", 0), STRIDED(" mean", 4),
+     PLAIN(" square", 16), PLAIN(" square product", 12), PLAIN(" add", 12), CAST(" from fp32", 6)},
+    3};
+static const Recipe EAGER_ROTARY = {{CAST(" to fp32", 6), STRIDED("", 8), CAST(" from fp32", 6), STRIDED(" layout", 4)},
+                                    {STRIDED(" layout", 4), CAST(" to fp32", 6), STRIDED("", 8), CAST(" from fp32", 6)},
+                                    0};
+static const Recipe EAGER_SPLIT_HEADS = {{{0}}, {STRIDED("", 4)}, 0};
+static const Recipe EAGER_SWIGLU = {
+    {PLAIN(" silu", 4), PLAIN(" product", 6)}, {PLAIN(" up", 6), PLAIN(" gate", 6), PLAIN(" silu", 6)}, 3};
+static const Recipe EAGER_ROUTE = {
+    {CAST(" to fp32", 6), FUSED(" softmax", 8), FUSED(" top k", 16), PLAIN(" normalise", 0), FUSED(" count", 0),
+     FUSED(" sort", 0)},
+    {PLAIN(" normalise", 0), FUSED(" top k", 8), FUSED(" softmax", 12), CAST(" from fp32", 6)},
+    2};
+static const Recipe EAGER_PERMUTE = {{STRIDED(" by GPU", 4), STRIDED(" by expert", 4)},
+                                     {PLAIN(" zero", 2), STRIDED(" by expert", 6), STRIDED(" by GPU", 6)},
+                                     0};
+static const Recipe EAGER_UNPERMUTE = {
+    {STRIDED(" by expert", 4), STRIDED(" weigh", 4), STRIDED(" add", 6)},
+    {STRIDED(" add", 4), STRIDED(" weigh", 4), PLAIN(" scores", 8), STRIDED(" by expert", 4)},
+    1};
+// At its peak it holds the log-probabilities and two gradients, all in fp32.
+static const Recipe EAGER_LOSS = {{CAST(" to fp32", 6), FUSED(" log softmax", 12), PLAIN(" pick", 0)},
+                                  {PLAIN(" pick", 4), FUSED(" log softmax", 16), CAST(" from fp32", 6)},
+                                  6};
+static const Recipe EAGER_CAST = {{PLAIN(" abs", 4), FUSED(" amax", 2), PLAIN(" scale", 0), CAST(" to fp32", 6),
+                                   STRIDED(" product", 8), PLAIN(" clamp", 8), CAST("", 5)},
+                                  {STRIDED(" transpose", 2)},
+                                  0};
+static const Recipe EAGER_CAST_GRADIENT = {{{0}},
+                                           {PLAIN(" abs", 4), FUSED(" amax", 2), PLAIN(" scale", 0),
+                                            CAST(" to fp32", 6), STRIDED(" product", 8), PLAIN(" clamp", 8),
+                                            CAST("", 5), STRIDED(" transpose", 2)},
+                                           0};
+
+static const Recipe FUSED_ROTARY = {{FUSED("", 4)}, {FUSED("", 4)}, 0};
+static const Recipe FUSED_SWIGLU = {{FUSED("", 6)}, {FUSED("", 10)}, 2};
+static const Recipe FUSED_ROUTE = {{FUSED(" softmax", 6), FUSED(" top k", 16), FUSED(" count", 0), FUSED(" sort", 0)},
+                                   {FUSED(" top k", 8), FUSED(" softmax", 10)},
+                                   2};
+static const Recipe FUSED_PERMUTE = {
+    {FUSED(" by GPU", 3), FUSED(" by expert", 4)}, {FUSED(" by expert", 4), FUSED(" by GPU", 3)}, 0};
+static const Recipe FUSED_LOSS = {{FUSED("", 4)}, {FUSED("", 4)}, 2};
+static const Recipe FUSED_CAST_GRADIENT = {{{0}}, {FUSED(" amax", 2), PLAIN(" scale", 0), FUSED("", 4)}, 0};
+
+// The compiler adds the residual inside the next norm, which then need not read it.
+static const Recipe COMPILED_RESIDUAL = {{FUSED("", 4)}, {FUSED("", 4)}, 0};
+static const Recipe COMPILED_UNPERMUTE = {
+    {FUSED(" by expert", 4), FUSED(" add", 3)}, {FUSED(" add", 5), FUSED(" by expert", 4)}, 1};
+static const Recipe COMPILED_CAST = {
+    {FUSED(" amax", 2), PLAIN(" scale", 0), FUSED("", 3)}, {FUSED(" transpose", 3)}, 0};
+
+// The scores are applied inside the activation, so the experts' results are not kept.
+static const Recipe TUNED_UNPERMUTE = {
+    {FUSED(" by expert", 4), FUSED(" add", 3)}, {FUSED(" add", 3), FUSED(" by expert", 4)}, 0};
+static const Recipe TUNED_CAST = {{FUSED(" amax", 2), PLAIN(" scale", 0), FUSED("", 4)}, {{0}}, 0};
+
+// The host's times for a kernel in PyTorch are those of Llama's training step on an H200, eager and compiled. The other
+// times and the waste are fitted: docs/workloads.md says to what.
+const Stack STACKS[STACK_COUNT] = {
+    [STACK_EAGER] = {{[POINTWISE_COPY] = &COPY,
+                      [POINTWISE_RMS_NORM] = &EAGER_RMS_NORM,
+                      [POINTWISE_LAYER_NORM] = &FUSED_NORM,
+                      [POINTWISE_ROTARY] = &EAGER_ROTARY,
+                      [POINTWISE_SPLIT_HEADS] = &EAGER_SPLIT_HEADS,
+                      [POINTWISE_SOFTMAX] = &SOFTMAX,
+                      [POINTWISE_SWIGLU] = &EAGER_SWIGLU,
+                      [POINTWISE_GELU] = &GELU,
+                      [POINTWISE_RESIDUAL] = &RESIDUAL,
+                      [POINTWISE_ROUTE] = &EAGER_ROUTE,
+                      [POINTWISE_PERMUTE] = &EAGER_PERMUTE,
+                      [POINTWISE_UNPERMUTE] = &EAGER_UNPERMUTE,
+                      [POINTWISE_LOSS] = &EAGER_LOSS,
+                      [POINTWISE_CAST_INPUT] = &EAGER_CAST,
+                      [POINTWISE_CAST_WEIGHT] = &EAGER_CAST,
+                      [POINTWISE_CAST_GRADIENT] = &EAGER_CAST_GRADIENT},
+                     .kernel_us = 29,
+                     .collective_launches = 6,
+                     .optimizer_bytes = 80,
+                     .waste = 0.06},
+    [STACK_COMPILED] = {{[POINTWISE_COPY] = &COPY,
+                         [POINTWISE_RMS_NORM] = &FUSED_NORM,
+                         [POINTWISE_LAYER_NORM] = &FUSED_NORM,
+                         [POINTWISE_ROTARY] = &FUSED_ROTARY,
+                         [POINTWISE_SPLIT_HEADS] = &EAGER_SPLIT_HEADS,
+                         [POINTWISE_SOFTMAX] = &SOFTMAX,
+                         [POINTWISE_SWIGLU] = &FUSED_SWIGLU,
+                         [POINTWISE_GELU] = &GELU,
+                         [POINTWISE_RESIDUAL] = &COMPILED_RESIDUAL,
+                         [POINTWISE_ROUTE] = &FUSED_ROUTE,
+                         [POINTWISE_PERMUTE] = &FUSED_PERMUTE,
+                         [POINTWISE_UNPERMUTE] = &COMPILED_UNPERMUTE,
+                         [POINTWISE_LOSS] = &FUSED_LOSS,
+                         [POINTWISE_CAST_INPUT] = &COMPILED_CAST,
+                         [POINTWISE_CAST_WEIGHT] = &COMPILED_CAST,
+                         [POINTWISE_CAST_GRADIENT] = &FUSED_CAST_GRADIENT},
+                        .kernel_us = 39,
+                        .collective_launches = 6,
+                        .optimizer_bytes = 36,
+                        .waste = 0.06,
+                        .drops_dead_code = true},
+    [STACK_TUNED] = {{[POINTWISE_COPY] = &COPY,
+                      [POINTWISE_RMS_NORM] = &FUSED_NORM,
+                      [POINTWISE_LAYER_NORM] = &FUSED_NORM,
+                      [POINTWISE_ROTARY] = &FUSED_ROTARY,
+                      [POINTWISE_SPLIT_HEADS] = &EAGER_SPLIT_HEADS,
+                      [POINTWISE_SOFTMAX] = &SOFTMAX,
+                      [POINTWISE_SWIGLU] = &FUSED_SWIGLU,
+                      [POINTWISE_GELU] = &GELU,
+                      [POINTWISE_RESIDUAL] = &RESIDUAL,
+                      [POINTWISE_ROUTE] = &FUSED_ROUTE,
+                      [POINTWISE_PERMUTE] = &FUSED_PERMUTE,
+                      [POINTWISE_UNPERMUTE] = &TUNED_UNPERMUTE,
+                      [POINTWISE_LOSS] = &FUSED_LOSS,
+                      [POINTWISE_CAST_INPUT] = &TUNED_CAST,
+                      [POINTWISE_CAST_WEIGHT] = &NOTHING, // the optimizer writes them in the narrow type
+                      [POINTWISE_CAST_GRADIENT] = &FUSED_CAST_GRADIENT},
+                     .kernel_us = 30,
+                     .collective_launches = 3,
+                     .expert_launches = 1,
+                     .optimizer_bytes = 32,
+                     .waste = 0.02,
+                     .megatron = true},
+};
