@@ -96,7 +96,7 @@ static bool add_regions(const Translation *t, OpRecord *line) {
                                     t->gpu, named);
     line->dst = trace_writer_region(t->writer, t->trace_thread, cJSON_GetObjectItemCaseSensitive(t->call, "dst"),
                                     t->gpu, named);
-    return line->dst.buf && (line->src.buf || t->kind == OP_MEMSET);
+    return line->dst.buf && (line->src.buf || t->kind != OP_MEMCPY);
 }
 
 static void write_work(Translation *t) {
@@ -243,7 +243,8 @@ static void (*const WRITERS[OP_KIND_COUNT])(Translation *t) = {
     [OP_WRITE_VALUE] = write_word,    [OP_WAIT_VALUE] = write_word,   [OP_DEVICE_SYNC] = write_device_sync,
     [OP_BARRIER] = write_other,       [OP_STREAM_SYNC] = write_other, [OP_NOTIFY] = write_other,
     [OP_AWAIT] = write_other,         [OP_GROUP_START] = write_other, [OP_GROUP_END] = write_other,
-    [OP_CAPTURE_BEGIN] = write_other, [OP_CAPTURE_END] = write_other, [OP_GRAPH_LAUNCH] = write_other};
+    [OP_CAPTURE_BEGIN] = write_other, [OP_CAPTURE_END] = write_other, [OP_GRAPH_LAUNCH] = write_other,
+    [OP_CACHE_ALLOC] = write_work,    [OP_CACHE_FREE] = write_work};
 
 void call_translate(TraceWriter *writer, TraceThread *trace_thread, const cJSON *call) {
     const char *op = line_text(call, "op");

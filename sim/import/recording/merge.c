@@ -33,6 +33,7 @@ static void write_header(const Recording *recording, const MergeOptions *options
     emit_header(emitter, &(HeaderRecord){.ranks = recording->ranks,
                                          .name = name,
                                          .incomplete = recording->gaps->len,
+                                         .observed_order = true,
                                          .fixed_ranks = {.set = true},
                                          .assumes = text_list(assumes),
                                          .command = text_list(words),
