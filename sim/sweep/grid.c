@@ -73,25 +73,6 @@ static bool add_gpus(Grid *grid, const SkewSweepOptions *options, GError **error
     return true;
 }
 
-// How the work is done, and not what it is.
-static bool is_layout_key(WorkKey key) {
-    static const bool layout[KEY_COUNT] = {[KEY_TP] = true,
-                                           [KEY_PP] = true,
-                                           [KEY_EP] = true,
-                                           [KEY_INTERLEAVE] = true,
-                                           [KEY_BATCH] = true,
-                                           [KEY_MICRO_BATCH] = true,
-                                           [KEY_RECOMPUTE] = true,
-                                           [KEY_ATTENTION] = true,
-                                           [KEY_SEQUENCE_PARALLEL] = true,
-                                           [KEY_SHARD_OPTIMIZER] = true,
-                                           [KEY_OVERLAP] = true,
-                                           [KEY_GRAPHS] = true,
-                                           [KEY_FORM] = true,
-                                           [KEY_PROTOCOL] = true};
-    return layout[key];
-}
-
 static bool describe_workload_key(Axis *axis, GError **error) {
     axis->whole = axis->shapes_input = true;
     for (uint32_t i = 0; i < axis->values->len; i++) {
@@ -100,7 +81,7 @@ static bool describe_workload_key(Axis *axis, GError **error) {
         if (!settings_read(&settings, (const char *const[]){setting, NULL}, error))
             return false;
         for (WorkKey key = 0; key < KEY_COUNT; key++) {
-            axis->is_layout |= settings.of[key].given && is_layout_key(key);
+            axis->is_layout |= settings.of[key].given && settings_is_layout(key);
             if (!settings.of[key].given || !WORK_KEYS[key].most)
                 continue;
             axis->numbers = axis->numbers ? axis->numbers : g_array_new(false, false, sizeof(double));
