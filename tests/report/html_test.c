@@ -263,6 +263,7 @@ static void every_kind_of_result_has_a_page(void) {
     if (!has_browser())
         return;
     g_autofree char *empty = test_quoted_file("trace.jsonl", "{'skew':1,'ranks':1,'complete':false}"),
+                    *fourth = test_quoted_file("fourth.jsonl", "{'skew':1,'ranks':4}|{'op':'kernel','us':1,'gpu':3}"),
                     *tiny = test_quoted_file("tiny.jsonl", "{'skew':1,'ranks':2}|{'op':'kernel','us':1}");
     g_autofree char
         *graph = test_text(
@@ -287,7 +288,8 @@ static void every_kind_of_result_has_a_page(void) {
         {"run", LATENT, "Hidden on h100-sxm by a margin of"},
         {"explore --runs 0", in_graph, "launched on line 7"},
         {"explore --runs 0", "traces/xla-19555.fixed.jsonl", "no fault under any timing"},
-        {"sweep --gpus 1,2", "tests/data/cases/rules/one-thread-two-gpus.bare.jsonl", "unknown\n1 failed"},
+        {"sweep --gpus 1,2", "tests/data/cases/rules/one-thread-two-gpus.bare.jsonl", "1 failed"},
+        {"sweep --gpus 1,4", fourth, "unknown\n1 failed"},
     };
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
         show(cases[i][0], cases[i][1]);
