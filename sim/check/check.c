@@ -6,6 +6,7 @@
 #include "sim/check/fast_pass.h"
 #include "sim/check/host_order.h"
 #include "sim/check/interleavings.h"
+#include "sim/check/known_races.h"
 #include "sim/check/reference.h"
 #include "sim/trace/fold.h"
 #include "sim/trace/trace.h"
@@ -148,6 +149,30 @@ static bool find_faults(SkewCheck *check, GError **error) {
     }
 }
 
+// Marks the known races as accepted. Returns whether that adds to `buffers`, which is by Name.
+static bool accept_known_races(SkewCheck *check, uint8_t *buffers) {
+    bool added = false;
+    for (uint32_t i = 0; i < check->all->all->len; i++) {
+        Finding *finding = check->all->all->pdata[i];
+        finding->accepted = known_race_reason(check->plan->program, finding);
+        added |= finding->accepted && !buffers[finding->buffer];
+        buffers[finding->buffer] |= finding->accepted != NULL;
+    }
+    return added;
+}
+
+// An accepted race must not stand in for another, so its buffer is checked again, thoroughly. So are `thorough`.
+static bool find_and_accept(SkewCheck *check, const uint8_t *thorough, GError **error) {
+    size_t names = check->plan->program->texts->len;
+    g_autofree uint8_t *buffers = thorough ? g_memdup2(thorough, names) : g_malloc0(names);
+    check->thorough = thorough;
+    bool valid = find_faults(check, error);
+    for (check->thorough = buffers; valid && accept_known_races(check, buffers);)
+        valid = find_faults(check, error);
+    check->thorough = NULL;
+    return valid;
+}
+
 static SkewSite show_site(const Program *program, const Site *site) {
     const Op *op = site->op;
     if (!op)
@@ -198,7 +223,9 @@ static void report(SkewCheck *check, Finding *finding) {
                           show_site(program, &finding->second), text->message},
                          finding,
                          text};
-    g_array_append_val(firm ? check->findings : check->warnings, reported);
+    if (finding->accepted && !check->accepted)
+        check->accepted = g_array_new(false, false, sizeof(Reported));
+    g_array_append_val(finding->accepted ? check->accepted : firm ? check->findings : check->warnings, reported);
 }
 
 // For a finding that rests on a guess, the one on the same lines that does not, or NULL.
@@ -265,7 +292,7 @@ static SkewCheck *check_new(const SkewTrace *trace, uint32_t gpus, uint64_t budg
     check->plan = plan_new(trace->program, gpus, error);
     if (check->plan && fast_pass && is_silent(check, may_fold))
         check->all = findings_new(trace->program, check->plan->ranks);
-    else if (!check->plan || !find_faults(check, error))
+    else if (!check->plan || !find_and_accept(check, NULL, error))
         return NULL;
     check->verdict = verdict_of(check->all);
     return g_steal_pointer(&check);
@@ -292,9 +319,8 @@ SkewCheck *skew_check(const SkewTrace *trace, uint32_t gpus, GError **error) {
 bool check_thoroughly(SkewCheck *check, const uint8_t *buffers, GError **error) {
     g_array_set_size(check->findings, 0);
     g_array_set_size(check->warnings, 0);
-    check->thorough = buffers;
-    bool valid = find_faults(check, error);
-    check->thorough = NULL;
+    g_clear_pointer(&check->accepted, g_array_unref);
+    bool valid = find_and_accept(check, buffers, error);
     check->verdict = verdict_of(check->all);
     if (valid)
         report_all(check);
@@ -304,7 +330,7 @@ bool check_thoroughly(SkewCheck *check, const uint8_t *buffers, GError **error) 
 void check_set_aside_accepted(SkewCheck *check) {
     g_autoptr(GArray) all = check->findings;
     check->findings = g_array_new(false, false, sizeof(Reported));
-    check->accepted = g_array_new(false, false, sizeof(Reported));
+    check->accepted = check->accepted ? check->accepted : g_array_new(false, false, sizeof(Reported));
     for (uint32_t i = 0; i < all->len; i++) {
         const Reported *reported = &g_array_index(all, Reported, i);
         g_array_append_vals(reported->finding->accepted ? check->accepted : check->findings, reported, 1);

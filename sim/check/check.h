@@ -23,7 +23,7 @@ struct SkewCheck {
     uint64_t budget, spent; // on interleavings
     SkewVerdict verdict;
     GArray *findings, *warnings; // Reported, by line
-    GArray *accepted;            // the same, or NULL if no suppressions were applied
+    GArray *accepted;            // the same, or NULL if there is no known race, and no suppressions were applied
     GPtrArray *texts;            // owns the FindingText of each
     const uint8_t *thorough;     // see Detector
 };
