@@ -268,8 +268,10 @@ static void print_removal(const SkewFix *fix, const Removal *removal, FILE *out)
     g_auto(Wording) wording = word_op(fix->original->program, removal->op);
     append_op(place, fix->original->program, removal->op);
     fputs(removal->replaced ? "replace: a lighter wait will do" : "remove: no access needs this wait", out);
+    if (removal->alike > 1)
+        fprintf(out, ", in any of its %s calls", text_count(removal->alike).text);
     if (removal->has_cost)
-        fprintf(out, "; it costs %s", text_time(removal->cost_us).text);
+        fprintf(out, "; it costs %s", text_time(removal->cost_us * MAX(removal->alike, 1)).text);
     fputc('\n', out);
     print_call(place->str, &wording, out);
     for (uint32_t i = 0; i < fix->draft->patches->len; i++)
@@ -317,17 +319,31 @@ static void print_patches(const SkewFix *fix, FILE *out) {
     print_rest(printed, out);
 }
 
+// Those of one place in the source are printed once.
+static void print_removals(const SkewFix *fix, FILE *out) {
+    g_autoptr(GHashTable) places = g_hash_table_new(NULL, NULL);
+    uint32_t printed = 0;
+    for (uint32_t i = 0; i < fix->removals->len; i++) {
+        const Removal *removal = &g_array_index(fix->removals, Removal, i);
+        bool told =
+            removal->alike > 1 &&
+            !g_hash_table_add(places, GSIZE_TO_POINTER(id_pair(program_stack(fix->original->program, removal->op),
+                                                               removal->op->kind)));
+        if (!told && printed++ < MOST_PRINTED) {
+            print_removal(fix, removal, out);
+            fputc('\n', out);
+        }
+    }
+    print_rest(printed, out);
+}
+
 // A recording's author changes the source, and so is told of each cause once, however many lines the trace gains.
 static void print_changes(const SkewFix *fix, FILE *out) {
     if (program_has_source(fix->original->program) && fix->before->findings->len)
         report_findings(fix->before, NULL, out);
     else
         print_patches(fix, out);
-    for (uint32_t i = 0; i < MIN(fix->removals->len, MOST_PRINTED); i++) {
-        print_removal(fix, &g_array_index(fix->removals, Removal, i), out);
-        fputc('\n', out);
-    }
-    print_rest(fix->removals->len, out);
+    print_removals(fix, out);
 }
 
 static void print_summary(const SkewFix *fix, FILE *out) {

@@ -8,8 +8,8 @@ from pathlib import Path
 from support.support import BUILD, SOURCE, main, run
 
 sys.path.insert(0, str(SOURCE / "tools/patch"))
-from edits import Edit, apply  # noqa: E402
-from mirror import Mirror  # noqa: E402
+from edits import Edit, apply
+from mirror import Mirror
 
 WAIT = "s.wait()"
 

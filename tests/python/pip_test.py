@@ -11,9 +11,8 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from support.support import SOURCE, main, run
-
 from python.pytest_plugin_test import TESTS
+from support.support import SOURCE, main, run
 
 
 class Pip(unittest.TestCase):

@@ -29,7 +29,8 @@ def split_lines(text: str) -> list[str]:
 
 
 def _first_line(statement: ast.stmt) -> int:
-    return min([statement.lineno, *(decorator.lineno for decorator in getattr(statement, "decorator_list", []))])
+    decorators: list[ast.expr] = getattr(statement, "decorator_list", [])
+    return decorators[0].lineno if decorators else statement.lineno
 
 
 def _statements_around(node: ast.AST, line: int) -> list[ast.stmt]:

@@ -21,7 +21,7 @@ class Mirror:
             if word.endswith(".py") and (path := Path(os.path.abspath(folder / word))).is_file()
         }
         inner = {folder, *(path.parent for path in [*patched, *scripts.values()])}
-        self._root = Path(os.path.commonpath(inner))
+        self._root = Path(os.path.commonpath(list(inner)))
         self._copy(self._root, inner | {parent for path in inner for parent in path.parents})
         for path, content in patched.items():
             self.of(path).unlink()

@@ -70,11 +70,17 @@ static char *find_in_line(const SourceLocation *location, const char *pattern) {
     return location->text && g_regex_match(regex, location->text, 0, &match) ? g_match_info_fetch(match, 1) : NULL;
 }
 
-// Takes `code` and `fallback`.
-static void add_edit(const Advice *advice, const SourceLocation *location, EditPlace place, char *code,
-                     char *fallback) {
-    SourceEdit edit = {g_strdup(location->path), location->line, place, code, fallback};
+// `fallback` may be NULL.
+static void add_edit(const Advice *advice, const SourceLocation *location, EditPlace place, const char *code,
+                     const char *fallback) {
+    SourceEdit edit = {g_strdup(location->path), location->line, place, g_strdup(code), g_strdup(fallback)};
     g_array_append_val(advice->text->edits, edit);
+}
+
+// Adds a call of `method` before the later op.
+static void add_call(const Advice *advice, const char *object, const char *method) {
+    g_autofree char *code = g_strdup_printf("%s.%s()", object, method);
+    add_edit(advice, &advice->later, EDIT_BEFORE, code, NULL);
 }
 
 static void advise_wait_stream(const Advice *advice) {
@@ -99,9 +105,9 @@ static void advise_wait_stream(const Advice *advice) {
         g_strdup_printf("%s.wait_stream(%s)", waiter_name ? waiter_name : current, entry ? current : shown);
     g_string_printf(advice->text->fix, "call %s before %s", code, place);
     g_auto(SourceLocation) location = location_innermost(advice->program, entry ? entry : advice->after->op);
+    g_autofree char *fallback = entry ? NULL : g_strdup_printf("%s.wait_stream(%s)", current, shown);
     if (awaited_name)
-        add_edit(advice, &location, EDIT_BEFORE, g_steal_pointer(&code),
-                 entry ? NULL : g_strdup_printf("%s.wait_stream(%s)", current, shown));
+        add_edit(advice, &location, EDIT_BEFORE, code, fallback);
 }
 
 static void advise_wait_work(const Advice *advice) {
@@ -115,7 +121,7 @@ static void advise_wait_work(const Advice *advice) {
         g_string_printf(advice->text->fix, "keep the work that %s returns, and call work.wait()%s before %s", source,
                         then, place);
     if (whole_line && !*then)
-        add_edit(advice, &advice->later, EDIT_BEFORE, g_strdup_printf("%s.wait()", work), NULL);
+        add_call(advice, work, "wait");
 }
 
 static void advise_record_stream(const Advice *advice) {
@@ -126,9 +132,10 @@ static void advise_record_stream(const Advice *advice) {
     g_autofree char *code = g_strdup_printf("%s.record_stream(%s)", tensor ? tensor : "tensor", stream);
     g_string_printf(advice->text->fix, "call %s %s %s, or keep the tensor until that stream is done with it", code,
                     tensor ? "at" : "on the tensor of", place);
+    g_autofree char *fallback =
+        tensor ? g_strdup_printf("%s.record_stream(torch.cuda.current_stream())", tensor) : NULL;
     if (tensor)
-        add_edit(advice, &advice->earlier, EDIT_AFTER, g_steal_pointer(&code),
-                 g_strdup_printf("%s.record_stream(torch.cuda.current_stream())", tensor));
+        add_edit(advice, &advice->earlier, EDIT_AFTER, code, fallback);
 }
 
 static void advise_sync_event(const Advice *advice) {
@@ -138,17 +145,16 @@ static void advise_sync_event(const Advice *advice) {
     g_autofree char *source = place_of(advice, advice->before->op), *place = place_of(advice, advice->after->op);
     if (event) {
         g_string_printf(advice->text->fix, "call %s.synchronize() before %s", event, place);
-        add_edit(advice, &advice->later, EDIT_BEFORE, g_strdup_printf("%s.synchronize()", event), NULL);
+        add_call(advice, event, "synchronize");
         return;
     }
     g_string_printf(advice->text->fix,
                     advice->python ? "record an event after %s, and call event.synchronize() before %s"
                                    : "call cudaEventRecord after %s, and cudaEventSynchronize before %s",
                     source, place);
-    char *stream = stream_code(advice, advice->cure.stream, NULL);
+    g_autofree char *stream = stream_code(advice, advice->cure.stream, NULL);
     if (stream)
-        add_edit(advice, &advice->later, EDIT_BEFORE, g_strdup_printf("%s.synchronize()", stream), NULL);
-    g_free(stream);
+        add_call(advice, stream, "synchronize");
 }
 
 static void advise_processes(const Advice *advice) {
@@ -163,7 +169,7 @@ static void advise_processes(const Advice *advice) {
                         "before telling the other process",
                         source, place);
     if (!advice->before->on_host)
-        add_edit(advice, &advice->earlier, EDIT_AFTER, g_strdup("torch.cuda.current_stream().synchronize()"), NULL);
+        add_edit(advice, &advice->earlier, EDIT_AFTER, "torch.cuda.current_stream().synchronize()", NULL);
 }
 
 static void tell_reuse(const Advice *advice) {
@@ -238,8 +244,13 @@ void advise(TextDraft *text) {
 
 void advise_unsafe_free(TextDraft *text) {
     const Site *use = &text->finding->first;
-    Advice advice = {text, text->program, use, &text->finding->second, .cure = {CURE_RECORD_STREAM, use->op->stream}};
-    g_auto(SourceLocation) earlier = advice.earlier = location_innermost(text->program, use->op);
+    g_auto(SourceLocation) earlier = location_innermost(text->program, use->op);
+    Advice advice = {text,
+                     text->program,
+                     use,
+                     &text->finding->second,
+                     .earlier = earlier,
+                     .cure = {CURE_RECORD_STREAM, .stream = use->op->stream}};
     set_cause(&advice);
     if (!is_on_nccl_stream(text->program, use))
         advise_record_stream(&advice);

@@ -37,6 +37,8 @@ class Recording:
 
 
 class Director:
+    """It is registered after pytest's own plugins, so its hooks come first, and take the place of theirs."""
+
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._tests: list[dict[str, Any]] = []
@@ -85,14 +87,15 @@ class Director:
                 report.longrepr = tuple(report.longrepr)
         return reports
 
-    @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self, session: pytest.Session) -> bool:
         recording = self._record(self._scratch / "collection.jsonl", {})
         if recording.all("status") in ([], [pytest.ExitCode.USAGE_ERROR], [pytest.ExitCode.INTERNAL_ERROR]):
             raise pytest.UsageError(f"the tests could not be collected under the recorder:\n{recording.done.stdout}")
         for report in self._reports(recording):
             self._config.hook.pytest_collectreport(report=report)
-        self._tests = list({test["nodeid"]: test for test in recording.all("test")}.values())
+        self._tests = list(
+            {test["nodeid"]: test | {"location": tuple(test["location"])} for test in recording.all("test")}.values()
+        )
         session.testscollected = len(self._tests)
         return True
 
@@ -115,7 +118,7 @@ class Director:
         reports: list[pytest.TestReport] = self._reports(recording)
         if not any(report.when == "teardown" for report in reports):
             story = f"The test's process did not finish the test.\n\n{recording.done.stdout}"
-            reports.append(pytest.TestReport(nodeid, tuple(test["location"]), {}, "failed", story, "call"))
+            reports.append(pytest.TestReport(nodeid, test["location"], {}, "failed", story, "call"))
         verdict, text = self._judge(trace, recording, all(report.passed for report in reports))
         main = next(report for report in reversed(reports) if report.when != "teardown")
         main.user_properties.append(("skew", verdict))
@@ -126,7 +129,6 @@ class Director:
             vars(main).pop("wasxfail", None)
         return verdict, reports
 
-    @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         if session.testsfailed and not self._config.getoption("continue_on_collection_errors"):
             raise session.Interrupted("errors during collection")
@@ -138,17 +140,16 @@ class Director:
         try:
             for test, (verdict, reports) in zip(self._tests, pool.map(self._run, self._tests), strict=True):
                 self._verdicts[verdict] += 1
-                hook.pytest_runtest_logstart(nodeid=test["nodeid"], location=tuple(test["location"]))
+                hook.pytest_runtest_logstart(nodeid=test["nodeid"], location=test["location"])
                 for report in reports:
                     hook.pytest_runtest_logreport(report=report)
-                hook.pytest_runtest_logfinish(nodeid=test["nodeid"], location=tuple(test["location"]))
+                hook.pytest_runtest_logfinish(nodeid=test["nodeid"], location=test["location"])
                 if session.shouldfail or session.shouldstop:
                     raise session.Failed(session.shouldfail or session.shouldstop)
         finally:
             pool.shutdown(cancel_futures=True)
         return True
 
-    @pytest.hookimpl(tryfirst=True)
     def pytest_report_teststatus(self, report: pytest.CollectReport | pytest.TestReport) -> tuple[str, str, str] | None:
         verdict = dict(getattr(report, "user_properties", [])).get("skew")
         if not verdict or report.when != "call" or report.skipped or hasattr(report, "wasxfail"):

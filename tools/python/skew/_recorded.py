@@ -26,7 +26,6 @@ class RecordedSession:
     def _log_report(self, report: pytest.CollectReport | pytest.TestReport) -> None:
         self._log(report=self._config.hook.pytest_report_to_serializable(config=self._config, report=report))
 
-    @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         if "nodeid" in self._task:
             items[:] = [item for item in items if item.nodeid == self._task["nodeid"]][:1]
