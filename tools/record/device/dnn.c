@@ -1,7 +1,7 @@
 // What PyTorch asks of cuDNN. Every graph has one engine, which needs no workspace.
 #include "libraries.h"
 
-enum { VERSION = 91002, TYPE_BOOLEAN = 2, TYPE_DESCRIPTOR = 15, TYPE_INT32 = 23, TYPE_CHAR = 24 };
+enum { VERSION = 91900, TYPE_BOOLEAN = 2, TYPE_DESCRIPTOR = 15, TYPE_INT32 = 23, TYPE_CHAR = 24 };
 enum { HEURISTIC_RESULTS = 202, CONFIG_ENGINE = 300, PLAN_CONFIG = 401, ENGINE_COUNT = 802 };
 
 API size_t cudnnGetVersion(void) {
