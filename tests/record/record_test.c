@@ -128,7 +128,7 @@ static void test_one_fault_is_shown_once(void) {
         "{'op':'memset','rank':0,'dst':'x','at':'a.py:1'}|{'op':'memset','rank':1,'dst':'x','at':'a.py:1'}|"
         "{'op':'host','writes':['x'],'at':'a.py:2'}");
     g_auto(Ran) ran = test_skew("check %s", path);
-    assert_contains(ran.out, "The same two source lines have 1 more; --json lists them all.\n\nfaulty: 2 findings");
+    assert_contains(ran.out, "The same cause gives 1 more, on 2 ranks; --json lists them all.");
     g_assert_null(strstr(ran.out, "rank 1"));
 }
 
