@@ -1,6 +1,6 @@
-"""Records the PyTorch rows of expected.tsv with this Python's PyTorch. See torch_suite.sh.
+"""Records the PyTorch rows of a table of verdicts with this Python's PyTorch. See torch_suite.sh.
 
-usage: suite.py BUILD_FOLDER PATTERN
+usage: suite.py BUILD_FOLDER PATTERN TABLE
 """
 
 import csv
@@ -11,30 +11,32 @@ import re
 import socket
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-BUILD, PATTERN = Path(sys.argv[1]), sys.argv[2]
+BUILD, PATTERN, TABLE = Path(sys.argv[1]), sys.argv[2], HERE / sys.argv[3]
 RELEASE = tuple(map(int, version("torch").split(".")[:2]))
 TRACES = BUILD / "torch-traces" / version("torch")
 
 
 def expected_of(row):
     """`other_releases` has entries such as `<=2.7:clean`, separated by spaces."""
-    for comparison, major, minor, verdict in re.findall(r"([<>]=)(\d+)\.(\d+):(\S+)", row["other_releases"] or ""):
+    for comparison, major, minor, verdict in re.findall(r"([<>]=)(\d+)\.(\d+):(\S+)", row.get("other_releases") or ""):
         if {"<=": operator.le, ">=": operator.ge}[comparison](RELEASE, (int(major), int(minor))):
             return verdict
     return row["verdict"]
 
 
 def verdict_of(output):
-    """For a faulty program, it is the kind of the first finding. `race` covers lifetime faults."""
+    """For a faulty program, it is the kind of the first finding, or else an unsafe free. `race` covers lifetime faults."""
     if not output:
         return "no report"
     report = json.loads(output)
-    kind = report["findings"][0]["kind"] if report["findings"] else report["verdict"]
+    faults = report["findings"] or [warning for warning in report["warnings"] if warning["kind"] == "unsafe-free"]
+    kind = faults[0]["kind"] if faults else report["verdict"]
     return "race" if kind.startswith("use-") else kind
 
 
@@ -46,17 +48,47 @@ def launcher(processes):
     return ["torchrun", "--nproc-per-node", processes, "--master-addr", "127.0.0.1", "--master-port", port]
 
 
+def install(packages):
+    """Returns the folder of the packages of one file in frameworks/. Its name makes the recorder take them for libraries."""
+    folder = BUILD / "frameworks" / packages / "site-packages"
+    if not folder.exists():
+        requirements = HERE / "frameworks" / f"{packages}.txt"
+        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-build-isolation"]
+        subprocess.run([*pip, "--target", folder, "-r", requirements], check=True)
+    return folder
+
+
+def title_of(row):
+    return " ".join(filter(None, (row["program"], row["argument"], row.get("packages"))))
+
+
+def arguments_of(row):
+    return [] if row["argument"] == "-" else row["argument"].split()
+
+
+def packages_of(row):
+    return row.get("packages", "").split()
+
+
+def name_of(row):
+    return ".".join([Path(row["program"]).stem, *(arguments_of(row) or ["run"]), *packages_of(row)[:1]])
+
+
 def record(row):
-    arguments = [] if row["argument"] == "-" else row["argument"].split()
-    stem = TRACES / ".".join([Path(row["program"]).stem, *(arguments or ["run"])])
+    arguments, packages, stem = arguments_of(row), packages_of(row), TRACES / name_of(row)
     command = [BUILD / "skew", "record", "-o", f"{stem}.jsonl", "--check", "--json", "--"]
     command += [*launcher(row["processes"]), row["program"], *arguments]
-    done = subprocess.run(command, cwd=HERE, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
+    with tempfile.TemporaryDirectory() as folder:
+        path = os.pathsep.join(str(install(name)) for name in packages)
+        environment = os.environ | {"SKEW_TEST_FOLDER": folder, **({"PYTHONPATH": path} if path else {})}
+        done = subprocess.run(
+            command, cwd=HERE, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False
+        )
     Path(f"{stem}.log").write_text(done.stderr)
     found, expected = verdict_of(done.stdout), expected_of(row)
     right = found in expected.split("|")
     remark = "" if right else f", not {expected}; see {stem}.log"
-    print("ok     " if right else "FAILED ", f"{row['program']} {row['argument']}: {found}{remark}", flush=True)
+    print("ok     " if right else "FAILED ", f"{title_of(row)}: {found}{remark}", flush=True)
     return right
 
 
@@ -87,22 +119,85 @@ def shapes_are_kept(trace):
     return not missing
 
 
+def source_is_told(trace):
+    """Streams have their variables' names and lines, and an op of the backward pass begins with its forward line."""
+    ops = [json.loads(line) for line in trace.read_text().splitlines()]
+    places = {op.get("name") or op.get("stream"): op.get("at") for op in ops if op.get("op") in ("stream", "kernel")}
+    lines = (HERE / "torch_more/places.py").read_text().splitlines()
+    wanted = {
+        "upload": "upload =",
+        "first": "first, second =",
+        "self.stream": "self.stream =",
+        "tanh_backward": ".tanh()",
+    }
+    firsts = {name: re.search(r"places.py:(\d+)", str(places.get(name))) for name in wanted}
+    wrong = [name for name, found in firsts.items() if not found or wanted[name] not in lines[int(found[1]) - 1]]
+    print(f"FAILED  {trace} misplaces {wrong}" if wrong else "ok      streams and backward ops have their lines")
+    return not wrong
+
+
+def decisions_are_listed(trace):
+    """Exactly the lines that say `decides` are listed."""
+    lines = (HERE / "torch_more/decisions.py").read_text().splitlines()
+    header = trace.read_text().partition("\n")[0]
+    listed = {int(line) for line in re.findall(r"a size at torch_more/decisions.py:(\d+)", header)}
+    wanted = {number for number, line in enumerate(lines, 1) if line.endswith("# decides")}
+    print("ok     " if listed == wanted else "FAILED ", f"made-up values decide lines {sorted(listed)}")
+    return listed == wanted
+
+
+def marked_lines_race(trace):
+    lines = (HERE / "torch_more/host_operands.py").read_text().splitlines()
+    report = subprocess.run([BUILD / "skew", "check", "--json", trace], capture_output=True, text=True, check=False)
+    found = {int(re.search(r":(\d+)", finding["second"]["at"])[1]) for finding in json.loads(report.stdout)["findings"]}
+    wanted = {number for number, line in enumerate(lines, 1) if line.endswith("# races")}
+    print("ok     " if found == wanted else "FAILED ", f"the host races on lines {sorted(found)}")
+    return found == wanted
+
+
+def random_programs_agree(seed=1, count=300):
+    """Each racy program has a finding, and each finding is a pair of lines that the naive search found too."""
+    trace, answers = TRACES / "random.jsonl", TRACES / "random.json"
+    command = [BUILD / "skew", "record", "-o", trace, "--check", "--json", "--", "python", "random_programs.py"]
+    done = subprocess.run(
+        [*command, str(seed), str(count), answers], cwd=HERE, capture_output=True, text=True, check=False
+    )
+    report = json.loads(done.stdout)
+    wanted = {(name, *pair) for name, answer in json.loads(answers.read_text()).items() for pair in answer["races"]}
+    found = set()
+    for finding in report["findings"]:
+        (name, first), (_, second) = (
+            re.search(r"(\S+):(\d+)", finding[end]["at"]).groups() for end in ("first", "second")
+        )
+        found.add((name, *sorted((int(first), int(second)))))
+    racy = {race[0] for race in wanted}
+    wrong = sorted(found - wanted) + sorted(racy - {race[0] for race in found})
+    right = report["complete"] and not wrong and count / 4 < len(racy) < count * 3 / 4
+    print("ok     " if right else f"FAILED  {wrong[:5]} of {answers}:", f"{len(racy)} of {count} random programs race")
+    return right
+
+
 def main():
-    os.environ["OMP_NUM_THREADS"] = "1"
+    os.environ.update(OMP_NUM_THREADS="1", HF_HUB_OFFLINE="1", GLOO_SOCKET_IFNAME="lo")
     TRACES.mkdir(parents=True, exist_ok=True)
-    table = csv.DictReader((HERE / "expected.tsv").read_text().splitlines(), delimiter="\t", quoting=csv.QUOTE_NONE)
-    rows = [
-        row
-        for row in table
-        if row["program"].endswith(".py") and re.search(PATTERN, f"{row['program']} {row['argument']}")
-    ]
-    if not rows:
-        sys.exit(f"no row of expected.tsv matches `{PATTERN}`")
+    table = csv.DictReader(TABLE.read_text().splitlines(), delimiter="\t", quoting=csv.QUOTE_NONE)
+    rows = [row for row in table if row["program"].endswith(".py") and re.search(PATTERN, title_of(row))]
+    draws = TABLE.parent == HERE and re.search(PATTERN, "random_programs.py")
+    if not rows and not draws:
+        sys.exit(f"no row of {TABLE} matches `{PATTERN}`")
+    for packages in {name for row in rows for name in packages_of(row)}:
+        install(packages)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         results = list(pool.map(record, rows))
-    further = {"fsdp2_transformer": slow_links_take_longer, "shapes": shapes_are_kept}
-    for name in further.keys() & {Path(row["program"]).stem for row in rows}:
-        results.append(further[name](TRACES / f"{name}.run.jsonl"))
+    further = {
+        "fsdp2_transformer.run": slow_links_take_longer,
+        "shapes.run": shapes_are_kept,
+        "places.run": source_is_told,
+        "decisions.run": decisions_are_listed,
+        "host_operands.broken": marked_lines_race,
+    }
+    results += [further[name](TRACES / f"{name}.jsonl") for name in map(name_of, rows) if name in further]
+    results += [random_programs_agree()] if draws else []
     sys.exit(not all(results))
 
 

@@ -67,6 +67,12 @@ class Device:
         self.zero = bind("zero", None, c_void_p, c_size_t, blocks=True)
         self.launches = bind("launches", c_size_t)
         self.launch = bind("launch", None, c_void_p, c_int)
+        self.block_used = bind("block_used", c_bool, c_void_p, c_void_p)
+        self.private_pools = bind("private_pools", None, c_int)
+        self._block_freed_at = bind("block_freed_at", None, c_void_p, c_char_p)
+        self._name_stream = bind("name_stream", None, c_void_p, c_char_p, c_char_p)
+        self._publish = bind("publish", None, c_char_p)
+        self._follow = bind("follow", None, c_char_p)
         self._gap = bind("gap", None, c_char_p)
         self._assume = bind("assume", None, c_char_p)
         self._begin = bind("begin", c_int, c_int, c_char_p, c_char_p, c_bool)
@@ -78,6 +84,20 @@ class Device:
 
     def assume(self, sentence: str) -> None:
         self._assume(_bytes(sentence))
+
+    def publish(self, key: str) -> None:
+        """Another process's `follow` of this key comes after what this thread has done."""
+        self._publish(_bytes(key))
+
+    def follow(self, key: str) -> None:
+        self._follow(_bytes(key))
+
+    def block_freed_at(self, address: int, at: str) -> None:
+        self._block_freed_at(address, at.encode(errors="replace"))  # Python may be shutting down, with `_bytes` gone
+
+    def name_stream(self, handle: int, name: str, at: str) -> None:
+        """Gives a stream its name, or the stack where it was made."""
+        self._name_stream(handle, _bytes(name), _bytes(at))
 
     def begin(self, name: str, at: str, trace_thread: int = -1, describes: bool = True) -> int:
         """Begins a scope. One that `describes` gives its kernels their accesses when it ends.

@@ -1,4 +1,4 @@
-"""Attaches the recorder to PyTorch and Triton as the program imports them. A program that imports neither is untouched."""
+"""Attaches the recorder to PyTorch, Triton and multiprocessing as the program imports them."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ from . import _device
 _HOOKS = {
     "torch": ("_torch", "attach"),
     "torch._dynamo.trace_rules": ("_torch", "attach_compiler"),
+    "multiprocessing.queues": ("_processes", "attach_queues"),
+    "multiprocessing.synchronize": ("_processes", "attach_semaphores"),
     "triton.compiler.compiler": ("_triton", "attach_compiler"),
     "triton.backends": ("_triton", "attach_driver"),
     "torch._inductor.runtime.static_cuda_launcher": ("_triton", "attach_static_launcher"),

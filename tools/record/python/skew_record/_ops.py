@@ -6,13 +6,13 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from . import _frames, _private, _ranges, _schemas, _values, _work
-from ._device import WRITE, Access, Device
+from . import _backward, _blocks, _collectives, _decisions, _frames, _operands, _private, _ranges, _schemas, _stand_ins
+from . import _values, _work
+from ._device import READ, WRITE, Access, Device
 from ._private import torch
+from ._values import Call, Use
 
-
-# A tensor, and the kinds of access to it.
-Use = tuple[Any, tuple[int, ...]]
+_COPIES = {"copy_", "_to_copy", "_foreach_copy_"}
 
 
 def tensors_in(value: Any) -> Iterator[Any]:
@@ -46,13 +46,28 @@ def _cuda_device(used: list[Use], kwargs: dict[str, Any]) -> Any:
         if tensor.is_cuda:
             return tensor.device
     asked = kwargs.get("device")
-    return asked if isinstance(asked, torch.device) and asked.type == "cuda" else None
+    if not isinstance(asked, torch.device) or asked.type != "cuda":
+        return None
+    return torch.device("cuda", torch.cuda.current_device()) if asked.index is None else asked
 
 
 def _made(result: Any, used: list[Use]) -> list[Any]:
     old = {id(tensor) for tensor, _ in used}
     starts = {tensor.data_ptr() for tensor, kinds in used if kinds}
     return [tensor for tensor in tensors_in(result) if id(tensor) not in old and tensor.data_ptr() not in starts]
+
+
+def _is_staged(call: Call, pinned: Any) -> bool:
+    """Whether a copy between a pinned tensor and the GPU goes through a temporary that the host fills or empties."""
+    values = call.values()
+    other = next((tensor for tensor, _ in call.used if tensor.is_cuda), None)
+    dtype = values.get("dtype") or pinned.dtype if other is None else other.dtype
+    if dtype != pinned.dtype and not values.get("non_blocking"):
+        return True
+    if other is None or call.schema.name == "_foreach_copy_":
+        return bool(_ranges.reach(pinned) != pinned.nbytes)
+    alike = pinned.stride() == other.stride() and _ranges.reach(pinned) == pinned.nbytes
+    return not alike and not (pinned.is_contiguous() and pinned.numel() == other.numel())
 
 
 class Recorder(_private.DispatchMode):  # type: ignore[misc]
@@ -63,6 +78,7 @@ class Recorder(_private.DispatchMode):  # type: ignore[misc]
     def __init__(self, device: Device) -> None:
         super().__init__()
         self.device, self.trace_thread, self.thread = device, -1, threading.get_ident()
+        self.forward_lines = _backward.ForwardLines()
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
@@ -72,21 +88,29 @@ class Recorder(_private.DispatchMode):  # type: ignore[misc]
         kwargs = kwargs or {}
         if _private.mode_count() and _private.is_tracing():
             return op(*args, **kwargs)
-        if any(kind.__torch_dispatch__ is not _private.NO_DISPATCH for kind in types):
+        if types and any(kind.__torch_dispatch__ is not _private.NO_DISPATCH for kind in types):
             return NotImplemented  # a subclass such as DTensor first turns it into ops on plain tensors
+        if (trace := _private.jit_trace()) is None:
+            return self._run(op, args, kwargs)
+        _private.set_jit_trace(None)  # or the recorder's own look at sizes would be traced
+        try:
+            return self._run(op, args, kwargs)
+        finally:
+            _private.set_jit_trace(trace)
+
+    def _run(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         schema = _schemas.schema_of(op)
         if schema.composite and not any(isinstance(value, torch.Tensor) and value.is_nested for value in args):
             return self._seeing_inside(_private.composite_kernel(op), *args, **kwargs)
         if schema.idle:
-            result = op(*args, **kwargs)
-            if schema.allocates and not result.is_cuda:
-                self._note_new_pinned(list(tensors_in(result)))
-            return result
+            return self._run_idle(op, schema, args, kwargs)
         used = [(t, kinds) for value, kinds in _schemas.arguments(schema, args, kwargs) for t in tensors_in(value)]
-        where = _cuda_device(used, kwargs)
-        if where is None and not schema.opens:
-            return self._run_on_host(op, schema, args, kwargs, used)
-        return self._run_on_device(op, schema, args, kwargs, used, where)
+        call = Call(op, schema, args, kwargs, used, _cuda_device(used, kwargs))
+        if call.where is None and schema.collective:
+            return self._run_on_gloo(call)
+        if call.where is None and not schema.opens:
+            return self._run_on_host(call)
+        return self._run_on_device(call)
 
     def _seeing_inside(self, kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
         _private.push_mode(self)
@@ -95,6 +119,26 @@ class Recorder(_private.DispatchMode):  # type: ignore[misc]
         finally:
             _private.pop_mode()
 
+    def _stack(self) -> _frames.Stack:
+        stack = _frames.Stack(self.thread)
+        if _private.backward_pass() < 0:
+            self.forward_lines.note_forward(stack.at)
+        else:
+            self.forward_lines.place_backward(stack)
+        return stack
+
+    def _run_idle(self, op: Any, schema: _schemas.Schema, args: Any, kwargs: Any) -> Any:
+        result = op(*args, **kwargs)
+        if schema.allocates:
+            for tensor in tensors_in(result):
+                if not tensor.is_cuda:
+                    self._note_new_pinned([tensor])
+                elif not _values.is_capturing():
+                    _operands.clear(self.device, tensor)
+        elif self.forward_lines.is_new() and _private.backward_pass() < 0:
+            self._stack()  # a view has a backward pass too
+        return result
+
     def _note_new_pinned(self, tensors: list[Any]) -> list[Any]:
         """Returns the pinned ones. Their allocator's lock orders each after its memory's last owner."""
         pinned = [tensor for tensor in tensors if self.device.is_pinned(tensor.data_ptr())]
@@ -102,30 +146,91 @@ class Recorder(_private.DispatchMode):  # type: ignore[misc]
             self.device.acquire_all()
         return pinned
 
-    def _run_on_host(self, op: Any, schema: _schemas.Schema, args: Any, kwargs: Any, used: list[Use]) -> Any:
-        result = op(*args, **kwargs)
-        pinned = [use for use in used if self.device.is_pinned(use[0].data_ptr())]
-        pinned += [(tensor, (WRITE,)) for tensor in self._note_new_pinned(_made(result, used))]
-        if pinned:
-            stack = _frames.Stack(self.thread)
-            names = stack.names({id(tensor) for tensor, _ in pinned})
-            self.device.host(schema.name, stack.at, accesses_of(pinned, names), self.trace_thread)
+    def _pinned(self, uses: list[Use]) -> list[Use]:
+        return [use for use in uses if use[1] and not use[0].is_cuda and self.device.is_pinned(use[0].data_ptr())]
+
+    def _log_host(self, name: str, uses: list[Use]) -> None:
+        if uses:
+            stack = self._stack()
+            names = stack.names({id(tensor) for tensor, _ in uses})
+            self.device.host(name, stack.at, accesses_of(uses, names), self.trace_thread)
+
+    def _run_on_host(self, call: Call) -> Any:
+        args = call.args
+        if call.schema.tensor_first and args and isinstance(args[0], (int, float)):
+            args = (torch.tensor(args[0], device="cpu"), *args[1:])  # TorchScript's constants reach Python as numbers
+        result = call.op(*args, **call.kwargs)
+        made = _made(result, call.used)
+        new = [(tensor, (WRITE,)) for tensor in self._note_new_pinned(made)]
+        self._log_host(call.schema.name, self._pinned(call.used) + new)
+        if _operands.marked_on_host:
+            made_up = any(READ in kinds and _operands.is_marked(tensor) for tensor, kinds in call.used)
+            for tensor in [tensor for tensor, kinds in call.used if WRITE in kinds] + (made if made_up else []):
+                _operands.mark(tensor, made_up)
+            if made_up and isinstance(result, (bool, int, float)):
+                return _decisions.answer(self.device, call.schema.name, result)
+            if made_up and call.schema.counts and _stand_ins.is_shaped_by_values(call):
+                _decisions.note(self.device)
         return result
 
-    def _call(self, op: Any, schema: _schemas.Schema, args: Any, kwargs: Any, where: Any) -> Any:
-        result = NotImplemented
-        if schema.opens and not _private.mode_count():
-            backend = "CPU" if where is None else "CUDA"
-            if _schemas.has_kernel(op, backend, *_schemas.GENERAL_KERNELS):
-                return self._seeing_inside(_private.backend_kernel(op, backend), *args, **kwargs)
-        elif schema.parameters and not schema.opens and _values.shapes_by_value(op, args):
-            result = _values.run_instead(self.device, op, args, kwargs, where)
-        elif schema.parameters and not schema.opens and _values.needs_real_library(op):
-            result = _values.run_shapes_only(self.device, op, args, kwargs, where)
-        return op(*args, **kwargs) if result is NotImplemented else result
+    def _run_on_gloo(self, call: Call) -> Any:
+        """Gloo's threads must not inherit the recorder. They use the tensors at any time until the work is waited for."""
+        collective = _collectives.Collective(self.device, call)
+        pinned = self._pinned(collective.used)
+        self._log_host(call.schema.name, pinned)
+        collective.publish()
+        result = call.op(*call.args, **call.kwargs)
+        stack = self._stack()
+        at, accesses = stack.at, accesses_of(pinned, stack.names({id(tensor) for tensor, _ in pinned}))
 
-    def _run_on_device(self, op: Any, schema: Any, args: Any, kwargs: Any, used: list[Use], where: Any) -> Any:
-        device, stack = self.device, _frames.Stack(self.thread)
+        def finish() -> None:
+            collective.follow()
+            if accesses:
+                self.device.host(call.schema.name, at, accesses, self.trace_thread)
+
+        _collectives.when_waited_for(result, finish)
+        return result
+
+    def _host_operands(self, call: Call) -> list[Use]:
+        """The pinned operands of a CUDA op that the host touches during the call, where no stream's order guards them."""
+        pinned = self._pinned(call.used) if call.schema.plain else []
+        if call.schema.name in _COPIES:
+            return [use for use in pinned if _is_staged(call, use[0])]
+        return [use for use in pinned if not (call.schema.picks and use[0].dim())]  # indices are uploaded
+
+    def _call(self, call: Call) -> Any:
+        op, schema, args, kwargs = call[:4]
+        if schema.collective:
+            return self._call_collective(call)
+        if schema.opens:
+            return self._open(call)
+        if schema.counts and _stand_ins.is_shaped_by_values(call):
+            return _stand_ins.run_shaped_by_values(self.device, call)
+        if schema.picks and _stand_ins.puts_by_mask(call):
+            return _stand_ins.run_put_by_mask(self.device, call)
+        return _stand_ins.run_from_shapes(self.device, call) if schema.needs_library else op(*args, **kwargs)
+
+    def _open(self, call: Call) -> Any:
+        backend = "CPU" if call.where is None else "CUDA"
+        if not _private.mode_count() and _schemas.has_kernel(call.op, backend, *_schemas.GENERAL_KERNELS):
+            return self._seeing_inside(_private.backend_kernel(call.op, backend), *call.args, **call.kwargs)
+        return call.op(*call.args, **call.kwargs)
+
+    def _call_collective(self, call: Call) -> Any:
+        collective = _collectives.Collective(self.device, call)
+        collective.prepare()
+        if _private.backend_name(collective.group, call.where) == "gloo":
+            result = call.op(*call.args, **call.kwargs)
+        else:
+            result = self._open(call)
+        collective.note_values()
+        return result
+
+    def _run_on_device(self, call: Call) -> Any:
+        device, stack, schema, used = self.device, self._stack(), call.schema, call.used
+        host_operands = self._host_operands(call)
+        if host_operands:
+            self._log_host(schema.name, [use for use in host_operands if WRITE not in use[1]])
         names = stack.names({id(tensor) for tensor, _ in used})
         self.trace_thread = device.begin(schema.name, stack.at, self.trace_thread)
         description: dict[str, Any] = {}
@@ -133,26 +238,32 @@ class Recorder(_private.DispatchMode):  # type: ignore[misc]
             for tensor, _ in used:
                 if id(tensor) in names:
                     device.name(tensor.data_ptr(), names[id(tensor)])
-            result = self._call(op, schema, args, kwargs, where)
+            result = self._call(call)
             made = _made(result, used)
             self._note_new_pinned([tensor for tensor in made if not tensor.is_cuda])
-            if device.launches():
+            if launched := device.launches():
                 if len(made) == 1 and (target := stack.target()) not in names.values():
                     names[id(made[0])] = target
-                uses = [use for use in used + [(tensor, (WRITE,)) for tensor in made] if use[0].is_cuda]
-                work = _work.fields(op, schema.name, _schemas.by_name(schema, args, kwargs), (args, kwargs), result)
-                description = self._describe(schema, uses, names, work)
-                if schema.parameters and not schema.opens:
-                    result = _values.fill_in(device, op, (args, kwargs), result, [t for t, _ in used], made)
-            return result
+                description = self._describe(call, result, made, names)
         finally:
-            if device.launches() and not description:  # it has failed half way
+            if not description and device.launches():  # it has failed half way
                 description = {"accesses": accesses_of([use for use in used if use[0].is_cuda], names)}
             device.end(**description)
+        if host_operands:
+            self._log_host(schema.name, [use for use in host_operands if WRITE in use[1]])
+        _blocks.note_use(device, (tensor for tensor, kinds in used if kinds), schema.collective)
+        if schema.plain and not (schema.counts and _stand_ins.is_shaped_by_values(call)) and schema.name != "resize_":
+            return _values.fill_in(device, call, result, made)
+        if launched and schema.opens and not schema.collective:
+            read, written = ([tensor for tensor, kinds in used if kind in kinds] for kind in (READ, WRITE))
+            _values.note_kernel(device, schema.name, read, written + made)
+        return result
 
-    def _describe(self, schema: Any, uses: list[Use], names: dict[int, str], work: dict[str, Any]) -> dict[str, Any]:
+    def _describe(self, call: Call, result: Any, made: list[Any], names: dict[int, str]) -> dict[str, Any]:
+        uses = [use for use in call.used + [(tensor, (WRITE,)) for tensor in made] if use[0].is_cuda]
+        work = _work.fields(call.op, call.schema.name, call.values(), (call.args, call.kwargs), result)
         description: dict[str, Any] = {"accesses": accesses_of(uses, names), "work": work}
-        if schema.picks:
+        if call.schema.picks:
             self.device.assume("An op that indexes a tensor is taken to touch all of it.")
             description["mem_bytes"] = 2 * sum(tensor.nbytes for tensor, _ in uses[1:])
         return description

@@ -7,16 +7,17 @@ import importlib
 from collections.abc import Iterator
 from typing import Any
 
-from . import _frames, _ops, _private, _ranges
+from . import _array_copies, _frames, _ops, _private, _ranges
 from ._device import READ, WRITE, Access, Device
+from ._private import torch
 
 _READING_METHODS = ("tolist", "item", "copy", "astype", "tobytes", "flatten", "argmax", "argmin", "nonzero")
 _READING_SPECIALS = ("__repr__", "__reduce_ex__", "__deepcopy__")
 
 
 @functools.cache
-def _watched_array(device: Device) -> Any:
-    """A kind of array that reports what NumPy does with it."""
+def _watched_array(device: Device, to_numpy: Any) -> _array_copies.Tracer:
+    """Makes a kind of array that reports what NumPy does with it, and the tracer of what NumPy keeps from it."""
     numpy: Any = importlib.import_module("numpy")
 
     def arrays_in(value: Any) -> Iterator[Any]:
@@ -38,7 +39,8 @@ def _watched_array(device: Device) -> Any:
             for array in arrays_in(values)
             for part in _ranges.of_array(array.ctypes.data, array.shape, array.strides, array.itemsize)
         ]
-        device.host(f"numpy.{name}", _frames.Stack().at, accesses)
+        if accesses:
+            device.host(f"numpy.{name}", _frames.Stack().at, accesses)
 
     def picked(array: Any, index: Any) -> Any:
         """The view that a basic index picks, even of one element. For any other index, the whole array."""
@@ -84,20 +86,28 @@ def _watched_array(device: Device) -> Any:
 
     for name in _READING_METHODS + _READING_SPECIALS:
         setattr(Pinned, name, reading(name))
-    return Pinned
+
+    def view(tensor: Any) -> Any:
+        if not _is_pinned(device, tensor) or tensor.dtype == torch.bfloat16:  # which NumPy lacks
+            return None
+        with _private.without_modes():
+            return to_numpy(tensor.detach()).view(Pinned)
+
+    return _array_copies.Tracer(Pinned, view, picked, report)
 
 
-def attach(device: Device, torch: Any) -> None:
+def _is_pinned(device: Device, tensor: Any) -> bool:
+    plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.is_cpu and _private.has_storage(tensor)
+    return plain and bool(device.is_pinned(tensor.data_ptr()))
+
+
+def attach(device: Device) -> None:
     tolist, to_numpy, reduce = torch.Tensor.tolist, torch.Tensor.numpy, getattr(*_private.PICKLE_TENSOR)
-
-    def is_pinned(tensor: Any) -> bool:
-        plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.is_cpu and _private.has_storage(tensor)
-        return plain and bool(device.is_pinned(tensor.data_ptr()))
 
     def reading(name: str, method: Any) -> Any:
         @functools.wraps(method)
         def wrapper(self: Any, *args: Any, **options: Any) -> Any:
-            if is_pinned(self):
+            if _is_pinned(device, self):
                 stack = _frames.Stack()
                 device.host(name, stack.at, _ops.accesses_of([(self, (READ,))], stack.names({id(self)})))
             return method(self, *args, **options)
@@ -107,7 +117,12 @@ def attach(device: Device, torch: Any) -> None:
     @functools.wraps(to_numpy)
     def numpy(self: Any, **options: Any) -> Any:
         array = to_numpy(self, **options)
-        return array.view(_watched_array(device)) if is_pinned(self) else array
+        if not _is_pinned(device, self):
+            return array
+        tracer = _watched_array(device, to_numpy)
+        if not tracer.start():
+            device.assume("Under a debugger or a coverage tool, `array[...] = view` of a pinned tensor is not seen.")
+        return array.view(tracer.kind)
 
     torch.Tensor.tolist = reading("tolist", tolist)
     setattr(*_private.PICKLE_TENSOR, reading("save", reduce))

@@ -21,6 +21,15 @@ push_mode = _C._push_on_torch_dispatch_stack
 without_modes = _C._DisableTorchDispatch
 
 has_storage = _C._has_storage
+current_stream_handle = _C._cuda_getCurrentRawStream
+
+# What torch.jit.trace is tracing on this thread, or None.
+jit_trace = _C._get_tracing_state
+set_jit_trace = _C._set_tracing_state
+
+next_sequence_number = _C._autograd._get_sequence_nr  # that this thread will give a node of autograd's graph
+# Backward passes are numbered as they begin. It is -1 outside one.
+backward_pass = _C._current_graph_task_id
 
 # The functions that the recorder wraps, each as its owner and its name.
 DISABLE_MODES = (torch.utils._python_dispatch, "_disable_current_modes")
@@ -28,6 +37,17 @@ SET_STREAM = (_C, "_cuda_setStream")
 SYNCHRONIZE = (_C, "_cuda_synchronize")
 COUNT_BY_NVML = (torch.cuda, "_device_count_nvml")
 PICKLE_TENSOR = (torch.Tensor, "_reduce_ex_internal")
+COMPILE_CONTEXT = (importlib.import_module("torch._guards"), "compile_context")
+RESET_PEAK_MEMORY = (_C, "_cuda_resetPeakMemoryStats")
+TUNING_METHODS = ("autotune_to_one_config", "coordinate_descent_tuning")  # of inductor's CachingAutotuner
+
+# The code of the frames that call a module, and an optimizer's step.
+MODULE_CALL: CodeType = torch.nn.Module._wrapped_call_impl.__code__
+OPTIMIZER_STEP: CodeType = torch.optim.Optimizer.profile_hook_step(lambda: None).__code__
+
+# The module that prints tensors, and those whose frames lie between a program's call and the recorder.
+PRINTING_MODULE = "torch._tensor_str"
+DISPATCH_MODULES = ("torch._ops", "torch._compile", "torch._dynamo.eval_frame", "torch.utils._device")
 
 # The modules of torch.compile.
 COMPILER_MODULES = ("torch._dynamo.", "torch._inductor.", "torch._functorch.", "torch._export.")
@@ -41,6 +61,28 @@ def is_tracing() -> bool:
     """Whether tensors are fake, or ops are being traced."""
     keys = _C._TorchDispatchModeKey
     return any(_C._get_dispatch_mode(key) for key in (keys.FAKE, keys.PROXY, keys.FUNCTIONAL))
+
+
+def running_node_number() -> int | None:
+    """The sequence number of the node that a backward pass is running on this thread."""
+    node = _C._current_autograd_node()
+    return None if node is None else int(node._sequence_nr())
+
+
+def pool_switches() -> list[tuple[Any, str]]:
+    """The functions that begin and end allocating from a private pool, under each name that they are called by."""
+    names = [name for name in dir(_C) if name.startswith(("_cuda_beginAllocate", "_cuda_endAllocate"))]
+    return [(owner, name) for owner in (_C, torch.cuda.memory) for name in names if hasattr(owner, name)]
+
+
+def backend_name(group: Any, device: Any) -> str:
+    """Such as "nccl": what a process group uses for tensors of this device."""
+    return str(group._get_backend(device).name())
+
+
+def tensor_comparison() -> tuple[Any, str]:
+    """The method by which torch.testing.assert_close compares the values of two tensors."""
+    return torch.testing._comparison.TensorLikePair, "_compare_values"
 
 
 def hide_from_compiler(code: CodeType) -> None:

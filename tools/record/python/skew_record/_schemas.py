@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from . import _private
@@ -18,13 +18,25 @@ _ALLOCATES = {name for name in _IDLE if "empty" in name}
 
 # Ops that use only the shape of their first argument, besides those named *_like and new_*.
 _SHAPE_ONLY = {"_new_zeros_with_same_feature_meta"}
+# Ops that use only the shape of their argument `self`.
+_SHAPE_OF_SELF = {"nll_loss_backward", "nll_loss2d_backward", "avg_pool2d_backward", "avg_pool3d_backward"}
+_SHAPE_OF_SELF |= {"max_pool2d_with_indices_backward", "max_pool3d_with_indices_backward", "reflection_pad2d_backward"}
+_SHAPE_OF_SELF |= {"_adaptive_avg_pool2d_backward", "_adaptive_avg_pool3d_backward", "adaptive_max_pool2d_backward"}
 _OVERWRITE = {"copy_", "fill_", "zero_", "_foreach_copy_", "_foreach_zero_", "normal_", "uniform_", "random_"}
 _OVERWRITE |= {"bernoulli_", "exponential_", "log_normal_", "geometric_", "cauchy_"}
 _NORMS = {"native_batch_norm", "cudnn_batch_norm", "batch_norm_update_stats", "batch_norm_gather_stats_with_counts"}
+_NORMS |= {"_native_batch_norm_legit", "batch_norm_gather_stats"}
+_FUSED_OPTIMIZERS = {"_fused_adam_", "_fused_adamw_", "_fused_sgd_", "_fused_adagrad_"}
+_SCALED_SUMS = {"addmm", "addmv", "addr", "addbmm", "baddbmm"}
+# Ops whose accesses depend on their other arguments.
+_CONDITIONAL = (
+    _NORMS | _FUSED_OPTIMIZERS | _SCALED_SUMS | {"rrelu_with_noise", "rrelu_with_noise_", "convolution_backward"}
+)
 
 # Ops that touch only the part of their first argument that the others pick.
 _PICKERS = {"embedding", "index", "index_select", "gather", "take", "index_put_", "_index_put_impl_", "index_copy_"}
 _PICKERS |= {"index_add_", "index_fill_", "scatter_", "scatter_add_", "scatter_reduce_", "_embedding_bag", "put_"}
+_PICKERS |= {"index_put"}
 
 
 class Schema(NamedTuple):
@@ -35,6 +47,12 @@ class Schema(NamedTuple):
     allocates: bool = False  # and yet returns new memory
     opens: bool = False  # the ops inside it are recorded too
     picks: bool = False
+    plain: bool = False  # it is one of PyTorch's own, with a schema
+    random: bool = False
+    counts: bool = False  # the shape of its result may depend on values
+    needs_library: bool = False  # it calls cuFFT or cuSOLVER, which have no stand-ins
+    collective: bool = False
+    tensor_first: bool = False
 
 
 @functools.cache
@@ -47,7 +65,35 @@ def _kinds(name: str, index: int, argument: Any) -> tuple[int, ...]:
         return (WRITE,) if argument.is_out or name in _OVERWRITE else (READ, WRITE)
     if index == 0 and (name.endswith("_like") or name.startswith("new_") or name in _SHAPE_ONLY):
         return ()
-    return (READ,)
+    return () if argument.name == "self" and name in _SHAPE_OF_SELF else (READ,)
+
+
+def _collective_kinds(name: str, argument: str) -> tuple[int, ...]:
+    """The schemas of torch.distributed mark no writes."""
+    if "barrier" in name:
+        return ()
+    if argument.startswith("output") or name.startswith("recv"):
+        return (WRITE,)
+    return (READ, WRITE) if argument == "tensors" and name != "send" else (READ,)
+
+
+def _conditional_kinds(name: str, argument: str, values: dict[str, Any]) -> tuple[int, ...] | None:
+    """None where the schema is right."""
+    if name in _NORMS and argument.startswith("running_"):
+        return (READ, WRITE) if values.get("training", True) else (READ,)
+    if name in _FUSED_OPTIMIZERS and argument == "grads" and values.get("grad_scale") is None:
+        return (READ,)  # only unscaled gradients are stored back
+    if name in _SCALED_SUMS and argument == "self" and values.get("beta", 1) == 0:
+        return ()
+    if name == "convolution_backward" and argument in ("input", "weight"):
+        return None if values["output_mask"][argument == "input"] else ()  # each is read for the other's gradient
+    return () if argument == "noise" and not values.get("training") else None
+
+
+def _needs_library(name: str) -> bool:
+    if name.startswith(("_fft_", "_linalg_", "linalg_", "cholesky", "lu_", "_cholesky")):
+        return not any(word in name for word in ("norm", "cross", "check_errors"))
+    return name in ("geqrf", "ormqr", "triangular_solve")
 
 
 @functools.cache
@@ -58,6 +104,8 @@ def schema_of(op: Any) -> Schema:
     space, name = declared.name.split("::")
     own = space in ("aten", "prims")
     parameters = tuple((arg.name, _kinds(name, index, arg)) for index, arg in enumerate(declared.arguments))
+    if space == "c10d":
+        parameters = tuple((arg.name, _collective_kinds(name, arg.name)) for arg in declared.arguments)
     idle = space in ("prim", "profiler") or (own and (name in _IDLE or op.is_view))
     idle |= any(tag.name == "inplace_view" for tag in op.tags) and name != "resize_"
     shown = name if space == "aten" else name.strip("_") if "c10d" in space else f"{space}.{name}"
@@ -65,10 +113,25 @@ def schema_of(op: Any) -> Schema:
     composite = (
         composite and has_kernel(op, "CompositeImplicitAutograd") and not has_kernel(op, "CUDA", *GENERAL_KERNELS)
     )
-    return Schema(shown, parameters, composite, idle, name in _ALLOCATES, not own, name in _PICKERS)
+    tags, functional = {tag.name for tag in op.tags}, own and not declared.is_mutable
+    return Schema(
+        shown,
+        parameters,
+        composite,
+        idle,
+        allocates=name in _ALLOCATES,
+        opens=not own,
+        picks=name in _PICKERS,
+        plain=own,
+        random="nondeterministic_seeded" in tags and "attention" not in name,
+        counts=functional and "dynamic_output_shape" in tags and "ctc" not in name and not _needs_library(name),
+        needs_library=functional and _needs_library(name),
+        collective=space == "c10d" and any(arg.name == "process_group" for arg in declared.arguments),
+        tensor_first=bool(parameters) and str(declared.arguments[0].type) == "Tensor",
+    )
 
 
-def by_name(schema: Schema, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+def by_name(schema: Schema, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
     return {**{name: value for (name, _), value in zip(schema.parameters, args)}, **kwargs}
 
 
@@ -77,8 +140,11 @@ def arguments(schema: Schema, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     if not schema.parameters:
         yield from ((value, (READ,)) for value in (*args, *kwargs.values()))
         return
+    if not kwargs and schema.name not in _CONDITIONAL:
+        yield from ((value, kinds) for value, (_, kinds) in zip(args, schema.parameters))
+        return
     values = by_name(schema, args, kwargs)
-    updates = schema.name in _NORMS and values.get("training", True)
     for name, kinds in schema.parameters:
         if name in values:
-            yield values[name], (READ, WRITE) if updates and name.startswith("running_") else kinds
+            actual = _conditional_kinds(schema.name, name, values) if schema.name in _CONDITIONAL else None
+            yield values[name], kinds if actual is None else actual

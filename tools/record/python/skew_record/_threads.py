@@ -51,6 +51,9 @@ class _Lock:
     __enter__ = acquire
     __exit__ = release
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self._inner.__reduce_ex__(protocol)  # which refuses, as for any lock
+
     def __getattr__(self, name: str) -> Any:
         return getattr(self._inner, name)
 
@@ -65,7 +68,8 @@ def _watch_locks(device: Device, name: str) -> None:
         def __instancecheck__(cls, instance: object) -> bool:
             return isinstance(instance, (_Lock, type(make())))
 
-    setattr(threading, name, Factory(name, (), {}))
+    # With this module, it is pickled by its name, as a spawned manager needs.
+    setattr(threading, name, Factory(name, (), {"__module__": "threading"}))
 
 
 def attach(device: Device, enter_thread: Callable[[], Callable[[], None]]) -> None:
@@ -73,10 +77,11 @@ def attach(device: Device, enter_thread: Callable[[], Callable[[], None]]) -> No
     release, acquire = device.table.release, device.table.acquire
 
     def prepare(thread: Any) -> None:
-        run = thread.run
+        run, started_at = thread.run, _frames.Stack().own
 
         def run_in_trace_thread() -> None:
             del thread.run
+            _frames.note_thread_start(started_at)
             device.new_thread()
             leave = enter_thread()
             acquire(id(thread))
@@ -93,7 +98,8 @@ def attach(device: Device, enter_thread: Callable[[], Callable[[], None]]) -> No
         release(id(condition._lock))
 
     def take(condition: Any) -> None:
-        acquire(id(condition._lock))
+        if not hasattr(condition, "skew_orders_nothing"):  # see _processes.py
+            acquire(id(condition._lock))
 
     _around(threading.Thread, "start", prepare, None)
     _around(threading.Thread, "join", None, lambda thread: None if thread.is_alive() else acquire(id(thread)))

@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from . import _frames, _ops, _pinned, _private, _threads
+from . import _blocks, _collectives, _frames, _ops, _pinned, _private, _processes, _streams, _threads, _value_hooks
 from ._device import Device
 
 # PyTorch frees a mode that nothing else holds whenever it takes it off the stack, even for a moment.
@@ -37,18 +37,6 @@ def _locate(device: Device, owner: Any, name: str) -> None:
 
     _private.hide_from_compiler(located.__code__)
     setattr(owner, name, located)
-
-
-def _mark_stream_switches(device: Device) -> None:
-    switch = getattr(*_private.SET_STREAM)
-
-    def set_stream(**stream: int) -> None:
-        if _private.current_stream_id(stream["device_index"]) != stream["stream_id"]:
-            device.host("set_stream", _frames.Stack().at, [])
-        switch(**stream)
-
-    _private.hide_from_compiler(set_stream.__code__)
-    setattr(*_private.SET_STREAM, set_stream)
 
 
 def _excuse_capture_prologue(device: Device, torch: Any) -> None:
@@ -123,8 +111,9 @@ def attach(device: Device, torch: Any) -> None:
     _enter(device)
     _threads.attach(device, lambda: _enter(device))
     _stay_on(device)
-    _pinned.attach(device, torch)
-    _mark_stream_switches(device)
+    _pinned.attach(device)
+    _streams.attach(device)
+    _blocks.attach(device)
     _excuse_capture_prologue(device, torch)
     located = {
         torch.cuda.Stream: ("synchronize",),
@@ -133,7 +122,10 @@ def attach(device: Device, torch: Any) -> None:
     }
     if torch.distributed.is_available():
         located[torch.distributed.Work] = ("wait",)
+        _processes.attach_stores(device, torch.distributed.Store)
     _locate(device, *_private.SYNCHRONIZE)
     for owner, names in located.items():
         for name in names:
             _locate(device, owner, name)
+    _value_hooks.attach(device)
+    _collectives.attach()

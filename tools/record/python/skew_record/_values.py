@@ -1,141 +1,214 @@
-"""The few values that the virtual device does compute.
+"""Gives values to the results of ops, whose kernels do not run.
 
-Sizes, masks, indices and pickles steer a program, and pass through the device as small integer tensors. So an op whose
-results are all such tensors is also run on the CPU, on the same memory. Other new tensors are zeros.
+An op that is cheap runs on the CPU, over the same memory. The results of any other are made up, as is whatever is then
+computed from them. An op's cost is the number of its tensors' elements, plus one for each 32 FLOPs of a product.
 """
 
 from __future__ import annotations
 
-import ctypes
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-from . import _private, _ranges
-from ._device import Device
+from . import _cpu_forms, _decisions, _made_up, _operands, _schemas
+from ._contents import Recipe
+from ._device import READ, WRITE, Device
+from ._operands import Operand
 from ._private import torch
 
-_MOST_INTEGERS = 1 << 17
-_MOST_FLOATS = 1 << 12
-_FAILURES = (RuntimeError, IndexError, TypeError, ValueError)  # what it computes from may be anything
+# A tensor, and the kinds of access to it.
+Use = tuple[Any, tuple[int, ...]]
+
+FAILURES = (RuntimeError, IndexError, TypeError, ValueError)
+
+_FREE_COST = 1 << 17  # up to this, an op is always computed
+_MOST_COST = {"float": 1 << 23, "integer": 1 << 25}
+_MOST_FLOATS = 1 << 20  # in one tensor
+_MOST_COST_FROM_RECIPES = 1 << 12  # beyond this, floats that come from made-up floats are not worth computing
+_budget = {"float": 1 << 28, "integer": 1 << 31}  # what is left for this process's other ops
+
+_MATMULS = {"mm": 0, "bmm": 0, "addmm": 1, "baddbmm": 1, "addbmm": 1, "_addmm_activation": 1, "_int_mm": 0}
+_COPIES = {"clone", "_to_copy", "copy_"}
 
 
-def _is_integer(tensor: Any) -> bool:
-    return not (tensor.is_floating_point() or tensor.is_complex())
+class Call(NamedTuple):
+    op: Any
+    schema: _schemas.Schema
+    args: Sequence[Any]
+    kwargs: dict[str, Any]
+    used: list[Use]
+    where: Any  # the CUDA device
+
+    def values(self) -> dict[str, Any]:
+        return _schemas.by_name(self.schema, self.args, self.kwargs)
 
 
-def _is_small(tensor: Any) -> bool:
-    return bool(tensor.numel() <= (_MOST_INTEGERS if _is_integer(tensor) else _MOST_FLOATS))
+# For each capture that is under way, the bytes that it writes. Nothing runs then, and each replay makes them up anew.
+captures: list[list[tuple[int, int, Recipe]]] = []
 
 
-def _on_host(device: Device, value: Any) -> Any:
-    """The same value, with each CUDA tensor as a CPU tensor over the same memory."""
-    if isinstance(value, (list, tuple)):
-        return [_on_host(device, item) for item in value]
-    if isinstance(value, torch.device):
-        return torch.device("cpu")
-    if not isinstance(value, torch.Tensor) or not value.is_cuda:
-        return value
-    size = _ranges.reach(value)
-    if not size:
-        return torch.empty(value.shape, dtype=value.dtype, device="cpu")
-    device.settle(value.data_ptr(), size)
-    memory = (ctypes.c_char * size).from_address(value.data_ptr())
-    return torch.frombuffer(memory, dtype=value.dtype).as_strided(value.shape, value.stride())
+def is_capturing() -> bool:
+    return bool(captures) and torch.cuda.is_current_stream_capturing()
 
 
-def _run_on_host(device: Device, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    return op(*_on_host(device, args), **{name: _on_host(device, value) for name, value in kwargs.items()})
+def _is_float(tensor: Any) -> bool:
+    dtype = tensor.dtype
+    return bool(dtype.is_floating_point or dtype.is_complex)
 
 
-def _listed(result: Any) -> list[Any]:
-    return list(result) if isinstance(result, (list, tuple)) else [result]
+def listed(result: Any) -> Sequence[Any]:
+    return result if isinstance(result, (list, tuple)) else (result,)
 
 
-def _zero(device: Device, tensor: Any) -> None:
-    if tensor.is_cuda and _ranges.reach(tensor) == tensor.nbytes:
-        device.zero(tensor.data_ptr(), tensor.nbytes)
+def _product_cost(call: Call, outputs: list[Operand]) -> int:
+    name, args = call.schema.name, call.args
+    if name in _MATMULS:
+        return int(outputs[0].tensor.numel() * args[_MATMULS[name]].shape[-1] // 16)
+    if name == "convolution":
+        return int(outputs[0].tensor.numel() * args[1].shape[1:].numel() // 16)
+    if name == "convolution_backward":
+        return int(args[0].numel() * args[2].shape[1:].numel() // 8)
+    if name.startswith("_scaled_dot_product"):
+        values = call.values()
+        return int(values["query"].shape[:-1].numel() * values["key"].shape[-2] * (8 + values["key"].shape[-1] // 4))
+    return 0
 
 
-def fill_in(
-    device: Device, op: Any, call: tuple[Sequence[Any], dict[str, Any]], result: Any, used: list[Any], made: list[Any]
-) -> Any:
-    """Gives values to the result of an op whose kernels did not run. `used` and `made` are its old and new tensors."""
-    for tensor in made:
-        _zero(device, tensor)
-    # An op that returns nothing, or a plain value, writes or compares its arguments.
-    results = [item for item in _listed(result) if isinstance(item, torch.Tensor)] or used
-    if not all(map(_is_integer, results)) or not all(map(_is_small, used + made)):
-        return result
-    if torch.Tag.nondeterministic_seeded in op.tags:  # that would draw from the CPU's generator
-        return result
-    try:
-        computed = _run_on_host(device, op, *call)
-        for target, source in zip(_listed(result), _listed(computed)):
-            if any(target is tensor for tensor in made):
-                _on_host(device, target).copy_(source)
-    except _FAILURES:
-        return result
-    return computed if isinstance(computed, bool) else result
-
-
-def shapes_by_value(op: Any, args: Sequence[Any]) -> bool:
-    """Whether the shape of the op's result depends on values, which CUDA's kernels would have to count."""
-    if torch.Tag.dynamic_output_shape not in op.tags or _private.schema(op).is_mutable:
+def _is_affordable(call: Call, inputs: list[Operand], outputs: list[Operand]) -> bool:
+    sizes = [operand.tensor.numel() for operand in inputs + outputs]
+    if call.schema.picks and inputs and outputs and not inputs[0].spans:
+        sizes[0] = 0  # only what is picked is touched
+    cost = sum(sizes) + (_product_cost(call, outputs) if outputs else 0)
+    if cost <= _MOST_COST_FROM_RECIPES:
+        return True
+    if outputs and all(_is_float(output.tensor) for output in outputs):
+        if any(operand.is_undrawn() and _is_float(operand.tensor) for operand in inputs):
+            return False
+    if cost <= _FREE_COST:
+        return True
+    floats = [size for operand, size in zip(inputs + outputs, sizes) if _is_float(operand.tensor)]
+    kind = "float" if floats else "integer"
+    if cost > min(_MOST_COST[kind], _budget[kind]) or max(floats, default=0) > _MOST_FLOATS:
         return False
-    if op is torch.ops.aten.index.Tensor:
-        return any(index is not None and index.dtype == torch.bool for index in args[1])
-    return "ctc" not in op.name()
+    _budget[kind] -= cost
+    return True
 
 
-def run_instead(device: Device, op: Any, args: Sequence[Any], kwargs: dict[str, Any], where: Any) -> Any:
-    """Runs such an op on the CPU, as a kernel that the host waits for. Returns NotImplemented if that fails."""
-    try:
-        computed = _run_on_host(device, op, args, kwargs)
-    except _FAILURES:
-        return NotImplemented
+def on_host(value: Any, views: dict[int, Any]) -> Any:
+    """The same argument with each CUDA tensor replaced: by its entry in `views`, or if it is not read by its shape."""
+    if isinstance(value, torch.Tensor):
+        if (view := views.get(id(value))) is not None or not value.is_cuda:
+            return value if view is None else view
+        return torch.zeros((), dtype=value.dtype, device="cpu").expand(value.shape)
+    if isinstance(value, (list, tuple)):
+        return [on_host(item, views) for item in value]
+    return torch.device("cpu") if isinstance(value, torch.device) else value
 
-    def upload(source: Any) -> Any:
-        target = torch.empty(source.shape, dtype=source.dtype, device=where)
-        _on_host(device, target).copy_(source)
-        return target
 
-    result = _map(upload, computed)
-    stream = torch.cuda.current_stream(where)
-    device.launch(stream.cuda_stream, where.index)
-    if kwargs.get("output_size") is None:
-        _private.synchronize_unwrapped(stream)
-        device.launch(stream.cuda_stream, where.index)
+def run_on_host(call: Call, views: dict[int, Any]) -> Any:
+    chance = None
+    if call.schema.random:
+        chance = _made_up.generator(_made_up.seed_of_draw(call.kwargs.get("generator"), call.where.index or 0))
+    args = [on_host(value, views) for value in call.args]
+    kwargs = {name: on_host(value, views) for name, value in call.kwargs.items() if name != "pin_memory"}
+    return _cpu_forms.run(call.op, call.schema, args, kwargs, chance)
+
+
+def _store(device: Device, result: Any, computed: Any, made: dict[int, Operand], views: dict[int, Any]) -> None:
+    for target, source in zip(listed(result), listed(computed)):
+        if isinstance(target, (list, tuple)):
+            _store(device, target, source, made, views)
+        elif id(target) in made and source is not None and source.numel() == target.numel():
+            views[id(target)] = view = made[id(target)].on_host(device, overwritten=True)
+            view.copy_(source if source.shape == view.shape else source.reshape(view.shape))
+
+
+def _is_implausible(view: Any) -> bool:
+    """Made-up values may lie outside an op's domain. An infinity in a larger tensor is taken to be a mask's."""
+    if not view.is_floating_point() or view.element_size() == 1:
+        return False
+    return not view.isfinite().item() if view.numel() == 1 else bool(view.isnan().any().item())
+
+
+def _compute(device: Device, call: Call, result: Any, inputs: list[Operand], outputs: list[Operand]) -> Any:
+    made_up = any(operand.spans and operand.is_made_up() for operand in inputs)
+    views = {id(operand.tensor): operand.on_host(device) for operand in inputs}
+    old = {id(tensor) for tensor, _ in call.used}
+    made = {}
+    for output in outputs:
+        if id(output.tensor) not in old:
+            made[id(output.tensor)] = output
+        elif id(output.tensor) not in views:
+            views[id(output.tensor)] = output.on_host(device, overwritten=True)
+    computed = run_on_host(call, views)
+    _store(device, result, computed, made, views)
+    for number, output in enumerate(outputs):
+        view = views.get(id(output.tensor))
+        if view is None and output.tensor.is_cuda:
+            _operands.clear(device, output.tensor)
+            continue
+        if made_up and view is not None and _is_implausible(view):
+            _made_up.draw(Recipe("positive"), hash((number, *(operand.seed(device) for operand in inputs))), view)
+        output.note_written(made_up)
+    if isinstance(result, (bool, int, float, complex)):
+        return _decisions.answer(device, call.schema.name, computed) if made_up else computed
     return result
 
 
-def _map(function: Callable[[Any], Any], result: Any) -> Any:
-    return tuple(map(function, result)) if isinstance(result, tuple) else function(result)
+def _give_recipe(device: Device, output: Operand, recipe: Recipe, dim: Any = -1) -> None:
+    tensor = output.tensor
+    if is_capturing():
+        if tensor.is_cuda:
+            output.note_recipe(recipe)
+            captures[-1].append((output.start, output.end, recipe._replace(origin=output.start)))
+    elif recipe.kind == "distinct" and 0 < tensor.numel() <= _made_up.MOST_DISTINCT_INDICES:
+        indices = _made_up.distinct_indices(tensor.shape, dim, recipe.value[1], recipe.seed)
+        output.on_host(device, overwritten=True).copy_(indices)
+        output.note_written(True)
+    elif tensor.is_cuda:
+        output.note_recipe(recipe)
+    else:
+        if tensor.nbytes <= _operands.MOST_DRAWN_BYTES // 4 or not recipe.made_up:  # a larger download touches no page
+            _made_up.draw(recipe, recipe.seed, tensor)
+        output.note_written(recipe.made_up)
 
 
-def needs_real_library(op: Any) -> bool:
-    """Whether the op calls cuFFT or cuSOLVER, which have no stand-ins."""
-    name = op.name().removeprefix("aten::").split(".")[0]
-    if name.startswith(("_fft_", "_linalg_", "linalg_", "cholesky", "lu_", "_cholesky")):
-        return (
-            not any(word in name for word in ("norm", "cross", "check_errors")) and not _private.schema(op).is_mutable
-        )
-    return name in ("geqrf", "ormqr", "triangular_solve")
+def _make_up(device: Device, call: Call, inputs: list[Operand], outputs: list[Operand]) -> None:
+    name, values = call.schema.name, call.values()
+    seeds = [_made_up.seed_of_name(name)]
+    if not is_capturing():
+        seeds += [operand.seed(device) for operand in inputs]
+        if call.schema.random:
+            seeds.append(_made_up.seed_of_draw(values.get("generator"), call.where.index or 0))
+    for number, output in enumerate(outputs):
+        if output.tensor is values.get("found_inf"):  # made-up gradients are finite
+            continue
+        place = number if name.startswith("_foreach") else 0
+        source = inputs[place].recipe() if place < len(inputs) else None
+        recipe = _made_up.recipe_for(name, values, output.tensor, source)
+        if recipe is not source or name not in _COPIES:
+            recipe = recipe._replace(seed=hash((number, *seeds)))
+        _give_recipe(device, output, recipe, values.get("dim", -1))
 
 
-def run_shapes_only(device: Device, op: Any, args: Sequence[Any], kwargs: dict[str, Any], where: Any) -> Any:
-    """Makes the results of such an op from their shapes, as one kernel. Returns NotImplemented if that fails."""
+def fill_in(device: Device, call: Call, result: Any, made: list[Any]) -> Any:
+    """Gives values to what an op has written and `made`, and returns its result."""
+    inputs = [Operand(tensor) for tensor, kinds in call.used if READ in kinds]
+    outputs = [Operand(tensor) for tensor, kinds in call.used if WRITE in kinds] + [Operand(tensor) for tensor in made]
+    if call.schema.plain and not is_capturing() and _is_affordable(call, inputs, outputs):
+        try:
+            return _compute(device, call, result, inputs, outputs)
+        except FAILURES as error:
+            if not any(operand.is_made_up() for operand in inputs):
+                why = str(error).partition("\n")[0].partition(". ")[0][:160]
+                device.assume(f"The results of `{call.schema.name}` are made up, since on the CPU it fails: {why}.")
+    _make_up(device, call, inputs, outputs)
+    return _decisions.answer(device, call.schema.name, result) if isinstance(result, (bool, int, float)) else result
 
-    def moved(value: Any, to: Any) -> Any:
-        if not isinstance(value, torch.Tensor):
-            return value
-        return torch.empty_strided(value.shape, value.stride(), dtype=value.dtype, device=to)
 
-    try:
-        shapes = op(*(moved(value, "meta") for value in args), **{k: moved(v, "meta") for k, v in kwargs.items()})
-    except _FAILURES:
-        return NotImplemented
-    result = _map(lambda shape: moved(shape, where), shapes)
-    for tensor in _listed(result):
-        _zero(device, tensor)
-    device.launch(torch.cuda.current_stream(where).cuda_stream, where.index)
-    return result
+def note_kernel(device: Device, name: str, read: Sequence[Any], written: Sequence[Any]) -> None:
+    """Makes up what a kernel that is not PyTorch's own has written."""
+    seeds = [] if is_capturing() else [Operand(tensor).seed(device) for tensor in read]
+    for number, tensor in enumerate(written):
+        seed = hash((_made_up.seed_of_name(name), number, *seeds))
+        if tensor.is_cuda:
+            _give_recipe(device, Operand(tensor), Recipe("positive" if _is_float(tensor) else "constant", 0, seed))

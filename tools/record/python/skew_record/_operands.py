@@ -1,0 +1,139 @@
+"""The values in a CUDA tensor's memory, which on the virtual device is the host's own."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import zlib
+from typing import Any
+
+from . import _made_up, _ranges
+from ._contents import CONTENTS, WRITTEN, Recipe, Span
+from ._device import Device
+from ._private import torch
+
+# A view with gaps has its recipes carried out in the gaps too, up to this size.
+MOST_DRAWN_BYTES = 64 << 20
+
+_SAMPLED_BYTES = 256
+_FIRST_ADDRESS, _ADDRESSES = 4096, 1 << 56
+
+# Whether any CPU tensor has been given made-up values. Their storages carry the mark, since their addresses are reused unseen.
+marked_on_host = False
+
+
+@functools.cache
+def _all_memory(dtype: Any) -> Any:
+    with torch.inference_mode(False):
+        return torch.frombuffer((ctypes.c_char * _ADDRESSES).from_address(_FIRST_ADDRESS), dtype=dtype)
+
+
+def _view(address: int, dtype: Any, shape: Any, strides: Any) -> Any:
+    return _all_memory(dtype).as_strided(shape, strides, (address - _FIRST_ADDRESS) // dtype.itemsize)
+
+
+class Operand:
+    """A tensor, with what is known of its values."""
+
+    __slots__ = ("end", "spans", "start", "tensor")
+
+    def __init__(self, tensor: Any) -> None:
+        self.tensor, self.start = tensor, tensor.data_ptr()
+        self.end = self.start + (tensor.nbytes if tensor.is_contiguous() else _ranges.reach(tensor))
+        self.spans: list[Span] = []
+        if tensor.is_cuda:
+            self.spans = CONTENTS.within(self.start, self.end)
+        elif is_marked(tensor):
+            self.spans = [(self.start, self.end, WRITTEN)]
+
+    def is_made_up(self) -> bool:
+        return any(recipe.made_up for _, _, recipe in self.spans)
+
+    def is_undrawn(self) -> bool:
+        """Whether some made-up values are only a recipe so far."""
+        return any(recipe.made_up and recipe is not WRITTEN for _, _, recipe in self.spans)
+
+    def recipe(self) -> Recipe | None:
+        """The recipe of all of it, if it has one."""
+        if len(self.spans) != 1 or self.spans[0][:2] != (self.start, self.end) or self.spans[0][2] is WRITTEN:
+            return None
+        recipe = self.spans[0][2]
+        return recipe._replace(seed=recipe.seed_at(self.start), origin=self.start)
+
+    def seed(self, device: Device) -> int:
+        """A hash of its values, or of their recipes."""
+        recipes = [recipe.seed_at(start) for start, _, recipe in self.spans if recipe is not WRITTEN]
+        if recipes or self.start == self.end:
+            return hash(tuple(recipes))
+        size = min(self.end - self.start if self.is_dense() else self.tensor.element_size(), _SAMPLED_BYTES)
+        device.settle(self.start, size)
+        return zlib.crc32(ctypes.string_at(self.start, size))
+
+    def is_dense(self) -> bool:
+        return bool(self.end - self.start == self.tensor.nbytes)
+
+    def on_host(self, device: Device, overwritten: bool = False) -> Any:
+        """A CPU tensor over the same memory, with its values in place unless all are about to be overwritten."""
+        tensor = self.tensor
+        if not tensor.is_cuda:
+            return tensor
+        if self.start == self.end:
+            return torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu")
+        device.settle(self.start, self.end - self.start)
+        if self.spans and not (overwritten and self.is_dense()):
+            if self.end - self.start > MOST_DRAWN_BYTES and not self.is_dense():
+                return self._drawn_apart()
+            self._draw()
+        view = _view(self.start, tensor.dtype, tensor.shape, tensor.stride())
+        return view.conj() if tensor.is_conj() else view
+
+    def _draw(self) -> None:
+        dtype = self.tensor.dtype
+        for start, end, recipe in CONTENTS.within(self.start, self.end):
+            if recipe is not WRITTEN:
+                if count := (end - start) // dtype.itemsize:
+                    _made_up.draw(recipe, recipe.seed_at(start), _view(start, dtype, (count,), (1,)))
+                CONTENTS.set(start, end, WRITTEN if recipe.made_up else None)
+
+    def _drawn_apart(self) -> Any:
+        """For a few elements that are spread over a large result, such as the logits of each sequence's last token."""
+        recipe = next((recipe for _, _, recipe in self.spans if recipe is not WRITTEN), None)
+        if recipe is None:
+            return _view(self.start, self.tensor.dtype, self.tensor.shape, self.tensor.stride())
+        drawn = torch.empty(self.tensor.shape, dtype=self.tensor.dtype, device="cpu")
+        _made_up.draw(recipe, recipe.seed_at(self.start), drawn)
+        return drawn
+
+    def note_written(self, made_up: bool) -> None:
+        """It has been given values through `on_host`."""
+        if not self.tensor.is_cuda:
+            mark(self.tensor, made_up)
+        elif self.is_dense() or (made_up and self.end - self.start <= MOST_DRAWN_BYTES):
+            if made_up or self.spans:
+                CONTENTS.set(self.start, self.end, WRITTEN if made_up else None)
+        elif made_up or self.spans:
+            self.note_recipe(Recipe("normal"))
+
+    def note_recipe(self, recipe: Recipe) -> None:
+        """The gaps of a view get the recipe too, so theirs is then made up."""
+        CONTENTS.set(self.start, self.end, Recipe(*recipe[:3], self.start, recipe.made_up or not self.is_dense()))
+
+
+def is_marked(tensor: Any) -> bool:
+    return marked_on_host and getattr(tensor.untyped_storage(), "skew_made_up", False)
+
+
+def mark(tensor: Any, made_up: bool) -> None:
+    """Notes whether a CPU tensor holds made-up values. A storage keeps the mark until all of it is overwritten."""
+    global marked_on_host
+    marked_on_host |= made_up
+    if made_up or (marked_on_host and tensor.nbytes == tensor.untyped_storage().nbytes()):
+        tensor.untyped_storage().skew_made_up = made_up
+
+
+def clear(device: Device, tensor: Any) -> None:
+    """A new tensor holds zeros, whatever its block held before."""
+    start, size = tensor.data_ptr(), _ranges.reach(tensor)
+    if size:
+        device.zero(start, size)
+        CONTENTS.set(start, start + size, None)

@@ -1,0 +1,116 @@
+"""The order between processes that pipes do not show. It matters, and is logged, once they share memory through CUDA IPC.
+
+The device itself follows pipes and sockets, and _collectives.py follows Gloo.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+import sys
+from typing import Any
+
+from ._device import Device
+
+# The methods of a store, whose first argument is a key or a list of them.
+_STORE_WRITERS = {"set", "add", "compare_set", "append", "multi_set", "queue_push"}
+_STORE_READERS = {"get", "add", "compare_set", "wait", "check", "multi_get", "queue_pop"}
+
+
+def attach_queues(device: Device, queues: Any) -> None:
+    """A queue's own thread writes each item to the pipe. It follows that item's `put`, and no later one."""
+
+    class Buffer(collections.deque[Any]):
+        def append(self, item: Any) -> None:
+            entry = [item]
+            device.table.release(id(entry))
+            super().append(entry)
+
+        def popleft(self) -> Any:
+            entry = super().popleft()
+            device.table.acquire(id(entry))
+            return entry[0]
+
+    reset = queues.Queue._reset
+
+    @functools.wraps(reset)
+    def reset_and_watch(queue: Any, *args: Any, **kwargs: Any) -> None:
+        reset(queue, *args, **kwargs)
+        queue._buffer = Buffer()
+        queue._notempty.skew_orders_nothing = True
+
+    queues.Queue._reset = reset_and_watch
+
+
+class _Semaphore:
+    """The lock inside a Lock, a Semaphore, an Event, a Condition or a Barrier of multiprocessing."""
+
+    def __init__(self, device: Device, inner: Any) -> None:
+        # A forked child has the same handle, and a spawned one the same name.
+        self._device, self._inner, self._key = device, inner, f"semaphore {inner.name or inner.handle}"
+
+    def acquire(self, *args: Any, **kwargs: Any) -> bool:
+        taken: bool = self._inner.acquire(*args, **kwargs)
+        if taken:
+            self._device.follow(self._key)
+        return taken
+
+    def release(self, *_exception: object) -> None:
+        self._device.publish(self._key)
+        self._inner.release()
+
+    __enter__ = acquire
+    __exit__ = release
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._inner, name)
+
+
+def attach_semaphores(device: Device, synchronize: Any) -> None:
+    create, bind = synchronize.SemLock.__init__, synchronize.SemLock._make_methods
+    pack, unpack = synchronize.SemLock.__getstate__, synchronize.SemLock.__setstate__
+
+    def watch(lock: Any) -> None:
+        lock._semlock = _Semaphore(device, lock._semlock)
+        bind(lock)
+
+    @functools.wraps(create)
+    def create_and_watch(lock: Any, *args: Any, **kwargs: Any) -> None:
+        create(lock, *args, **kwargs)
+        frame: Any = sys._getframe(1)
+        while frame.f_globals.get("__name__") in (synchronize.__name__, "multiprocessing.context"):
+            frame = frame.f_back
+        if frame.f_globals.get("__name__") != "multiprocessing.queues":  # a queue's locks would add order by luck
+            watch(lock)
+
+    def unpack_and_watch(lock: Any, state: tuple[Any, bool]) -> None:
+        unpack(lock, state[0])
+        if state[1]:
+            watch(lock)
+
+    synchronize.SemLock.__init__ = create_and_watch
+    synchronize.SemLock.__getstate__ = lambda lock: (pack(lock), isinstance(lock._semlock, _Semaphore))
+    synchronize.SemLock.__setstate__ = unpack_and_watch
+
+
+def _watch_store_method(device: Device, store: Any, name: str) -> None:
+    method = getattr(store, name)
+
+    @functools.wraps(method)
+    def watched(self: Any, *args: Any, **kwargs: Any) -> Any:
+        keys = args[0] if args else kwargs.get("key", ())
+        keys = [f"store {key}" for key in ([keys] if isinstance(keys, (str, bytes)) else keys)]
+        for key in keys if name in _STORE_WRITERS else ():
+            device.publish(key)
+        result = method(self, *args, **kwargs)
+        for key in keys if name in _STORE_READERS and result is not False else ():
+            device.follow(key)
+        return result
+
+    setattr(store, name, watched)
+
+
+def attach_stores(device: Device, store: Any) -> None:
+    for name in _STORE_WRITERS | _STORE_READERS:
+        if hasattr(store, name):
+            _watch_store_method(device, store, name)

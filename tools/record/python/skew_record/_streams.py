@@ -1,0 +1,83 @@
+"""Names streams after the program's variables, says where each was made, and logs the switches between them."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any
+
+from . import _blocks, _frames, _private
+from ._device import Device
+from ._private import torch
+
+_SEARCHES = 3  # for the variable of one stream
+
+# By a stream's GPU and PyTorch's id for it: how many more times its variable may be looked for.
+_unnamed: dict[tuple[int, int], int] = {}
+
+
+def _variables(frame: FrameType) -> Iterator[tuple[str, Any]]:
+    """What a frame can name, down to the items of its lists and the attributes of `self`."""
+    variables = _frames.variables(frame)
+    variables += [
+        (f"self.{name}", value) for name, value in getattr(dict(variables).get("self"), "__dict__", {}).items()
+    ]
+    variables += list(frame.f_globals.items())
+    yield from variables
+    for name, value in variables:
+        if type(value) in (list, tuple) and value and issubclass(type(value[0]), torch.Stream):
+            yield from ((f"{name}[{index}]", item) for index, item in enumerate(value))
+
+
+def _look_for_name(device: Device, key: tuple[int, int], stack: _frames.Stack) -> None:
+    """For a stream that was not assigned to a variable at once, as in `a, b = Stream(), Stream()`."""
+    _unnamed[key] -= 1
+    for frame in stack.frames:
+        for name, value in _variables(frame):
+            if issubclass(type(value), torch.cuda.Stream) and (value.device_index, value.stream_id) == key:
+                device.name_stream(value.cuda_stream, name, "")
+                _unnamed[key] = 0
+                return
+
+
+def _watch_new_streams(device: Device) -> None:
+    make = torch.cuda.Stream.__new__
+
+    @functools.wraps(make)
+    def new(cls: Any, *args: Any, **kwargs: Any) -> Any:
+        stream = make(cls, *args, **kwargs)
+        key = (stream.device_index, stream.stream_id)
+        # PyTorch deals its streams out of a pool, so one may come again. It keeps its first name.
+        if "stream_id" not in kwargs and key not in _unnamed:
+            stack = _frames.Stack()
+            name = stack.target(attributes=True) if stack.frames[:1] == [sys._getframe(1)] else ""
+            device.name_stream(stream.cuda_stream, name, stack.at)
+            _unnamed[key] = 0 if name else _SEARCHES
+        return stream
+
+    _private.hide_from_compiler(new.__code__)
+    torch.cuda.Stream.__new__ = staticmethod(new)
+
+
+def _watch_switches(device: Device) -> None:
+    switch = getattr(*_private.SET_STREAM)
+
+    def set_stream(**stream: int) -> None:
+        key = (stream["device_index"], stream["stream_id"])
+        if _private.current_stream_id(key[0]) != key[1]:
+            _blocks.switches_streams = True
+            stack = _frames.Stack()
+            if _unnamed.get(key):
+                _look_for_name(device, key, stack)
+            device.host("set_stream", stack.at, [])
+        switch(**stream)
+
+    _private.hide_from_compiler(set_stream.__code__)
+    setattr(*_private.SET_STREAM, set_stream)
+
+
+def attach(device: Device) -> None:
+    _watch_new_streams(device)
+    _watch_switches(device)
