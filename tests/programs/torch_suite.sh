@@ -4,7 +4,7 @@
 #
 # usage: tests/programs/torch_suite.sh [BUILD_FOLDER [PATTERN [VERSION]]]
 # PATTERN is a regular expression that picks rows. VERSION is such as 2.8, or `newest`; the default is 2.11.
-# SKEW_TORCH names an environment to use instead.
+# SKEW_TORCH names an environment to use instead, and SKEW_TABLE another table of verdicts in this folder.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 build=$(realpath -m "${1:-build}")
@@ -19,4 +19,4 @@ if [[ ! -x $torch/bin/torchrun ]]; then
     python3 -m venv "$torch"
     "$torch/bin/pip" install --quiet --no-cache-dir "$requirement" numpy setuptools
 fi
-PATH=$torch/bin:$PATH exec python tests/programs/suite.py "$build" "${2:-.}"
+PATH=$torch/bin:$PATH exec python tests/programs/suite.py "$build" "${2:-.}" "${SKEW_TABLE:-expected.tsv}"

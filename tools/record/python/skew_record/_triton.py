@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from . import _frames, _ranges, _ttir
-from ._device import Access, Device
+from ._device import READ, Access, Device
 
 # By CUfunction: a kernel's name, and what it does through each pointer.
 _kernels: dict[int, tuple[str, list[tuple[int, ...]] | None]] = {}
@@ -40,6 +40,17 @@ def _launch(
         return launch()
     finally:
         device.end(accesses)
+        if known and directions:
+            _note_uses(device, name, list(zip(tensors, directions)))
+
+
+def _note_uses(device: Device, name: str, uses: list[tuple[Any, tuple[int, ...]]]) -> None:
+    from . import _blocks, _private, _values  # a program may import Triton before PyTorch
+
+    read, written = [t for t, kinds in uses if READ in kinds], [t for t, kinds in uses if set(kinds) - {READ}]
+    with _private.without_modes():
+        _blocks.note_use(device, read + written)
+        _values.note_kernel(device, name, read, written)
 
 
 def _directions(kernel: Any) -> list[tuple[int, ...]] | None:
