@@ -20,6 +20,8 @@ LoggedComm *call_comm(const Recording *recording, const cJSON *call) {
 }
 
 int call_partner(const LoggedComm *comm, const cJSON *call, const char *key) {
+    if (comm->by_place)
+        return (int)MIN(line_number(call, key), MAX_RANKS - 1);
     return g_array_index(comm->gpus, int, MIN(line_number(call, key), comm->gpus->len - 1));
 }
 

@@ -1,6 +1,7 @@
 // Processes take turns, a call at a time. One that is ahead of its partners in a collective, a message or a barrier
 // waits for them, unless all do: so ranks stay in lock-step, however much each does in between.
 #include "sim/import/recording/calls.h"
+#include "sim/import/recording/placement.h"
 
 typedef struct {
     Process *process;
@@ -16,7 +17,7 @@ typedef struct {
     uint32_t count;
 } Merge;
 
-static void write_header(const Recording *recording, const MergeOptions *options, Emitter *emitter) {
+void merge_write_header(const MergeOptions *options, const MergeSummary *summary, Emitter *emitter) {
     g_autoptr(GPtrArray) words = g_ptr_array_new_with_free_func(g_free);
     for (char **word = options->command; word && *word; word++)
         g_ptr_array_add(words, g_utf8_make_valid(*word, -1));
@@ -25,14 +26,13 @@ static void write_header(const Recording *recording, const MergeOptions *options
     g_autoptr(GPtrArray) assumes = g_ptr_array_new_with_free_func(g_free);
     g_ptr_array_add(assumes, g_strdup("Recorded on a virtual device, where kernels do not run: paths that depend on "
                                       "their results may be missing."));
-    for (uint32_t i = 0; i < recording->assumptions->len; i++)
-        g_ptr_array_add(assumes, g_strdup(recording->assumptions->pdata[i]));
-    for (uint32_t i = 0; i < recording->gaps->len; i++)
-        g_ptr_array_add(assumes,
-                        g_strdup_printf("The recording is incomplete: %s.", (char *)recording->gaps->pdata[i]));
-    emit_header(emitter, &(HeaderRecord){.ranks = recording->ranks,
+    for (uint32_t i = 0; i < summary->assumptions->len; i++)
+        g_ptr_array_add(assumes, g_strdup(summary->assumptions->pdata[i]));
+    for (uint32_t i = 0; i < summary->gaps->len; i++)
+        g_ptr_array_add(assumes, g_strdup_printf("The recording is incomplete: %s.", (char *)summary->gaps->pdata[i]));
+    emit_header(emitter, &(HeaderRecord){.ranks = summary->ranks,
                                          .name = name,
-                                         .incomplete = recording->gaps->len,
+                                         .incomplete = summary->gaps->len,
                                          .observed_order = true,
                                          .fixed_ranks = {.set = true},
                                          .assumes = text_list(assumes),
@@ -58,6 +58,8 @@ static void arrive(Merge *merge, Head *head) {
     const Recording *recording = merge->writer.recording;
     const cJSON *call = head->call, *ranks = cJSON_GetObjectItemCaseSensitive(call, "ranks");
     const LoggedComm *comm = call_comm(recording, call);
+    if (comm && recording->placement->logs) // its partners are in no log at hand
+        return;
     int own = comm ? line_gpu(call, "gpu") : trace_thread_rank(process_trace_thread_of(head->process, call));
     uint64_t channel = comm ? line_number(call, "comm") : g_str_hash(line_text(call, "flag"));
     if (line_is(call, "after") && line_has(call, "process")) {
@@ -81,7 +83,8 @@ static bool advance(Merge *merge, Head *head, GError **error) {
     g_autoptr(GError) cause = NULL;
     do
         cJSON_Delete(head->call);
-    while ((head->call = process_next(head->process, &cause)) && !line_has(head->call, "thread"));
+    while ((head->call = process_next(merge->writer.recording, head->process, &cause)) &&
+           !line_has(head->call, "thread"));
     g_array_set_size(head->partners, 0);
     if (head->call)
         arrive(merge, head);
@@ -138,20 +141,33 @@ static bool write_trace(Recording *recording, Emitter *emitter, MergeSummary *su
 bool merge_logs(const char *folder, const MergeOptions *options, Emitter *emitter, MergeSummary *summary,
                 GError **error) {
     g_auto(Recording) recording = {0};
-    if (!recording_load(&recording, folder, error))
+    if (!recording_load(&recording, folder, &options->placement, error))
         return false;
+    g_autoptr(GArray) first_gpus = options->placement.logs ? NULL : placement_of_nodes(&recording);
+    const Placement by_node = {.first_gpus = first_gpus};
+    if (first_gpus) {
+        recording_clear(&recording);
+        if (!recording_load(&recording, folder, &by_node, error))
+            return false;
+        sentences_add(recording.assumptions, g_strdup("The launch has several nodes, whose GPUs are numbered one after "
+                                                      "another; give --nodes if the system's nodes are larger."));
+    }
     if (options->gap)
         g_ptr_array_insert(recording.gaps, 0, g_strdup(options->gap));
     else if (recording.cut_short)
         sentences_add(recording.gaps, g_strdup("a process that used the device failed, or was killed"));
-    *summary = (MergeSummary){
-        .processes = recording.callers, .ranks = (uint32_t)recording.ranks, .gaps = g_ptr_array_ref(recording.gaps)};
+    *summary = (MergeSummary){.processes = recording.callers,
+                              .ranks = (uint32_t)recording.ranks,
+                              .gaps = g_ptr_array_ref(recording.gaps),
+                              .assumptions = g_ptr_array_ref(recording.assumptions)};
     if (!summary->processes)
         return true;
-    write_header(&recording, options, emitter);
+    merge_write_header(options, summary, emitter);
     return write_trace(&recording, emitter, summary, error);
 }
 
 void merge_summary_clear(MergeSummary *summary) {
     g_clear_pointer(&summary->gaps, g_ptr_array_unref);
+    g_clear_pointer(&summary->assumptions, g_ptr_array_unref);
+    g_clear_pointer(&summary->who_ran, g_free);
 }

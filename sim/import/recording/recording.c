@@ -1,6 +1,8 @@
 // The first pass. A process's rank is the GPU that it gives most work, or with one process the first that it uses.
 #include "sim/import/recording/recording.h"
 
+#include "sim/import/recording/placement.h"
+
 #include <errno.h>
 #include <inttypes.h>
 #include <string.h>
@@ -38,13 +40,16 @@ void sentences_add(GPtrArray *sentences, char *sentence) {
         g_free(sentence);
 }
 
-cJSON *process_next(Process *process, GError **error) {
+cJSON *process_next(Recording *recording, Process *process, GError **error) {
     char *bytes = NULL;
     size_t room = 0;
     ssize_t length = getline(&bytes, &room, process->log);
     g_autofree char *text = length > 0 && bytes[length - 1] == '\n' ? g_utf8_make_valid(bytes, length) : NULL;
     free(bytes);
-    return text ? json_parse(text, process->path, ++process->line, error) : NULL;
+    cJSON *line = text ? json_parse(text, process->path, ++process->line, error) : NULL;
+    if (line)
+        placement_apply(recording, process, line);
+    return line;
 }
 
 TraceThread *process_trace_thread(Process *process, uint64_t number) {
@@ -73,6 +78,13 @@ static void note_member(Recording *recording, const cJSON *line) {
              index = (uint32_t)line_gpu(line, "index");
     if (!comm->gpus)
         comm->gpus = g_array_new(false, false, sizeof(int));
+    comm->id = line_number(line, "comm");
+    if (recording->placement->logs) { // the rank stands alone, and its peers stay places in the communicator
+        g_array_set_size(comm->gpus, 0);
+        g_array_append_vals(comm->gpus, &(int){0}, 1);
+        comm->by_place = true;
+        return;
+    }
     comm->unusable |= comm->gpus->len && comm->gpus->len != size;
     while (comm->gpus->len <= index || comm->gpus->len < size)
         g_array_append_vals(comm->gpus, &(int){-1}, 1);
@@ -120,6 +132,9 @@ static bool note_fact(Recording *recording, Process *process, const cJSON *line,
     } else if (line_is(line, "gap") || line_is(line, "assume")) {
         sentences_add(line_is(line, "gap") ? recording->gaps : recording->assumptions,
                       g_strdup(line_text(line, "text")));
+    } else if (line_is(line, "node")) {
+        process->first_rank = line_gpu(line, "first_rank");
+        process->has_node = true;
     } else if (line_is(line, "exit")) {
         process->exited = line_number(line, "status") == 0;
     }
@@ -189,7 +204,7 @@ static void note_call(Recording *recording, TraceThread *trace_thread, const cJS
 
 static bool read_log(Recording *recording, Process *process, GError **error) {
     g_autoptr(GError) cause = NULL;
-    for (cJSON *line = NULL; !cause && (line = process_next(process, &cause)); cJSON_Delete(line)) {
+    for (cJSON *line = NULL; !cause && (line = process_next(recording, process, &cause)); cJSON_Delete(line)) {
         TraceThread *trace_thread = process_trace_thread_of(process, line);
         if (trace_thread)
             note_call(recording, trace_thread, line);
@@ -305,13 +320,15 @@ static void word_free(void *data) {
     g_free(data);
 }
 
-bool recording_load(Recording *recording, const char *folder, GError **error) {
+bool recording_load(Recording *recording, const char *folder, const Placement *placement, GError **error) {
+    recording->placement = placement;
     recording->processes = g_ptr_array_new_with_free_func(process_free);
     recording->words = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, word_free);
     recording->gaps = g_ptr_array_new_with_free_func(g_free);
     recording->assumptions = g_ptr_array_new_with_free_func(g_free);
     recording->ranks = 1;
-    for (uint32_t number = 1;; number++) {
+    for (uint32_t i = 0; !placement->logs || i < placement->logs->len; i++) {
+        uint32_t number = placement->logs ? g_array_index(placement->logs, uint32_t, i) : i + 1;
         g_autofree char *path = g_strdup_printf("%s/%u.log", folder, number);
         FILE *log = fopen(path, "re");
         if (!log && errno != ENOENT)
@@ -361,4 +378,5 @@ void recording_clear(Recording *recording) {
     idmap_clear(&recording->comms, comm_free);
     idmap_clear(&recording->recorders, NULL);
     places_clear(&recording->places);
+    *recording = (Recording){0};
 }

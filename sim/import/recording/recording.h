@@ -25,8 +25,10 @@ struct Process {
     uint64_t work[RECORD_MAX_GPUS]; // kernels, copies and the like, by GPU
     bool uses[RECORD_MAX_GPUS];     // its streams
     int rank;
-    char *prefix; // of its threads' names, since a rank may have several processes
-    bool exited, has_calls, declares_threads;
+    int first_rank;  // of its node, if it `has_node`
+    int working_gpu; // in a virtual world: the GPU that it last gave work, plus 1
+    char *prefix;    // of its threads' names, since a rank may have several processes
+    bool exited, has_calls, has_node, declares_threads;
 };
 
 typedef struct {
@@ -47,8 +49,10 @@ typedef struct {
 
 typedef struct {
     GArray *gpus; // by NCCL rank; -1 for a member that never came
+    uint64_t id;
     const char *name;
     bool unusable;
+    bool by_place; // as rank_trace.h has it
 } LoggedComm;
 
 typedef struct {
@@ -57,6 +61,7 @@ typedef struct {
 } LoggedWord;
 
 typedef struct {
+    const Placement *placement;
     GPtrArray *processes;
     IdMap buffers, streams, comms;
     IdMap recorders;                  // event to the trace thread that records it
@@ -70,7 +75,7 @@ typedef struct {
     GPtrArray *gaps, *assumptions;
 } Recording;
 
-bool recording_load(Recording *recording, const char *folder, GError **error);
+bool recording_load(Recording *recording, const char *folder, const Placement *placement, GError **error);
 void recording_clear(Recording *recording);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Recording, recording_clear)
 
@@ -78,7 +83,7 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Recording, recording_clear)
 void sentences_add(GPtrArray *sentences, char *sentence);
 
 // The process's next line, or NULL at the end of its log or on an error. A last line that is cut short is left out.
-cJSON *process_next(Process *process, GError **error);
+cJSON *process_next(Recording *recording, Process *process, GError **error);
 // NULL for a line that is a fact.
 TraceThread *process_trace_thread_of(Process *process, const cJSON *line);
 TraceThread *process_trace_thread(Process *process, uint64_t number);

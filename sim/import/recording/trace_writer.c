@@ -136,7 +136,8 @@ static const char *declare_comm(TraceWriter *writer, const char *wanted, const c
 
 const char *trace_writer_comm(TraceWriter *writer, LoggedComm *comm) {
     if (!comm->name)
-        comm->name = declare_comm(writer, NULL, "comm", comm->gpus);
+        comm->name =
+            declare_comm(writer, comm->by_place ? keep(writer, "%" PRIu64, comm->id) : NULL, "comm", comm->gpus);
     return comm->name;
 }
 

@@ -1,15 +1,16 @@
+#include "models/system/system.h"
 #include "sim/import/recording/log.h"
 #include "sim/import/recording/merge.h"
 #include "sim/trace/trace.h"
 #include "tools/cli/cli.h"
 #include "tools/cli/terminal/signals.h"
-#include "tools/record/command/launcher.h"
+#include "tools/record/command/ranks.h"
 #include "tools/record/kernel/kernel.h"
 
 #include <string.h>
 #include <sys/wait.h>
 
-enum { DEFAULT_GPUS = 8, MOST_GAPS_SHOWN = 20 };
+enum { DEFAULT_GPUS = 8, DEFAULT_MOST_RUNNING = 64, MOST_GAPS_SHOWN = 20 };
 
 typedef char LogsFolder;
 static char *make_logs_folder(void *error) {
@@ -47,13 +48,15 @@ static bool check_usage(const Options *options, const RecordedCommand *recorded,
 }
 
 // NULL if the program ended well.
-static char *describe_end(int status, bool interrupted) {
-    if (interrupted)
+static char *describe_end(const RecordedEnd *end) {
+    int status = end->status;
+    ShortText who = end->has_rank ? text_format("rank %u", end->rank) : text_format("the program");
+    if (end->interrupted)
         return g_strdup("the program was interrupted");
     if (WIFSIGNALED(status))
-        return g_strdup_printf("the program was ended by signal %d (%s)", WTERMSIG(status),
+        return g_strdup_printf("%s was ended by signal %d (%s)", who.text, WTERMSIG(status),
                                g_strsignal(WTERMSIG(status)));
-    return WEXITSTATUS(status) ? g_strdup_printf("the program exited with status %d", WEXITSTATUS(status)) : NULL;
+    return WEXITSTATUS(status) ? g_strdup_printf("%s exited with status %d", who.text, WEXITSTATUS(status)) : NULL;
 }
 
 static void print_gaps(const MergeSummary *summary, const char *lead) {
@@ -77,20 +80,28 @@ static void print_summary(const MergeSummary *summary, const char *path) {
         fprintf(stderr, "; %s have guessed extents, and %s could not be analysed (see --annotations)",
                 text_count(summary->guessed).text, text_count(summary->unknown).text);
     fputc('\n', stderr);
+    if (summary->who_ran)
+        fprintf(stderr, "skew: %c%.*s\n", g_ascii_tolower(*summary->who_ran), (int)strlen(summary->who_ran) - 2,
+                summary->who_ran + 1);
     print_gaps(summary, "the trace is incomplete: ");
 }
 
 // Sets `exit_status` to the program's, as a shell gives it.
-static bool run_and_merge(const RecordedCommand *recorded, Outfile *output, Emitter *emitter, int *exit_status,
-                          GError **error) {
+static bool run_and_merge(const RecordedCommand *recorded, const WorldLaunch *launch, Outfile *output, Emitter *emitter,
+                          int *exit_status, GError **error) {
     g_autoptr(LogsFolder) folder = temporary_make(make_logs_folder, error);
     RecordedEnd end = {0};
-    if (!folder || !recorded_run(recorded, folder, &end, error))
+    g_autoptr(World) world = folder ? world_new(folder, launch->size, recorded->gpus) : NULL;
+    // A program that fakes its process group makes a world by itself.
+    if (!folder || !(launch->size ? ranks_run(recorded, launch, folder, world, &end, error)
+                                  : recorded_run(recorded, folder, &end, error) && world_update(world, NULL, error)))
         return false;
     *exit_status = WIFSIGNALED(end.status) ? 128 + WTERMSIG(end.status) : WEXITSTATUS(end.status);
-    g_autofree char *title = g_strjoinv(" ", recorded->command), *gap = describe_end(end.status, end.interrupted);
+    g_autofree char *title = g_strjoinv(" ", recorded->command), *gap = describe_end(&end);
     g_auto(MergeSummary) summary = {0};
-    if (!merge_logs(folder, &(MergeOptions){title, gap, recorded->command}, emitter, &summary, error))
+    MergeOptions options = {title, gap, .command = recorded->command};
+    if (world_ranks(world) ? !world_merge(world, &options, emitter, &summary, error)
+                           : !merge_logs(folder, &options, emitter, &summary, error))
         return false;
     if (summary.processes) {
         print_summary(&summary, output->path);
@@ -106,13 +117,48 @@ static bool run_and_merge(const RecordedCommand *recorded, Outfile *output, Emit
     return false;
 }
 
+// The flags of a virtual world, as text.
+typedef struct {
+    char *size, *ranks, *most_running;
+    GArray *asked;
+} WorldFlags;
+
+static void world_flags_clear(WorldFlags *flags) {
+    g_free(flags->size);
+    g_free(flags->ranks);
+    g_free(flags->most_running);
+    g_clear_pointer(&flags->asked, g_array_unref);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(WorldFlags, world_flags_clear)
+
+static bool read_world(WorldFlags *flags, WorldLaunch *launch, GError **error) {
+    *launch = (WorldLaunch){.most_running = DEFAULT_MOST_RUNNING};
+    if (!flags->size)
+        return (!flags->ranks && !flags->most_running) ||
+               fail(error, "--ranks and --max-running are for a virtual world; add --world N");
+    if (!cli_count("--world", flags->size, &launch->size, error) ||
+        !cli_count("--max-running", flags->most_running, &launch->most_running, error))
+        return false;
+    if (launch->size > MAX_RANKS)
+        return fail(error, "--world cannot be %u; a trace has at most %s ranks", launch->size,
+                    text_count(MAX_RANKS).text);
+    return (launch->asked = flags->asked = ranks_read(flags->ranks, launch->size, error));
+}
+
 static Status record(const Command *command, int argc, char **argv, GError **error) {
     g_auto(Options) options = {0};
     g_auto(Outfile) output = {0};
     g_autofree char *gpus = NULL;
+    g_auto(WorldFlags) world = {0};
     gboolean checks = false;
     const GOptionEntry own[] = {
-        {"gpus", 0, 0, G_OPTION_ARG_FILENAME, &gpus, "The number of virtual GPUs (default 8)", "N"},
+        {"gpus", 0, 0, G_OPTION_ARG_FILENAME, &gpus,
+         "The number of virtual GPUs (default 8); in a world, of each node (default: the system's)", "N"},
+        {"world", 0, 0, G_OPTION_ARG_FILENAME, &world.size,
+         "Launch the command as a job of this many ranks, of which only a few run", "N"},
+        {"ranks", 0, 0, G_OPTION_ARG_FILENAME, &world.ranks, "In a world, also run these ranks: 3,8-11 or all", "LIST"},
+        {"max-running", 0, 0, G_OPTION_ARG_FILENAME, &world.most_running,
+         "In a world, the most ranks that skew chooses to run (default 64)", "N"},
         {"annotations", 0, 0, G_OPTION_ARG_FILENAME, &options.side_input, "What plain CUDA kernels touch", "FILE"},
         {"seed", 0, 0, G_OPTION_ARG_FILENAME, &options.seed, "Draws the values that are made up (default 0)", "N"},
         {"check", 0, 0, G_OPTION_ARG_NONE, &checks, "Check the trace too, and exit as `skew check` does", NULL},
@@ -120,17 +166,19 @@ static Status record(const Command *command, int argc, char **argv, GError **err
     if (!cli_parse(command, argc, argv, own, &options, error))
         return STATUS_BAD_INPUT;
     SkewRunOptions run = {0};
-    if (!options_run(&options, &run, error))
+    WorldLaunch launch;
+    g_autoptr(SkewSystem) system = options_system(&options, error);
+    if (!system || !options_run(&options, &run, error) || !read_world(&world, &launch, error))
         return STATUS_BAD_INPUT;
-    RecordedCommand recorded = {options.arguments, DEFAULT_GPUS, options.side_input, run.seed,
-                                options.json || g_strcmp0(options.output, "-") == 0 ||
-                                    g_strcmp0(options.output, "/dev/stdout") == 0};
+    RecordedCommand recorded = {
+        options.arguments, launch.size ? (uint32_t)system->node.gpus : DEFAULT_GPUS, options.side_input, run.seed,
+        options.json || g_strcmp0(options.output, "-") == 0 || g_strcmp0(options.output, "/dev/stdout") == 0};
     int status = STATUS_BAD_INPUT;
     if (!cli_count("--gpus", gpus, &recorded.gpus, error) || !check_usage(&options, &recorded, checks, error) ||
         !outfile_open(&output, options.output, &options, error))
         return STATUS_BAD_INPUT;
     g_autoptr(Emitter) emitter = emitter_new(options.output, output.file, (SkewProgress){0});
-    if (!run_and_merge(&recorded, &output, emitter, &status, error))
+    if (!run_and_merge(&recorded, &launch, &output, emitter, &status, error))
         return (Status)status;
     g_autoptr(Program) program = emitter_finish(emitter, error);
     if (program && !checks)
@@ -145,7 +193,8 @@ const Command RECORD_COMMAND = {
     .arguments = "-o FILE -- COMMAND...",
     .summary = "Runs an unmodified CUDA or PyTorch program on virtual GPUs, and writes its trace",
     .examples = "  skew record -o job.jsonl --gpus 2 -- torchrun --nproc-per-node 2 train.py\n"
+                "  skew record -o job.jsonl --world 1024 -- python train.py\n"
                 "  skew record -o job.jsonl --check --annotations kernels.json -- ./solver\n",
-    .takes = TAKES_OUTPUT | TAKES_JSON,
+    .takes = TAKES_OUTPUT | TAKES_JSON | TAKES_SYSTEM,
     .run = record,
 };

@@ -76,8 +76,12 @@ static _Noreturn void keep(const KeptProgram *program, pid_t skew, int report) {
     close(report);
     bool interrupted = false;
     for (pid_t ended = 0; !cause && ended != child;) {
-        int number = sigwaitinfo(&all, NULL);
-        bool passes = number == SIGINT || number == SIGTERM || number == SIGHUP;
+        siginfo_t info = {0};
+        int number = sigwaitinfo(&all, &info);
+        bool from_other = number > 0 && info.si_code == SI_USER && info.si_pid != skew && number != KEEPER_KILL;
+        bool passes = !from_other && (number == SIGINT || number == SIGTERM || number == SIGHUP);
+        if (from_other && getppid() == skew)
+            kill(skew, number);
         if (passes || number == KEEPER_KILL)
             kill(child, passes ? number : SIGKILL);
         interrupted |= passes;

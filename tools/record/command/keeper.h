@@ -14,8 +14,9 @@ typedef struct {
     bool output_to_stderr; // its standard output alone
 } KeptProgram;
 
-// Sent to a keeper, this kills all its processes at once. SIGINT, SIGTERM and SIGHUP are passed on to the program.
-#define KEEPER_KILL SIGUSR1
+// Sent to a keeper, this kills all its processes at once. SIGINT, SIGTERM and SIGHUP from skew are passed on to the
+// program, and whatever another process sends is passed on to skew, which the program takes for its parent.
+#define KEEPER_KILL SIGRTMIN
 
 // Returns the keeper, which ends as the program does, or 0 if the program cannot be run.
 pid_t keeper_start(const KeptProgram *program, GError **error);

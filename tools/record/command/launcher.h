@@ -19,6 +19,8 @@ char *logs_folder_new(GError **error);
 typedef struct {
     int status;       // as waitpid gives it
     bool interrupted; // skew was, and passed that on
+    bool has_rank;    // in a virtual world, whether a rank failed, and which
+    uint32_t rank;
 } RecordedEnd;
 
 // Runs the command once, to its end.

@@ -113,7 +113,7 @@ static void move_data(const Call *call, MessageKey topic) {
         mail_expect((Delivery){topic, from_one ? call->peer : 0, from_one ? 1 : comm->size,
                                scatters ? bytes * (size_t)comm->rank : 0, bytes,
                                reduces(call) ? combine : COMBINE_CONCATENATE, TYPES[call->type].bytes,
-                               element_of(call->type), call->to});
+                               element_of(call->type), call->to, comm, call->kind == ALL_TO_ALL});
 }
 
 static int issue(Call call, Handle handle) {

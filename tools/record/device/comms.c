@@ -4,6 +4,7 @@
 #include "mail.h"
 #include "ordinals.h"
 #include "trace_threads.h"
+#include "world.h"
 
 #include <inttypes.h>
 
@@ -103,9 +104,9 @@ API int ncclCommInitRankConfig(Comm **comm, int size, UniqueId unique, int rank,
     LOCKED;
     uint64_t id = 0;
     memcpy(&id, unique.bytes, sizeof id);
-    if (!id || id >> 53 || rank < 0 || rank >= size || size > gpu_count())
+    if (!id || id >> 53 || rank < 0 || rank >= size || size > MAX(gpu_count(), world_size()))
         return NCCL_INVALID_ARGUMENT;
-    join(*comm = comm_new(current_gpu()), id, size, rank);
+    join(*comm = comm_new(current_gpu()), world_comm_id(id, size, rank), size, rank);
     (*comm)->non_blocking = is_non_blocking(configuration, false);
     return SUCCESS;
 }
@@ -137,7 +138,9 @@ API int ncclCommInitAll(Comm **all, int size, const int *ordinals) {
 static int finish_split(const Split *split) {
     int size = 0, rank = 0;
     uint64_t id = 0;
-    for (int i = 0; i < split->parent->size; i++) {
+    if (world_size() && !(id = world_split_id(&size, &rank)))
+        return NCCL_INVALID_USAGE;
+    for (int i = 0; !world_size() && i < split->parent->size; i++) {
         Choice other = {0};
         if (!mail_receive(split->topic, i, 0, &other, sizeof other)) {
             session_gap("a rank never called ncclCommSplit, which the others wait for");

@@ -2,6 +2,8 @@
 // sender has joined and no other process has held the lock for a while: all are waiting, or gone.
 #include "mail.h"
 
+#include "stand_ins.h"
+
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -54,8 +56,7 @@ void mail_send(MessageKey topic, int from, const void *data, size_t bytes) {
         session_gap("the virtual device could not pass data between ranks; make room in the temporary folder");
 }
 
-// Returns 1 if it has read the bytes, 0 if the message is too short, and -1 if there is none.
-static int read_message(MessageKey topic, int from, size_t offset, void *data, size_t bytes) {
+int mail_peek(MessageKey topic, int from, size_t offset, void *data, size_t bytes) {
     TEXT path = path_of(topic, from);
     int file = open(path.bytes, O_RDONLY | O_CLOEXEC);
     if (file < 0)
@@ -65,14 +66,18 @@ static int read_message(MessageKey topic, int from, size_t offset, void *data, s
     return whole;
 }
 
+bool mail_has_joined(uint64_t comm, int rank) {
+    return mail_peek((MessageKey){comm, 0, JOINED}, rank, 0, &(pid_t){0}, sizeof(pid_t)) > 0;
+}
+
 static bool may_yet_send(MessageKey topic, int from) {
     pid_t sender = 0;
-    return read_message((MessageKey){topic.comm, 0, JOINED}, from, 0, &sender, sizeof sender) < 0 ||
+    return mail_peek((MessageKey){topic.comm, 0, JOINED}, from, 0, &sender, sizeof sender) < 0 ||
            sender == mail.owner || others_run();
 }
 
 bool mail_receive(MessageKey topic, int from, size_t offset, void *data, size_t bytes) {
-    int result = read_message(topic, from, offset, data, bytes);
+    int result = mail_peek(topic, from, offset, data, bytes);
     if (result >= 0)
         return result;
     set_running(false);
@@ -80,7 +85,7 @@ bool mail_receive(MessageKey topic, int from, size_t offset, void *data, size_t 
     while (result < 0 && seconds_now() < MIN(hoped + STUCK_SECONDS, start + LONGEST_WAIT_SECONDS)) {
         session_yield();
         hoped = may_yet_send(topic, from) ? seconds_now() : hoped;
-        result = read_message(topic, from, offset, data, bytes);
+        result = mail_peek(topic, from, offset, data, bytes);
     }
     set_running(true);
     return result > 0;
@@ -158,15 +163,32 @@ static size_t target_bytes(const Delivery *delivery) {
     return delivery->bytes * (delivery->combine == COMBINE_CONCATENATE ? (size_t)delivery->count : 1);
 }
 
+// Combines `copies` of a part with what the senders before `first` gave, by doubling it.
+static void reduce_copies(const Delivery *delivery, char *part, int first, int copies) {
+    void (*combine)(const Delivery *, const char *, bool) = delivery->element >= ELEMENT_FLOAT ? reduce_floats : reduce;
+    Delivery doubling = *delivery;
+    doubling.target = part;
+    bool last = first + copies == delivery->count;
+    if (!first) {
+        memcpy(delivery->target, part, delivery->bytes);
+        copies--;
+    }
+    for (; copies; copies /= 2) {
+        if (copies % 2)
+            combine(delivery, part, last && copies == 1);
+        if (copies > 1)
+            combine(&doubling, part, false);
+    }
+}
+
 static void deliver(const Delivery *delivery) {
     char *part = allocate(delivery->bytes);
-    for (int i = 0; i < delivery->count; i++) {
-        if (!mail_receive(delivery->topic, delivery->first + i, delivery->offset, part, delivery->bytes))
-            memset(part, 0, delivery->bytes);
-        if (i == 0 || delivery->combine == COMBINE_CONCATENATE)
-            memcpy(delivery->target + (size_t)i * delivery->bytes, part, delivery->bytes);
-        else
-            (delivery->element >= ELEMENT_FLOAT ? reduce_floats : reduce)(delivery, part, i == delivery->count - 1);
+    for (int i = 0, copies = 0; i < delivery->count; i += copies) {
+        copies = stand_in_receive_part(delivery, delivery->first + i, part);
+        if (delivery->combine != COMBINE_CONCATENATE)
+            reduce_copies(delivery, part, i, copies);
+        for (int copy = 0; delivery->combine == COMBINE_CONCATENATE && copy < copies; copy++)
+            memcpy(delivery->target + (size_t)(i + copy) * delivery->bytes, part, delivery->bytes);
     }
     free(part);
 }

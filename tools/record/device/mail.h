@@ -19,6 +19,10 @@ void mail_send(MessageKey topic, int from, const void *data, size_t bytes);
 // Waits for `bytes` at `offset` of a message, and returns false if they will not come.
 bool mail_receive(MessageKey topic, int from, size_t offset, void *data, size_t bytes);
 
+// The same without waiting: 1 if it has read them, 0 if the message is too short, and -1 if there is none.
+int mail_peek(MessageKey topic, int from, size_t offset, void *data, size_t bytes);
+bool mail_has_joined(uint64_t comm, int rank);
+
 typedef enum { COMBINE_SUM, COMBINE_PRODUCT, COMBINE_MAX, COMBINE_MIN, COMBINE_AVERAGE, COMBINE_CONCATENATE } Combine;
 
 // How to read an element. A float is IEEE's of 16, 32 or 64 bits.
@@ -33,6 +37,8 @@ typedef struct {
     size_t element_bytes;
     Element element;
     char *target;
+    const struct Comm *comm;
+    bool exchanges; // as an all-to-all does
 } Delivery;
 
 void mail_expect(Delivery delivery);

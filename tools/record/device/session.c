@@ -3,6 +3,7 @@
 
 #include "calls.h"
 #include "processes.h"
+#include "world.h"
 
 #include <errno.h>
 #include <execinfo.h>
@@ -120,6 +121,7 @@ static void open_log(void) {
             session.owner = getpid();
             session.last_id = number << 32;
             session_fact("\"process\",\"version\":%d", RECORD_LOG_VERSION);
+            world_announce();
         }
     }
 }

@@ -20,6 +20,7 @@ _HOOKS = {
     "triton.backends": ("_triton", "attach_driver"),
     "torch._inductor.runtime.static_cuda_launcher": ("_triton", "attach_static_launcher"),
     "torch._inductor.runtime.static_triton_launcher": ("_triton", "attach_static_launcher"),
+    "torch.distributed.launcher.api": ("_world", "attach_launcher"),
 }
 
 

@@ -147,3 +147,22 @@ def uses_tf32(convolution: bool) -> bool:
     if not hasattr(torch.backends, "fp32_precision"):
         return bool(backend.allow_tf32)
     return bool((backend.conv if convolution else backend).fp32_precision == "tf32")
+
+
+def make_process_group() -> tuple[Any, str]:
+    """The function through which init_process_group and new_group make every group."""
+    return torch.distributed.distributed_c10d, "_new_process_group_helper"
+
+
+def set_group_backend_name(group: Any, name: Any) -> None:
+    """What torch.distributed.get_backend answers for the group."""
+    groups = torch.distributed.distributed_c10d._world.pg_map
+    groups[group] = (name, groups[group][1])
+
+
+def group_backend(group: Any, device_type: str) -> Any:
+    return group._get_backend(torch.device(device_type))
+
+
+def work_of_future(future: Any) -> Any:
+    return _C._distributed_c10d._create_work_from_future(future)

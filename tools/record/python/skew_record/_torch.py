@@ -13,6 +13,7 @@ from typing import Any
 
 from . import _blocks, _collectives, _frames, _ops, _pinned, _private, _processes, _streams, _threads, _value_hooks
 from ._device import Device
+from ._world import attach as attach_world
 
 # PyTorch frees a mode that nothing else holds whenever it takes it off the stack, even for a moment.
 _recorders: set[_ops.Recorder] = set()
@@ -108,6 +109,7 @@ def attach(device: Device, torch: Any) -> None:
     _private.hide_from_compiler(_ops.Recorder.__torch_dispatch__.__code__)
 
     device.start()
+    attach_world(device)
     _enter(device)
     _threads.attach(device, lambda: _enter(device))
     _stay_on(device)

@@ -1,0 +1,158 @@
+#include "sim/import/recording/rank_trace.h"
+
+#include "sim/import/recording/recording.h"
+
+#include <errno.h>
+
+static cJSON *read_line(RankReader *reader, GError **error) {
+    char *text = NULL;
+    size_t room = 0;
+    cJSON *line =
+        getline(&text, &room, reader->file) > 0 ? json_parse(text, reader->trace->path, ++reader->line, error) : NULL;
+    free(text);
+    return line;
+}
+
+bool rank_reader_open(RankReader *reader, const RankTrace *trace, GError **error) {
+    *reader = (RankReader){trace, fopen(trace->path, "re"), 0};
+    return reader->file || fail_at(error, trace->path, 0, "cannot read it: %s", g_strerror(errno));
+}
+
+cJSON *rank_reader_next(RankReader *reader, const GroupComm **comm, GError **error) {
+    for (cJSON *line = NULL; (line = read_line(reader, error)); cJSON_Delete(line)) {
+        *comm = idmap_get(&reader->trace->facts->comms, g_ascii_strtoull(line_text(line, "comm"), NULL, 10));
+        if (!line_has(line, "op") || line_is(line, "comm") || (line_has(line, "comm") && !*comm))
+            continue;
+        if (line_is(line, "host") && cJSON_GetArraySize(line) == 2 + line_has(line, "thread")) // see make_idle
+            continue;
+        cJSON_DeleteItemFromObjectCaseSensitive(line, "rank");
+        cJSON_DeleteItemFromObjectCaseSensitive(line, "comm");
+        return line;
+    }
+    return NULL;
+}
+
+void rank_reader_close(RankReader *reader) {
+    g_clear_pointer(&reader->file, fclose);
+}
+
+uint32_t rank_call_peer(const cJSON *call, const GroupComm *comm) {
+    return comm->peer != NO_PLACE ? (uint32_t)comm->peer
+                                  : (uint32_t)MIN(line_number(call, "peer"), comm->group->ranks->len - 1);
+}
+
+static uint64_t hash_text(uint64_t hash, const char *text) {
+    for (; *text; text++)
+        hash = (hash ^ (uint8_t)*text) * 0x100000001B3U;
+    return id_hash(hash + 1);
+}
+
+static uint64_t hash_json(uint64_t hash, const cJSON *json) {
+    hash = hash_text(hash + (uint64_t)(json->type & 0xFF), json->string ? json->string : "");
+    if (cJSON_IsString(json))
+        return hash_text(hash, json->valuestring);
+    hash +=
+        g_double_hash(&json->valuedouble) + (cJSON_IsNumber(json) ? (uint64_t)MIN(ABS(json->valuedouble), 0x1p63) : 0);
+    for (const cJSON *member = json->child; member; member = member->next)
+        hash = hash_json(id_hash(hash), member);
+    return id_hash(hash);
+}
+
+// The size of an NCCL op, which is that of its larger region. `sizes` has those of the buffers and views by name.
+static uint64_t nccl_bytes(const cJSON *call, GHashTable *sizes) {
+    uint64_t most = line_number(call, "bytes");
+    for (size_t side = 0; side < 2; side++) {
+        const cJSON *region = cJSON_GetObjectItemCaseSensitive(call, side ? "dst" : "src");
+        const char *name = cJSON_IsString(region) ? region->valuestring : line_text(region, "buf");
+        uint64_t whole = GPOINTER_TO_SIZE(g_hash_table_lookup(sizes, name));
+        most =
+            MAX(most, line_has(region, "bytes") ? line_number(region, "bytes") : whole - line_number(region, "offset"));
+    }
+    return most;
+}
+
+static void note_use(RankTrace *trace, const cJSON *call, const GroupComm *comm) {
+    GArray *roots = g_hash_table_lookup(trace->comms, comm);
+    if (!roots)
+        g_hash_table_insert(trace->comms, (void *)comm, roots = g_array_new(false, false, sizeof(uint32_t)));
+    uint32_t root = (uint32_t)line_number(call, "root");
+    if (line_has(call, "root") && (!roots->len || g_array_index(roots, uint32_t, roots->len - 1) != root))
+        g_array_append_val(roots, root);
+    if (line_has(call, "peer"))
+        g_array_append_vals(trace->messages, &(RankMessage){comm, rank_call_peer(call, comm), line_is(call, "send")},
+                            1);
+}
+
+// An exchange's messages may have sizes that the data decide, so those are left out of what partners see.
+static uint64_t hash_communication(const cJSON *call, const GroupComm *comm, GHashTable *sizes) {
+    uint64_t hash =
+        hash_text(hash_text(comm->group->shape + comm->serial, line_text(call, "op")), line_text(call, "dtype"));
+    hash = id_hash(hash + line_number(call, "root") * 2 + (comm->peer != NO_PLACE));
+    return line_has(call, "peer") && comm->group->exchanges ? hash : id_hash(hash + nccl_bytes(call, sizes));
+}
+
+// Each thread's calls are hashed by themselves, since how threads interleave is chance.
+static bool digest(RankTrace *trace, GError **error) {
+    g_auto(RankReader) reader = {0};
+    if (!rank_reader_open(&reader, trace, error))
+        return false;
+    g_autoptr(GHashTable) sizes = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autoptr(GError) cause = NULL;
+    IdMap threads = {0};
+    const GroupComm *comm = NULL;
+    for (cJSON *call = NULL; (call = rank_reader_next(&reader, &comm, &cause)); cJSON_Delete(call)) {
+        uint64_t *hash = idmap_ensure(&threads, hash_text(0, line_text(call, "thread")), sizeof *hash);
+        trace->lines++;
+        if (line_is(call, "alloc") || line_is(call, "view"))
+            g_hash_table_insert(sizes, g_strdup(line_text(call, "buf")), GSIZE_TO_POINTER(line_number(call, "bytes")));
+        if (comm) {
+            uint64_t seen = hash_communication(call, comm, sizes);
+            note_use(trace, call, comm);
+            trace->communication = id_hash(trace->communication + seen);
+            *hash += seen;
+            cJSON_DeleteItemFromObjectCaseSensitive(call, "peer");
+        }
+        *hash = hash_json(*hash, call);
+    }
+    const uint64_t *hash = NULL;
+    for (size_t at = 0; (hash = idmap_next(&threads, &at));)
+        trace->calls += *hash;
+    idmap_clear(&threads, g_free);
+    return !cause || fail(error, "%s", cause->message);
+}
+
+static bool translate(RankTrace *trace, const char *folder, GError **error) {
+    FILE *file = fopen(trace->path, "we");
+    if (!file)
+        return fail_at(error, trace->path, 0, "cannot write it: %s", g_strerror(errno));
+    g_autofree char *name = g_strdup_printf("rank %u", trace->rank);
+    g_autoptr(Emitter) emitter = emitter_new(name, file, (SkewProgress){0});
+    MergeOptions options = {name, .placement = {.logs = trace->facts->logs, .rank = trace->rank}};
+    bool merged = merge_logs(folder, &options, emitter, &trace->summary, error), written = !ferror(file);
+    if ((fclose(file) != 0 || !written) && merged)
+        return fail_at(error, trace->path, 0, "cannot write it; make room, or set TMPDIR to another folder");
+    if (!merged || !trace->summary.processes)
+        return merged;
+    g_autoptr(Program) program = emitter_finish(emitter, error);
+    return program;
+}
+
+RankTrace *rank_trace_new(const char *folder, uint32_t rank, const RankFacts *facts, GError **error) {
+    RankTrace *trace = g_new(RankTrace, 1);
+    *trace = (RankTrace){rank, facts, g_strdup_printf("%s/rank%u.jsonl", folder, rank),
+                         .messages = g_array_new(false, false, sizeof(RankMessage)),
+                         .comms = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref)};
+    if (!facts || (translate(trace, folder, error) && (!trace->summary.processes || digest(trace, error))))
+        return trace;
+    rank_trace_free(trace);
+    return NULL;
+}
+
+void rank_trace_free(void *data) {
+    RankTrace *trace = data;
+    merge_summary_clear(&trace->summary);
+    g_array_unref(trace->messages);
+    g_hash_table_unref(trace->comms);
+    g_free(trace->path);
+    g_free(trace);
+}

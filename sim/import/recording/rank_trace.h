@@ -1,0 +1,44 @@
+// One rank of a virtual world as a trace of its own, in a file beside the logs, and what tells it from other ranks.
+// In that trace it is rank 0, a communicator's name is its id, and a `peer` or a `root` is a place in the communicator.
+#pragma once
+
+#include "sim/import/recording/merge.h"
+#include "sim/import/recording/world_facts.h"
+
+// A send or a receive.
+typedef struct {
+    const GroupComm *comm;
+    uint32_t peer; // its place in the group
+    bool sends;
+} RankMessage;
+
+typedef struct {
+    uint32_t rank;
+    const RankFacts *facts; // NULL if it left no log
+    char *path;
+    MergeSummary summary;
+    uint64_t lines;
+    // Hashes that leave out the messages' peers: of all its calls, and of what its partners see of them.
+    uint64_t calls, communication;
+    GArray *messages;  // RankMessage
+    GHashTable *comms; // each GroupComm that it uses, to a GArray of the roots (uint32_t) that it names there
+} RankTrace;
+
+RankTrace *rank_trace_new(const char *folder, uint32_t rank, const RankFacts *facts, GError **error);
+void rank_trace_free(void *trace);
+
+typedef struct {
+    const RankTrace *trace;
+    FILE *file;
+    uint32_t line;
+} RankReader;
+
+bool rank_reader_open(RankReader *reader, const RankTrace *trace, GError **error);
+// The next call, or NULL after the last or on an error. Its `rank` and `comm` are taken out, and `comm` is set to the
+// communicator that it had, or NULL. A call on a communicator of unknown members, which the device notes, is left out.
+cJSON *rank_reader_next(RankReader *reader, const GroupComm **comm, GError **error);
+void rank_reader_close(RankReader *reader);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(RankReader, rank_reader_close)
+
+// The place in its group of a call's `peer`.
+uint32_t rank_call_peer(const cJSON *call, const GroupComm *comm);
