@@ -330,7 +330,7 @@ static void make_classes(Sorter *sorter) {
             continue;
         const RankTrace *model = model_of(sorter, state), *first = state->behaviour->runs->pdata[0];
         sorter->result->by_communication |= model->calls != first->calls;
-        uint64_t key = id_hash(model->calls) + first->rank;
+        uint64_t key = id_hash(model->text) + first->rank;
         if (!idmap_get(&classes, key)) {
             idmap_put(&classes, key, class_new(model, state->behaviour));
             g_ptr_array_add(sorter->result->classes, idmap_get(&classes, key));

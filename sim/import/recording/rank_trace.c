@@ -91,33 +91,69 @@ static uint64_t hash_communication(const cJSON *call, const GroupComm *comm, GHa
     return line_has(call, "peer") && comm->group->exchanges ? hash : id_hash(hash + nccl_bytes(call, sizes));
 }
 
-// Each thread's calls are hashed by themselves, since how threads interleave is chance.
+typedef struct {
+    GHashTable *sizes;   // of the buffers and views, by name
+    GHashTable *records; // by event: a hash of the calls up to its latest record
+    IdMap threads;       // ThreadHashes. Each thread is hashed by itself, since how threads interleave is chance.
+} Digester;
+
+typedef struct {
+    uint64_t text, calls;
+} ThreadHashes;
+
+// When a caching allocator gets a block back depends on a watchdog's timing, so these differ from run to run.
+static bool only_manages_memory(const cJSON *call) {
+    static const char *const ops[] = {"alloc", "view", "cache_alloc", "cache_free", NULL};
+    return g_strv_contains(ops, line_text(call, "op")) || line_has(call, "allocated_bytes") ||
+           line_has(call, "held_bytes");
+}
+
+// An event counts as the record that it holds.
+static uint64_t hash_call(Digester *digester, uint64_t hash, const cJSON *call) {
+    static const char *const by_chance[] = {"event", "buf",    "src",     "dst",         "keeps_src",
+                                            "reads", "writes", "atomics", "early_reads", "early_writes", NULL};
+    for (const cJSON *field = call->child; field; field = field->next)
+        if (!g_strv_contains(by_chance, field->string))
+            hash = hash_json(hash, field);
+    if (line_is(call, "record"))
+        g_hash_table_insert(digester->records, g_strdup(line_text(call, "event")), GSIZE_TO_POINTER(hash));
+    return id_hash(hash + GPOINTER_TO_SIZE(g_hash_table_lookup(digester->records, line_text(call, "event"))));
+}
+
+static void digest_call(Digester *digester, RankTrace *trace, cJSON *call, const GroupComm *comm) {
+    ThreadHashes *hashes = idmap_ensure(&digester->threads, hash_text(0, line_text(call, "thread")), sizeof *hashes);
+    uint64_t seen = comm ? hash_communication(call, comm, digester->sizes) : 0;
+    trace->lines++;
+    if (line_is(call, "alloc") || line_is(call, "view"))
+        g_hash_table_insert(digester->sizes, g_strdup(line_text(call, "buf")),
+                            GSIZE_TO_POINTER(line_number(call, "bytes")));
+    if (comm) {
+        note_use(trace, call, comm);
+        trace->communication = id_hash(trace->communication + seen);
+        cJSON_DeleteItemFromObjectCaseSensitive(call, "peer");
+    }
+    hashes->text = hash_json(hashes->text + seen, call);
+    if (!only_manages_memory(call))
+        hashes->calls = hash_call(digester, hashes->calls + seen, call);
+}
+
 static bool digest(RankTrace *trace, GError **error) {
     g_auto(RankReader) reader = {0};
     if (!rank_reader_open(&reader, trace, error))
         return false;
     g_autoptr(GHashTable) sizes = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autoptr(GHashTable) records = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     g_autoptr(GError) cause = NULL;
-    IdMap threads = {0};
+    Digester digester = {.sizes = sizes, .records = records};
     const GroupComm *comm = NULL;
-    for (cJSON *call = NULL; (call = rank_reader_next(&reader, &comm, &cause)); cJSON_Delete(call)) {
-        uint64_t *hash = idmap_ensure(&threads, hash_text(0, line_text(call, "thread")), sizeof *hash);
-        trace->lines++;
-        if (line_is(call, "alloc") || line_is(call, "view"))
-            g_hash_table_insert(sizes, g_strdup(line_text(call, "buf")), GSIZE_TO_POINTER(line_number(call, "bytes")));
-        if (comm) {
-            uint64_t seen = hash_communication(call, comm, sizes);
-            note_use(trace, call, comm);
-            trace->communication = id_hash(trace->communication + seen);
-            *hash += seen;
-            cJSON_DeleteItemFromObjectCaseSensitive(call, "peer");
-        }
-        *hash = hash_json(*hash, call);
+    for (cJSON *call = NULL; (call = rank_reader_next(&reader, &comm, &cause)); cJSON_Delete(call))
+        digest_call(&digester, trace, call, comm);
+    const ThreadHashes *hashes = NULL;
+    for (size_t at = 0; (hashes = idmap_next(&digester.threads, &at));) {
+        trace->text += hashes->text;
+        trace->calls += hashes->calls;
     }
-    const uint64_t *hash = NULL;
-    for (size_t at = 0; (hash = idmap_next(&threads, &at));)
-        trace->calls += *hash;
-    idmap_clear(&threads, g_free);
+    idmap_clear(&digester.threads, g_free);
     return !cause || fail(error, "%s", cause->message);
 }
 

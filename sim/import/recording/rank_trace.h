@@ -18,8 +18,9 @@ typedef struct {
     char *path;
     MergeSummary summary;
     uint64_t lines;
-    // Hashes that leave out the messages' peers: of all its calls, and of what its partners see of them.
-    uint64_t calls, communication;
+    // Hashes that leave out the messages' peers: of its lines; of its calls, whichever memory and events the allocators
+    // happened to give them; and of what its partners see of those.
+    uint64_t text, calls, communication;
     GArray *messages;  // RankMessage
     GHashTable *comms; // each GroupComm that it uses, to a GArray of the roots (uint32_t) that it names there
 } RankTrace;
