@@ -2,6 +2,7 @@
 
 #include "sim/base/idmap.h"
 #include "sim/base/text.h"
+#include "sim/report/finding/location.h"
 #include "sim/report/finding/text.h"
 
 enum { MOST_BUFFERS_PRINTED = 12 };
@@ -12,9 +13,17 @@ static void append_data(GString *out, const Program *program, const Site *writer
         site_append_op(out, program, writer);
 }
 
+// The number that a recording gives a buffer tells its user nothing.
+static bool is_nameless(const Program *program, Name buffer) {
+    return program_has_source(program) && name_is_made_up(program_text(program, buffer));
+}
+
 static char *describe(const Program *program, const Incident *incident) {
     GString *out = g_string_new(NULL);
-    g_autofree char *buffer = g_strdup_printf("'%s' of GPU %u", program_show(program, incident->buffer), incident->gpu);
+    g_autofree char *buffer =
+        is_nameless(program, incident->buffer)
+            ? g_strdup_printf("a buffer of GPU %u", incident->gpu)
+            : g_strdup_printf("'%s' of GPU %u", program_show(program, incident->buffer), incident->gpu);
     if (incident->kind == INCIDENT_FINAL_DATA) {
         g_string_append_printf(out, "%s ends up with ", buffer);
     } else {
@@ -81,13 +90,17 @@ void incidents_print(const Plan *plan, const Outcome *outcome, const char *inden
                 text_count(summary->incident_count - summary->incidents_kept).text);
     g_autoptr(GArray) groups = group_damage(outcome);
     g_autoptr(GString) line = g_string_append(g_string_new(indent), "damaged: ");
-    for (uint32_t i = 0; i < MIN(groups->len, MOST_BUFFERS_PRINTED); i++) {
+    uint32_t shown = 0;
+    for (uint32_t i = 0; i < groups->len && shown < MOST_BUFFERS_PRINTED; i++) {
         const Damaged *damaged = &g_array_index(groups, Damaged, i);
-        g_string_append_printf(line, "%s'%s' on ", i ? "; " : "", program_show(plan->program, damaged->name));
+        if (is_nameless(plan->program, damaged->name))
+            continue;
+        g_string_append_printf(line, "%s'%s' on ", shown++ ? "; " : "", program_show(plan->program, damaged->name));
         text_append_set(line, "GPU", (const uint32_t *)damaged->gpus->data, damaged->gpus->len, plan->ranks);
     }
-    if (groups->len > MOST_BUFFERS_PRINTED)
-        g_string_append_printf(line, "; and %u more buffers", groups->len - MOST_BUFFERS_PRINTED);
+    if (groups->len > shown)
+        g_string_append_printf(line, shown ? "; and %u more buffer%s" : "%u buffer%s", groups->len - shown,
+                               groups->len - shown == 1 ? "" : "s");
     if (groups->len)
         fprintf(out, "%s\n", line->str);
 }

@@ -55,6 +55,39 @@ class Advice(unittest.TestCase):
         for command, status in [(["fix"], 0), (["explore", "--runs", "0"], 1)]:
             self.assertEqual(self.skew(command[0], ops, *command[1:], status=status).count("race: "), 1)
 
+    def test_the_cure_belongs_to_the_code_that_made_the_stream(self):
+        def race(made_at, read_at):
+            reader = kernel(None, reads=["x"], at=read_at)
+            writer = kernel(None, "side", writes=["x"], at=[*made_at[:-1], "train.py:3 in main"])
+            return [op("stream", stream="side", at=made_at), writer, reader]
+
+        code = "torch.cuda.current_stream().wait_stream(side)"
+        own, call = "train.py:2 in main", "train.py:4 in main"
+        inside = ["models/net.py:90 in Net.forward", "engine/step.py:50 in step", call]
+        self.assert_cure(race([own], inside), f"call {code} before train.py:4\n", ("before", 4, code))
+        self.assertIn("before engine/step.py:50\n", self.skew("check", race(["engine/setup.py:7 in f", own], inside)))
+        gradient = race([own], ["train.py:1 in main (backward)", call])
+        report = self.assert_cure(gradient, f"call {code} before train.py:4\n", ("before", 4, code))
+        self.assertRegex(report, r"reads +train.py:1 .*\n.*in this line's backward pass")
+
+    def test_a_wrong_run_is_told_by_source_lines(self):
+        ops = [
+            op("alloc", buf="device7", bytes=64),
+            kernel(3, "side", writes=["device7"]) | {"us": 100},
+            kernel(4, reads=["device7"], writes=["w"]),
+        ]
+        report = self.skew("run", ops)
+        self.assertIn(
+            "k (train.py:4, rank 0) reads a buffer of GPU 0 while it is written by k (train.py:3, rank 0)", report
+        )
+        self.assertRegex(report, "damaged: 'w' on both GPUs(; and 1 more buffer)?\n")
+
+    def test_a_stream_is_not_told_to_wait_for_its_namesake(self):
+        ops = [kernel(3, "side", writes=["x"]), kernel(3, "side#2", writes=["x"])]
+        finding = json.loads(self.skew("check", ops, "--json"))["findings"][0]
+        self.assertIn("let the two streams touch separate bytes", finding["fix"])
+        self.assertFalse(finding.get("edits"))
+
     def test_waits_in_two_directions_are_two_causes(self):
         ops = [kernel(3, writes=["x"]), kernel(4, "side", reads=["x"], writes=["w"]), kernel(5, reads=["w"])]
         self.assertIn("faulty: 2 findings", self.skew("check", ops))

@@ -9,17 +9,19 @@ typedef struct {
     TextDraft *text;
     const Program *program;
     const Site *before, *after;
-    SourceLocation earlier, later; // the innermost locations of the two, where the cure belongs
+    const SourceLocation *home;    // in the code that the cure belongs to; no location stands for each op's innermost
+    SourceLocation earlier, later; // of the two ops, in that code
     Cure cure;
     bool python;
 } Advice;
 
-// The importer numbers what has no name in the program, as in `stream3` and `device12[0:64]`.
+bool name_is_made_up(const char *name) {
+    return g_regex_match_simple("^((stream|device|pinned|pageable)\\d+(\\[.*)?|(rank\\d+\\..*)?default|)$", name, 0, 0);
+}
+
 static char *variable_named(const Program *program, Name name) {
     const char *text = program_show(program, name);
-    bool made_up =
-        g_regex_match_simple("^((stream|device|pinned|pageable)\\d+(\\[.*)?|(rank\\d+\\..*)?default|)$", text, 0, 0);
-    return made_up ? NULL : g_strndup(text, strcspn(text, "#"));
+    return name_is_made_up(text) ? NULL : g_strndup(text, strcspn(text, "#"));
 }
 
 char *advice_tensor(const Finding *finding, const Program *program, int side) {
@@ -27,7 +29,7 @@ char *advice_tensor(const Finding *finding, const Program *program, int side) {
 }
 
 static char *place_of(const Advice *advice, const Op *op) {
-    g_auto(SourceLocation) location = location_innermost(advice->program, op);
+    g_auto(SourceLocation) location = location_of_call(advice->program, op, advice->home);
     GString *out = g_string_new(NULL);
     location_append(out, advice->program, op, &location);
     return g_string_free(out, false);
@@ -46,11 +48,30 @@ char *advice_queue(const Program *program, const Site *site) {
                            program_show(program, site->op->stream));
 }
 
-static void tell_origin(const Advice *advice, const Site *site) {
-    const Op *made = site->on_host || is_on_nccl_stream(advice->program, site)
+// The op at which the program made the site's stream, or NULL.
+static const Op *origin_of(const Program *program, const Site *site) {
+    const Op *made = site->on_host || is_on_nccl_stream(program, site)
                          ? NULL
-                         : stream_declaration(advice->program, site->rank, site->op->stream);
-    if (!made || !made->at)
+                         : stream_declaration(program, site->rank, site->op->stream);
+    return made && made->at ? made : NULL;
+}
+
+// Whoever made a stream must order it, and whoever started a collective must wait for it. So the cure belongs to their
+// code, though an op may be called from deep inside a library. The exception is a race within one call of a library.
+static SourceLocation home_of(const Program *program, const Site *before, const Site *after) {
+    const Op *made = origin_of(program, before) ? origin_of(program, before) : origin_of(program, after);
+    SourceLocation home = location_of_call(program, made ? made : before->op, NULL);
+    g_auto(SourceLocation) earlier = location_of_call(program, before->op, &home),
+                           later = location_of_call(program, after->op, &home);
+    if (!location_same(&earlier, &later))
+        return home;
+    location_clear(&home);
+    return (SourceLocation){0};
+}
+
+static void tell_origin(const Advice *advice, const Site *site) {
+    const Op *made = origin_of(advice->program, site);
+    if (!made)
         return;
     g_autofree char *queue = advice_queue(advice->program, site), *place = place_of(advice, made);
     *queue = g_ascii_toupper(*queue);
@@ -104,10 +125,19 @@ static void advise_wait_stream(const Advice *advice) {
     g_autofree char *code =
         g_strdup_printf("%s.wait_stream(%s)", waiter_name ? waiter_name : current, entry ? current : shown);
     g_string_printf(advice->text->fix, "call %s before %s", code, place);
-    g_auto(SourceLocation) location = location_innermost(advice->program, entry ? entry : advice->after->op);
+    g_auto(SourceLocation) location =
+        location_of_call(advice->program, entry ? entry : advice->after->op, advice->home);
     g_autofree char *fallback = entry ? NULL : g_strdup_printf("%s.wait_stream(%s)", current, shown);
     if (awaited_name)
         add_edit(advice, &location, EDIT_BEFORE, code, fallback);
+}
+
+// One variable held both streams, as in a loop, so no statement can name the two of them.
+static void advise_namesakes(const Advice *advice) {
+    g_autofree char *place = place_of(advice, advice->after->op);
+    g_string_printf(advice->text->fix,
+                    "let the two streams touch separate bytes, or have the later one call %s on the earlier before %s",
+                    advice->python ? "wait_stream" : "cudaStreamWaitEvent", place);
 }
 
 static void advise_wait_work(const Advice *advice) {
@@ -189,7 +219,9 @@ static void tell_reuse(const Advice *advice) {
 static void set_cause(const Advice *advice) {
     CureKind kind = advice->cure.kind;
     bool at_earlier = kind != CURE_WAIT_STREAM && kind != CURE_SYNC_EVENT && kind != CURE_ORDER_THREADS;
-    advice->text->cause = (CauseKey){(at_earlier ? advice->before : advice->after)->op->at, kind + 1U,
+    const SourceLocation *place = at_earlier ? &advice->earlier : &advice->later;
+    g_autofree char *key = place->file ? g_strdup_printf("%s:%u", place->file, place->line) : NULL;
+    advice->text->cause = (CauseKey){g_quark_from_string(key), kind + 1U,
                                      kind == CURE_WAIT_STREAM                            ? advice->after->position
                                      : kind == CURE_WAIT_WORK || kind == CURE_SYNC_EVENT ? advice->before->position + 1
                                                                                          : 0};
@@ -197,23 +229,31 @@ static void set_cause(const Advice *advice) {
 
 void advise(TextDraft *text) {
     const Finding *finding = text->finding;
-    Advice advice = {text, text->program, &finding->missing.before, &finding->missing.after,
+    g_auto(SourceLocation) home = home_of(text->program, &finding->missing.before, &finding->missing.after);
+    Advice advice = {text,
+                     text->program,
+                     &finding->missing.before,
+                     &finding->missing.after,
+                     &home,
                      .cure = cure_of(finding, text->program)};
-    g_auto(SourceLocation) earlier = advice.earlier = location_innermost(text->program, advice.before->op),
-                           later = advice.later = location_innermost(text->program, advice.after->op);
+    g_auto(SourceLocation) earlier = advice.earlier = location_of_call(text->program, advice.before->op, &home),
+                           later = advice.later = location_of_call(text->program, advice.after->op, &home);
     advice.python = g_str_has_suffix(later.file ? later.file : earlier.file ? earlier.file : "", ".py");
     g_autofree char *from = advice_queue(text->program, advice.before), *to = advice_queue(text->program, advice.after);
     g_autofree char *source = place_of(&advice, advice.before->op), *place = place_of(&advice, advice.after->op);
     if (advice.cure.freed)
         tell_reuse(&advice);
+    bool namesakes = advice.cure.kind == CURE_WAIT_STREAM && strcmp(from, to) == 0;
     text_line(text, "Nothing makes %s%s wait for %s after %s.", to,
-              advice.cure.kind == CURE_ORDER_PROCESSES ? " of the other process" : "", from, source);
-    tell_origin(&advice, advice.before);
+              advice.cure.kind == CURE_ORDER_PROCESSES ? " of the other process" : "",
+              namesakes ? "the other stream of that name" : from, source);
+    if (!namesakes)
+        tell_origin(&advice, advice.before);
     tell_origin(&advice, advice.after);
     set_cause(&advice);
     switch (advice.cure.kind) {
     case CURE_WAIT_STREAM:
-        advise_wait_stream(&advice);
+        (namesakes ? advise_namesakes : advise_wait_stream)(&advice);
         break;
     case CURE_WAIT_WORK:
         advise_wait_work(&advice);
@@ -244,11 +284,13 @@ void advise(TextDraft *text) {
 
 void advise_unsafe_free(TextDraft *text) {
     const Site *use = &text->finding->first;
-    g_auto(SourceLocation) earlier = location_innermost(text->program, use->op);
+    g_auto(SourceLocation) home = home_of(text->program, use, &text->finding->second),
+                           earlier = location_of_call(text->program, use->op, &home);
     Advice advice = {text,
                      text->program,
                      use,
                      &text->finding->second,
+                     &home,
                      .earlier = earlier,
                      .cure = {CURE_RECORD_STREAM, .stream = use->op->stream}};
     set_cause(&advice);

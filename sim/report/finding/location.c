@@ -48,8 +48,12 @@ static SourceLocation read_frame(const Program *program, const char *frame) {
     if (!colon || !g_ascii_string_to_unsigned(colon + 1, 10, 1, UINT32_MAX, &line, NULL))
         return (SourceLocation){0};
     *colon = '\0';
-    SourceLocation location = {text_printable(place), function ? text_printable(function + strlen(" in ")) : NULL,
-                               (uint32_t)line, find_file(program, place), NULL};
+    SourceLocation location = {text_printable(place),
+                               function ? text_printable(function + strlen(" in ")) : NULL,
+                               (uint32_t)line,
+                               find_file(program, place),
+                               NULL,
+                               g_str_has_suffix(frame, " (backward)")};
     location.text = location.path ? quote_line(location.path, location.line) : NULL;
     return location;
 }
@@ -58,8 +62,12 @@ SourceLocation location_innermost(const Program *program, const Op *op) {
     return read_frame(program, program_text(program, op->at));
 }
 
+static char **frames_of(const Program *program, const Op *op) {
+    return g_strsplit(program_text(program, program_stack(program, op)), "\n", MOST_FRAMES);
+}
+
 SourceLocation location_of_user(const Program *program, const Op *op) {
-    g_auto(GStrv) frames = g_strsplit(program_text(program, program_stack(program, op)), "\n", MOST_FRAMES);
+    g_auto(GStrv) frames = frames_of(program, op);
     for (char **frame = frames; *frame; frame++) {
         SourceLocation location = read_frame(program, *frame);
         if (location.path)
@@ -67,6 +75,28 @@ SourceLocation location_of_user(const Program *program, const Op *op) {
         location_clear(&location);
     }
     return location_innermost(program, op);
+}
+
+// A library's files are named from the folder of its package on.
+static bool in_same_code(const SourceLocation *a, const SourceLocation *b) {
+    if (a->path || b->path)
+        return a->path && b->path;
+    return strncmp(a->file, b->file, strcspn(a->file, "/") + 1) == 0;
+}
+
+SourceLocation location_of_call(const Program *program, const Op *op, const SourceLocation *home) {
+    g_auto(GStrv) frames = frames_of(program, op);
+    for (char **frame = frames; *frame; frame++) {
+        SourceLocation location = read_frame(program, *frame);
+        if (location.file && !location.backward && (!home || !home->file || in_same_code(&location, home)))
+            return location;
+        location_clear(&location);
+    }
+    return home ? location_of_call(program, op, NULL) : location_innermost(program, op);
+}
+
+bool location_same(const SourceLocation *a, const SourceLocation *b) {
+    return a->line == b->line && g_strcmp0(a->file, b->file) == 0;
 }
 
 void location_clear(SourceLocation *location) {

@@ -16,8 +16,14 @@ void site_append_queue(GString *out, const Program *program, const Site *site, b
 }
 
 void site_append_op(GString *out, const Program *program, const Site *site) {
-    g_string_append_printf(out, "%s (line %u, rank %u", program_label(program, site->op), site->op->line,
-                           (unsigned)site->rank);
+    g_string_append_printf(out, "%s (", program_label(program, site->op));
+    if (program_has_source(program) && site->op->at) {
+        g_auto(SourceLocation) location = location_of_user(program, site->op);
+        location_append(out, program, site->op, &location);
+    } else {
+        g_string_append_printf(out, "line %u", site->op->line);
+    }
+    g_string_append_printf(out, ", rank %u", (unsigned)site->rank);
     if (!site->inner && program_loop(program, site->op->loop)->runs > 1)
         g_string_append_printf(out, ", iteration %s", text_count(iteration_at(program, site->op, site->position)).text);
     g_string_append_c(out, ')');
@@ -43,7 +49,9 @@ static void source_row(TextDraft *text, const char *role, const Site *site, bool
     g_string_append_printf(text->details, "\t%s on %s", program_label(program, site->op), queue);
     if (whose || site->gpu != site->rank)
         g_string_append_printf(text->details, " of %s %u", site->gpu != site->rank ? "GPU" : "rank", site->gpu);
-    if (inner.file && (inner.line != user.line || g_strcmp0(inner.file, user.file) != 0))
+    if (user.backward)
+        g_string_append(text->details, ", in this line's backward pass");
+    if (inner.file && !location_same(&inner, &user))
         g_string_append_printf(text->details, ", at %s", program_show(program, site->op->at));
     text_line(text, "%s (%s:%u)", site->inner ? ", in a graph" : "", program->shown_file, site->op->line);
 }
@@ -89,7 +97,7 @@ static void append_ordered(GString *out, const Program *program, const Ordering 
         return;
     g_string_append_printf(out, " of thread %s", program_show(program, site->op->thread));
     g_auto(SourceLocation) location = location_of_user(program, site->op);
-    if (location.file)
+    if (location.file && !program_has_source(program))
         location_append(g_string_append(out, " at "), program, site->op, &location);
 }
 

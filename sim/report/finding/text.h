@@ -18,7 +18,7 @@ typedef struct {
 
 // Findings with equal `at` and `kind` have one cure. See sim/report/causes.h.
 typedef struct {
-    Name at; // where the cure belongs, or NAME_NONE if the trace does not say
+    uint32_t at; // a number for the source line where the cure belongs, or 0 if the trace does not say
     uint32_t kind;
     uint64_t reach; // if the cure is a wait: it orders all of the awaited stream's ops before this position
 } CauseKey;
@@ -38,5 +38,7 @@ void finding_text_free(FindingText *text);
 
 // Appends "stream comm" or "thread main", and "of rank 3" if `whose`.
 void site_append_queue(GString *out, const Program *program, const Site *site, bool whose);
-// Appends "gemm (line 7, rank 3, iteration 2)".
+// Appends "gemm (line 7, rank 3, iteration 2)", or for a recording "gemm (train.py:41, rank 3)".
 void site_append_op(GString *out, const Program *program, const Site *site);
+// Whether the importer of a recording made the name up, as it does `stream3` and `device12[0:64]`.
+bool name_is_made_up(const char *name);
