@@ -187,7 +187,7 @@ def main():
         sys.exit(f"no row of {TABLE} matches `{PATTERN}`")
     for packages in {name for row in rows for name in packages_of(row)}:
         install(packages)
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+    with ThreadPoolExecutor(int(os.environ.get("SKEW_JOBS", len(os.sched_getaffinity(0))))) as pool:
         results = list(pool.map(record, rows))
     further = {
         "fsdp2_transformer.run": slow_links_take_longer,

@@ -13,8 +13,15 @@ from typing import Any
 torch: Any = importlib.import_module("torch")
 _C = torch._C
 
+
+class DispatchMode(torch.utils._python_dispatch.TorchDispatchMode):  # type: ignore[misc,name-defined]
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """PyTorch's way to hide a mode from the compiler imports the compiler, for seconds. See `hide_from_compiler`."""
+        return False
+
+
 # The stack of dispatch modes.
-DispatchMode: Any = torch.utils._python_dispatch.TorchDispatchMode
 NO_DISPATCH = _C._disabled_torch_dispatch_impl  # the __torch_dispatch__ of a plain tensor
 mode_count = _C._len_torch_dispatch_stack
 push_mode = _C._push_on_torch_dispatch_stack
