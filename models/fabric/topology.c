@@ -12,6 +12,20 @@ bool topology_init(Topology *topology, const SkewSystem *system, uint32_t gpus, 
     return true;
 }
 
+uint32_t topology_domain_nodes(const Topology *topology) {
+    const SkewSystem *system = topology->system;
+    uint32_t most = (uint32_t)system->nvlink.domain_nodes;
+    if (most <= 1)
+        return 1;
+    for (uint32_t slot = 0; slot < topology->gpus_per_node; slot++)
+        if (!board_on_nvswitch(system->board, slot))
+            return 1;
+    for (uint32_t each = most; 2 * each > most; each--)
+        if (topology_nodes(topology) > most && topology_nodes(topology) % each == 0)
+            return each;
+    return most;
+}
+
 static uint32_t links_per_node(const Topology *topology) {
     return topology->system->board->links->len;
 }
@@ -148,7 +162,14 @@ static void extend(Route *route, Route more) {
 }
 
 Route topology_route(const Topology *topology, Location from, Location to) {
-    if (topology_node(topology, from.gpu) != topology_node(topology, to.gpu)) {
+    bool apart = topology_node(topology, from.gpu) != topology_node(topology, to.gpu);
+    if (apart && !from.on_host && !to.on_host &&
+        topology_domain(topology, from.gpu) == topology_domain(topology, to.gpu)) {
+        Route route = topology_nvswitch_route(topology, from.gpu, false);
+        extend(&route, topology_nvswitch_route(topology, to.gpu, true));
+        return route;
+    }
+    if (apart) {
         Route route = leaf_route(topology, from, false);
         if (leaf_of(topology, from.gpu) != leaf_of(topology, to.gpu)) {
             extend(&route, topology_spine_route(topology, from.gpu, false));

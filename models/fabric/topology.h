@@ -42,6 +42,15 @@ static inline uint32_t topology_nodes(const Topology *topology) {
     return topology_node(topology, topology->gpus - 1) + 1;
 }
 
+// The nodes whose NVSwitches are joined. A job takes equal parts of its racks where it can, as a scheduler's segments
+// give it; otherwise it fills them one by one.
+uint32_t topology_domain_nodes(const Topology *topology);
+
+// The GPU's NVLink domain, which NCCL treats as one node.
+static inline uint32_t topology_domain(const Topology *topology, uint32_t gpu) {
+    return topology_node(topology, gpu) / topology_domain_nodes(topology);
+}
+
 // Links are numbered from 0.
 uint32_t topology_link_count(const Topology *topology);
 

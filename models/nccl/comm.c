@@ -14,11 +14,17 @@ static int ascending(const void *a, const void *b) {
     return (left > right) - (left < right);
 }
 
-static GArray *find_heads(const Board *board, const uint32_t *slots, uint32_t count) {
+static bool share_nic(const Topology *topology, uint32_t a, uint32_t b) {
+    const uint32_t *nic_of = topology->system->board->nic_of;
+    return topology_node(topology, a) == topology_node(topology, b) &&
+           nic_of[topology_slot(topology, a)] == nic_of[topology_slot(topology, b)];
+}
+
+static GArray *find_heads(const Topology *topology, const uint32_t *gpus, uint32_t count) {
     GArray *heads = g_array_new(false, false, sizeof(uint32_t));
     for (uint32_t place = 0; place < count; place++) {
         uint32_t earlier = 0;
-        while (board->nic_of[slots[earlier]] != board->nic_of[slots[place]])
+        while (!share_nic(topology, gpus[earlier], gpus[place]))
             earlier++;
         if (earlier == place)
             g_array_append_val(heads, place);
@@ -32,7 +38,7 @@ static void add_host(NcclComm *comm, const uint32_t *slots, uint32_t first, uint
     const Host *last = first ? comm_host(comm, comm->hosts->len - 1) : NULL;
     bool same = last && last->size == size && !memcmp(slots + last->first, slots + first, size * sizeof *slots);
     Host host = {first, size, same ? g_array_ref(last->rings) : rings_find(board, slots + first, size),
-                 same ? g_array_ref(last->heads) : find_heads(board, slots + first, size)};
+                 same ? g_array_ref(last->heads) : find_heads(comm->topology, comm->gpus + first, size)};
     g_array_append_val(comm->hosts, host);
     comm->crowd = MAX(comm->crowd, size);
     comm->heads = MIN(comm->heads, host.heads->len);
@@ -58,7 +64,8 @@ NcclComm *nccl_comm_new(const Topology *topology, const uint32_t *gpus, uint32_t
     g_autofree uint32_t *slots = g_new0(uint32_t, count);
     for (uint32_t i = 0, first = 0; i < count; i++) {
         slots[i] = topology_slot(topology, comm->gpus[i]);
-        if (i + 1 == count || topology_node(topology, comm->gpus[i]) != topology_node(topology, comm->gpus[i + 1])) {
+        if (i + 1 == count ||
+            topology_domain(topology, comm->gpus[i]) != topology_domain(topology, comm->gpus[i + 1])) {
             add_host(comm, slots, first, i + 1 - first);
             first = i + 1;
         }
@@ -113,7 +120,7 @@ static void add_exchange(const NcclComm *comm, Pattern *pattern) {
                 Route leaf = topology_leaf_route(comm->topology, gpus[i], inward),
                       spine = topology_spine_route(comm->topology, gpus[i], inward);
                 pattern_add(pattern, &leaf, (n - host->size) / n);
-                pattern_add(pattern, &spine, (n - in_group[group_of(comm, gpus[i])]) / n);
+                pattern_add(pattern, &spine, (n - MAX(in_group[group_of(comm, gpus[i])], host->size)) / n);
             }
         }
     }
@@ -131,7 +138,7 @@ static void add_schedule(const NcclComm *comm, const Schedule *schedule, Schedul
 const ScheduleSummary *comm_outline(NcclComm *comm, Algorithm algorithm, Collective collective, uint32_t root) {
     bool rooted = collective == NCCL_BROADCAST || collective == NCCL_REDUCE;
     root = rooted && comm->count <= MOST_ROOTS ? root : comm->gpus[0];
-    collective = collective <= NCCL_REDUCE_SCATTER ? NCCL_ALL_REDUCE : collective;
+    collective = collective <= NCCL_REDUCE_SCATTER && algorithm == ALGO_RING ? NCCL_ALL_REDUCE : collective;
     ScheduleSummary *outline =
         idmap_ensure(&comm->outlines, id_pair(algorithm * NCCL_COLLECTIVES + collective, root), sizeof *outline);
     if (outline->pattern)

@@ -4,7 +4,8 @@
 #include "models/nccl/nccl.h"
 #include "sim/base/idmap.h"
 
-// The members in one node. A member's `place` counts from the first of them.
+// The members in one node or, where nodes share an NVLink domain, in one of those: here a node is what NCCL takes for
+// one. A member's `place` counts from the first of them.
 typedef struct {
     uint32_t first, size; // in NcclComm.gpus
     GArray *rings;        // uint32_t: the places in the order of each ring, one ring after another
@@ -45,5 +46,15 @@ GArray *rings_find(const Board *board, const uint32_t *slots, uint32_t count);
 
 // tuner.c
 
-// What NCCL would choose for a collective that runs as a ring, a tree or NVLS.
-Choice tuner_choose(NcclComm *comm, Collective collective, double bytes);
+// What PAT takes for each member, in us, and the share of a ring's rate that it reaches.
+static const double PAT_MEMBER_US = 2.8, PAT_EFFICIENCY = 0.75;
+
+// INFINITY where NCCL has no such way to run the collective. Otherwise its tuner's estimate, which only ranks the ways.
+typedef struct {
+    double us[ALGO_P2P][PROTO_COUNT];
+} Estimates;
+
+// Those that `nccl.algo` and `nccl.proto` allow or, if there are none, those that `nccl.proto` does.
+Estimates tuner_estimates(NcclComm *comm, Collective collective, double bytes);
+// The channels that the size is worth. NCCL uses the whole ones.
+double tuner_channels(NcclComm *comm, Algorithm algorithm, Protocol protocol, double bytes);

@@ -1,4 +1,4 @@
-// What a chosen algorithm and protocol take. docs/timing-model.md has the formulas.
+// What a chosen algorithm and protocol take. docs/nccl.md has the formulas.
 #include "models/gpu/gpu.h"
 #include "models/nccl/comm.h"
 
@@ -6,7 +6,7 @@
 
 const char *const COLLECTIVE_NAMES[NCCL_COLLECTIVES] = {"all_reduce", "all_gather", "reduce_scatter", "all_to_all",
                                                         "broadcast",  "reduce",     "send_recv"};
-const char *const ALGORITHM_NAMES[ALGO_COUNT] = {"ring", "tree", "nvls", [ALGO_P2P] = "p2p"};
+const char *const ALGORITHM_NAMES[ALGO_COUNT] = {"ring", "tree", "nvls", "pat", "p2p"};
 const char *const PROTOCOL_NAMES[PROTO_COUNT] = {"ll", "ll128", "simple"};
 
 // From NCCL's src/include/device.h and src/init.cc: the share of a protocol's bytes that is data and not flags, and
@@ -16,6 +16,14 @@ static const double SLOT_BYTES[PROTO_COUNT] = {32 << 10, 576000, 512 << 10};
 static const double NVLS_SLOT_BYTES = 128 << 10;
 // A message gets a channel for each slot that it fills. Off NVLink, its slots are a quarter of the size.
 static const double P2P_SLOT_BYTES = 128 << 10, P2P_BUFFER_SHARE_OFF_NVLINK = 0.25, P2P_CHANNELS_OFF_NVLINK = 2;
+
+// Across the network, a peer loses channels until all peers fit, this many to a channel.
+static const double P2P_PEERS_PER_CHANNEL = 8;
+// Assumed: the share of its rate that a channel keeps on NVLink with the network's smaller slots.
+static const double P2P_SMALL_SLOT_PACE = 0.8;
+// How much longer than the fastest way NCCL's choice may take. Curves that were measured in one node have steps where
+// it chooses badly, so there it is given more room.
+static const double TOLERANCE = 0.05, ONE_NODE_TOLERANCE = 0.25;
 
 // What a stream of slices loses to starting and stopping. The slices grow as the root of the volume, which balances
 // their overhead against their length, until they fill the buffers.
@@ -49,35 +57,107 @@ static NcclCost local_cost(const NcclComm *comm, Pattern *empty, double bytes) {
     return (NcclCost){.choice = {ALGO_P2P, PROTO_SIMPLE, 1}, .latency_us = us, .shipment = {empty, bytes, 0, 1, false}};
 }
 
+// NCCL rounds the channels for messages up to a power of two.
+static double p2p_channels(const SkewSystem *system) {
+    return exp2(ceil(log2(system->nccl.sms)));
+}
+
+// Where a communicator spans the network, every peer gets as few channels as one across it does, even on NVLink.
+static double channels_per_peer(const NcclComm *comm) {
+    const SkewSystem *system = comm->topology->system;
+    double channels = system->nccl.p2p_net_channels;
+    while (channels > 1 && channels * ceil(comm->count / P2P_PEERS_PER_CHANNEL) > p2p_channels(system))
+        channels = floor(channels / 2);
+    return channels;
+}
+
+// What a message's own channels need for it, in a communicator that spans the network. On NVLink, each moves its share
+// of what all of them do together.
+static double few_channels_us(const NcclComm *comm, const Pattern *pattern, double bytes) {
+    const SkewSystem *system = comm->topology->system;
+    const LinkModel *nvlink = &system->links[LINK_NVLINK];
+    double gb_per_s = pattern->peak[LINK_NET] > 0 ? system->nccl.p2p_net_gb_per_s : INFINITY;
+    if (pattern->peak[LINK_NET] == 0 && pattern->peak[LINK_NVLINK] > 0)
+        gb_per_s = nvlink->gb_per_s * nvlink->nccl_efficiency * P2P_SMALL_SLOT_PACE / p2p_channels(system);
+    return comm->hosts->len > 1 ? bytes / channels_per_peer(comm) / gb_per_s / 1e3 : 0;
+}
+
+// From one call to the next, when they follow each other.
+static double period_us(const NcclCost *cost) {
+    return cost->buffered ? cost->own_us : cost->latency_us + cost->shipment.us;
+}
+
+// NCCL's own choice, unless it is much slower than the fastest way: then the fastest, with a latency that makes it as
+// slow as is tolerated. NCCL's estimates and these costs can be far apart, and following it all the way would make a
+// larger op, or a slower link, look faster.
+static NcclCost bounded_choice(const NcclComm *comm, NcclCost chosen, NcclCost fastest) {
+    const Topology *topology = comm->topology;
+    bool one_node = topology_node(topology, comm->gpus[0]) == topology_node(topology, comm->gpus[comm->count - 1]);
+    double spare_us = (one_node ? ONE_NODE_TOLERANCE : TOLERANCE) * period_us(&fastest);
+    if (period_us(&chosen) <= period_us(&fastest) + spare_us)
+        return chosen;
+    fastest.setup_us += spare_us;
+    fastest.latency_us += spare_us;
+    fastest.own_us += spare_us;
+    return fastest;
+}
+
 // Each member sends `bytes` times the pattern, in a message of `each` to every one of its `peers`, of which
 // `far_peers` are in other nodes.
-static NcclCost p2p_cost(const NcclComm *comm, Pattern *pattern, double bytes, double each, double peers,
-                         double far_peers) {
+typedef struct {
+    Pattern *pattern;
+    double bytes, each, peers, far_peers;
+} Messages;
+
+static double simple_setup_us(const SkewSystem *system, const Messages *messages) {
+    return system->nccl.p2p_simple_us + (messages->far_peers > 0 ? system->nccl.protocols[PROTO_SIMPLE].net_us : 0);
+}
+
+static double ll_message_us(const SkewSystem *system, const Messages *messages) {
+    return messages->each / system->nccl.p2p.channel_gb_per_s / 1e3;
+}
+
+static NcclCost p2p_cost_by(const NcclComm *comm, const Messages *messages, Protocol protocol) {
     const SkewSystem *system = comm->topology->system;
     const Method *p2p = &system->nccl.p2p;
-    LinkKind kind = pattern->peak[LINK_PCIE] > 0 ? LINK_PCIE : LINK_NVLINK;
-    kind = far_peers > 0 ? LINK_NET : kind;
-    double ll_us = each / p2p->channel_gb_per_s / 1e3, simple_us = system->nccl.p2p_simple_us;
-    simple_us += far_peers > 0 ? system->nccl.protocols[PROTO_SIMPLE].net_us : 0;
-    bool ll = system->nccl.proto == 0 ? ll_us < simple_us : system->nccl.proto == PROTO_LL + 1;
-    double most_channels = fmin(system->nccl.sms, kind == LINK_NVLINK ? INFINITY : P2P_CHANNELS_OFF_NVLINK * peers);
-    NcclCost cost = {.choice = {ALGO_P2P, ll ? PROTO_LL : PROTO_SIMPLE,
-                                (uint32_t)fmin(peers * ceil(each / P2P_SLOT_BYTES), most_channels)}};
-    double own_copy = each < bytes ? system->nccl.p2p_self_share / peers : 0;
-    cost.shipment = ship(comm, pattern, bytes, PAYLOAD_SHARE[cost.choice.protocol], p2p->efficiency / (1 + own_copy));
-    slow_to(&cost.shipment, ll ? ll_us : 0);
-    cost.setup_us = p2p->base_us + peers * p2p->step_us + far_peers * system->net.peer_us + (ll ? 0 : simple_us) +
+    double each = messages->each, peers = messages->peers;
+    LinkKind kind = messages->pattern->peak[LINK_PCIE] > 0 ? LINK_PCIE : LINK_NVLINK;
+    kind = messages->far_peers > 0 ? LINK_NET : kind;
+    double most_channels = kind == LINK_NVLINK ? INFINITY : P2P_CHANNELS_OFF_NVLINK;
+    most_channels = comm->hosts->len > 1 ? channels_per_peer(comm) : most_channels;
+    NcclCost cost = {
+        .choice = {ALGO_P2P, protocol,
+                   (uint32_t)fmin(peers * fmin(ceil(each / P2P_SLOT_BYTES), most_channels), system->nccl.sms)}};
+    // On NVLink one message runs at a ring's rate. An all-to-all also copies each member's own part.
+    double pace = kind == LINK_NVLINK ? 1 : p2p->efficiency;
+    pace = each < messages->bytes ? p2p->efficiency / (1 + system->nccl.p2p_self_share / peers) : pace;
+    cost.shipment = ship(comm, messages->pattern, messages->bytes, PAYLOAD_SHARE[protocol], pace);
+    slow_to(&cost.shipment, few_channels_us(comm, messages->pattern, each));
+    slow_to(&cost.shipment, protocol == PROTO_LL ? ll_message_us(system, messages) : 0);
+    cost.setup_us = p2p->base_us + peers * p2p->step_us + messages->far_peers * system->net.peer_us +
+                    (protocol == PROTO_LL ? 0 : simple_setup_us(system, messages)) +
                     fill_us(p2p->fill_us, p2p->fill_bytes, each * peers);
     cost.latency_us = cost.setup_us + system->links[kind].latency_us;
     cost.own_us = cost.setup_us + cost.shipment.us;
     return cost;
 }
 
+static NcclCost p2p_cost(const NcclComm *comm, Messages messages) {
+    const SkewSystem *system = comm->topology->system;
+    double proto = system->nccl.proto;
+    if (proto != 0)
+        return p2p_cost_by(comm, &messages, proto == PROTO_LL + 1 ? PROTO_LL : PROTO_SIMPLE);
+    NcclCost simple = p2p_cost_by(comm, &messages, PROTO_SIMPLE);
+    if (ll_message_us(system, &messages) >= simple_setup_us(system, &messages))
+        return simple;
+    return bounded_choice(comm, p2p_cost_by(comm, &messages, PROTO_LL), simple);
+}
+
 NcclCost nccl_message(NcclComm *comm, uint32_t from, uint32_t to, bool grouped, double bytes) {
     Pattern *pattern = comm_message_pattern(comm, from, to, grouped);
     if (from == to)
         return local_cost(comm, pattern, bytes);
-    NcclCost cost = p2p_cost(comm, pattern, bytes, bytes, 1, pattern->peak[LINK_NET] > 0);
+    NcclCost cost = p2p_cost(comm, (Messages){pattern, bytes, bytes, 1, pattern->peak[LINK_NET] > 0});
     cost.buffered = bytes <= comm->topology->system->nccl.buffer_bytes *
                                  (pattern->peak[LINK_NVLINK] > 0 ? 1 : P2P_BUFFER_SHARE_OFF_NVLINK);
     return cost;
@@ -88,12 +168,14 @@ NcclCost nccl_message(NcclComm *comm, uint32_t from, uint32_t to, bool grouped, 
 static NcclCost shift_cost(NcclComm *comm, double bytes) {
     double far_share = comm->hosts->len > 1 ? (double)comm->hosts->len / comm->count : 0;
     Pattern *pattern = comm_outline(comm, ALGO_P2P, NCCL_SEND_RECV, 0)->pattern;
-    NcclCost cost = p2p_cost(comm, pattern, bytes, bytes, 1, far_share > 0);
+    NcclCost cost = p2p_cost(comm, (Messages){pattern, bytes, bytes, 1, far_share > 0});
     if (far_share > 0) {
         NcclCost first = nccl_message(comm, comm->gpus[0], comm->gpus[1], true, bytes);
         cost.buffered = nccl_message(comm, comm->gpus[comm->count - 1], comm->gpus[0], true, bytes).buffered;
-        cost.own_us = fmax(cost.own_us, far_share * (cost.latency_us + cost.shipment.us) +
-                                            (1 - far_share) * (first.latency_us + first.shipment.us));
+        cost.own_us =
+            fmax(fmax(cost.own_us, first.own_us), far_share * (cost.latency_us + cost.shipment.us) +
+                                                      (1 - far_share) * (first.latency_us + first.shipment.us));
+        slow_to(&cost.shipment, first.latency_us + first.shipment.us - cost.latency_us);
     }
     return cost;
 }
@@ -108,7 +190,9 @@ static void add_latencies(const NcclComm *comm, NcclCost *cost, double volume) {
     if (method->fill_us > 0)
         cost->setup_us += fill_us(method->fill_us, method->fill_bytes, volume);
     if (comm->hosts->len > 1)
-        cost->setup_us += fill_us(cost->choice.algorithm == ALGO_RING ? system->net.fill_us : system->net.tree_fill_us,
+        cost->setup_us += fill_us(cost->choice.algorithm == ALGO_RING || cost->choice.algorithm == ALGO_PAT
+                                      ? system->net.fill_us
+                                      : system->net.tree_fill_us,
                                   system->net.fill_bytes, volume);
     // While one GPU of a ring waits for the network, the others in its node have work.
     bool hidden = cost->choice.algorithm == ALGO_RING && comm->crowd > 1;
@@ -131,7 +215,7 @@ static void add_transfer(const NcclComm *comm, NcclCost *cost, Pattern *pattern,
     const Method *protocol = &system->nccl.protocols[choice.protocol];
     pace *= choice.protocol == PROTO_SIMPLE ? 1 : protocol->efficiency;
     cost->shipment = ship(comm, pattern, bytes, PAYLOAD_SHARE[choice.protocol], pace);
-    slow_to(&cost->shipment, volume / choice.channels / channel_rate(system, choice.protocol, comm->hosts->len > 1));
+    slow_to(&cost->shipment, volume / cost->spread / channel_rate(system, choice.protocol, comm->hosts->len > 1));
 }
 
 // Each step moves 1/n of the size along every edge. After the last, the links wait while the SMs store what came.
@@ -146,21 +230,23 @@ static void cost_ring(const NcclComm *comm, const ScheduleSummary *outline, doub
 }
 
 // How long the first slice takes to pass every hop but one, while the links ahead of it are empty.
-static double pipeline_fill_us(const NcclComm *comm, const ScheduleSummary *outline, Choice choice, double bytes) {
+static double pipeline_fill_us(const NcclComm *comm, const ScheduleSummary *outline, const NcclCost *cost,
+                               double bytes) {
     const SkewSystem *system = comm->topology->system;
-    double each = bytes / choice.channels, depth = outline->near_hops + outline->far_hops;
+    Choice choice = cost->choice;
+    double each = bytes / cost->spread, depth = outline->near_hops + outline->far_hops;
     double slot = choice.algorithm == ALGO_NVLS ? NVLS_SLOT_BYTES : SLOT_BYTES[choice.protocol];
     double slice = fmin(fmax(each / system->nccl.slices, system->nccl.least_slice_bytes), fmin(slot, each));
     double us_per_byte[2];
     for (int far = 0; far < 2; far++) {
         LinkKind kind = far ? LINK_NET : comm->near;
-        double link_rate = system->links[kind].gb_per_s * 1e3 * (far ? comm->crowd : 1) / choice.channels;
+        double link_rate = system->links[kind].gb_per_s * 1e3 * (far ? comm->crowd : 1) / cost->spread;
         us_per_byte[far] = 1 / fmin(channel_rate(system, choice.protocol, far), link_rate);
     }
     return slice * (outline->near_hops * us_per_byte[0] + outline->far_hops * us_per_byte[1]) * (depth - 1) / depth;
 }
 
-// A chain, a tree or NVLS is a pipeline. Its slices are as many as give it that time to fill.
+// A chain, a tree, NVLS or PAT is a pipeline. Its slices are as many as give it that time to fill.
 static void cost_pipeline(const NcclComm *comm, const ScheduleSummary *outline, double bytes, NcclCost *cost) {
     const SkewSystem *system = comm->topology->system;
     Choice choice = cost->choice;
@@ -169,12 +255,52 @@ static void cost_pipeline(const NcclComm *comm, const ScheduleSummary *outline, 
     add_transfer(comm, cost, outline->pattern, bytes, tree && comm->count > 2 ? 2 * bytes : bytes,
                  nvls ? system->nccl.nvls.efficiency : 1);
     slow_to(&cost->shipment, tree ? cost->shipment.us / system->nccl.tree_efficiency : 0);
-    double filling_us = pipeline_fill_us(comm, outline, choice, bytes);
+    if (choice.algorithm == ALGO_PAT) {
+        slow_to(&cost->shipment, cost->shipment.us / PAT_EFFICIENCY);
+        cost->setup_us += comm->count * PAT_MEMBER_US;
+    }
+    double filling_us = pipeline_fill_us(comm, outline, cost, bytes);
     cost->slices = filling_us > 0 ? (outline->near_hops + outline->far_hops - 1) * cost->shipment.us / filling_us : 1;
     cost->latency_us =
         cost->setup_us + outline->near_hops * cost->near_us + outline->far_hops * cost->far_us + filling_us;
     cost->buffered = choice.algorithm == ALGO_RING && bytes <= system->nccl.buffer_bytes;
     cost->own_us = cost->setup_us + cost->near_us + cost->shipment.us;
+}
+
+typedef struct {
+    Collective collective;
+    uint32_t root;
+    double bytes;
+} CollectiveCall;
+
+static NcclCost cost_of_way(NcclComm *comm, CollectiveCall call, Algorithm algorithm, Protocol protocol) {
+    double spread = tuner_channels(comm, algorithm, protocol, call.bytes);
+    NcclCost cost = {.choice = {algorithm, protocol, (uint32_t)spread}, .spread = spread};
+    const ScheduleSummary *outline = comm_outline(comm, algorithm, call.collective, call.root);
+    if (algorithm == ALGO_RING && call.collective <= NCCL_REDUCE_SCATTER)
+        cost_ring(comm, outline, call.collective == NCCL_ALL_REDUCE ? 2 : 1, call.bytes, &cost);
+    else
+        cost_pipeline(comm, outline, call.bytes, &cost);
+    return cost;
+}
+
+static NcclCost tuned_cost(NcclComm *comm, CollectiveCall call) {
+    Estimates estimates = tuner_estimates(comm, call.collective, call.bytes);
+    NcclCost chosen = {0}, fastest = {0};
+    double least_estimate = INFINITY, least_us = INFINITY;
+    for (Algorithm algorithm = 0; algorithm < ALGO_P2P; algorithm++) {
+        for (Protocol protocol = 0; protocol < PROTO_COUNT; protocol++) {
+            double estimate = estimates.us[algorithm][protocol];
+            if (isinf(estimate))
+                continue;
+            NcclCost cost = cost_of_way(comm, call, algorithm, protocol);
+            chosen = estimate < least_estimate ? cost : chosen;
+            fastest = period_us(&cost) < least_us ? cost : fastest;
+            least_estimate = fmin(least_estimate, estimate);
+            least_us = fmin(least_us, period_us(&cost));
+        }
+    }
+    return bounded_choice(comm, chosen, fastest);
 }
 
 NcclCost nccl_collective(NcclComm *comm, Collective collective, uint32_t root, double bytes) {
@@ -184,15 +310,9 @@ NcclCost nccl_collective(NcclComm *comm, Collective collective, uint32_t root, d
     if (collective == NCCL_SEND_RECV)
         return shift_cost(comm, bytes);
     if (collective == NCCL_ALL_TO_ALL)
-        return p2p_cost(comm, comm_outline(comm, ALGO_P2P, collective, root)->pattern, bytes, bytes / n, n - 1,
-                        n - comm->crowd);
-    NcclCost cost = {.choice = tuner_choose(comm, collective, bytes)};
-    const ScheduleSummary *outline = comm_outline(comm, cost.choice.algorithm, collective, root);
-    if (cost.choice.algorithm == ALGO_RING && collective <= NCCL_REDUCE_SCATTER)
-        cost_ring(comm, outline, collective == NCCL_ALL_REDUCE ? 2 : 1, bytes, &cost);
-    else
-        cost_pipeline(comm, outline, bytes, &cost);
-    return cost;
+        return p2p_cost(comm, (Messages){comm_outline(comm, ALGO_P2P, collective, root)->pattern, bytes, bytes / n,
+                                         n - 1, n - comm->crowd});
+    return tuned_cost(comm, (CollectiveCall){collective, root, bytes});
 }
 
 void nccl_share_thread(const NcclComm *comm, NcclCost *cost) {

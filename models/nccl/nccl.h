@@ -30,6 +30,7 @@ typedef struct {
     TransferRequest shipment;
     // The parts of the latency: what each member does first, and a hop in a node and between two.
     double setup_us, near_us, far_us;
+    double spread; // the channels that share the data. It is not rounded, so that times do not fall as sizes grow
     double slices; // how many pieces follow each other along each edge
     bool buffered; // it fits NCCL's buffers, so those who only give need not wait for the others
     double own_us; // then, how long each member is busy with it

@@ -76,7 +76,7 @@ GArray *rings_find(const Board *board, const uint32_t *slots, uint32_t count) {
     bool mesh = count > 2 && count <= LARGEST_MESH && !board_on_nvswitch(board, slots[0]);
     if (mesh && pack_mesh(board, slots, count, rings))
         return rings;
-    bool taken[MOST_UNITS_OF_A_KIND] = {0};
+    g_autofree bool *taken = g_new0(bool, count);
     for (uint32_t at = 0; rings->len < count;) {
         g_array_append_val(rings, at);
         taken[at] = true;

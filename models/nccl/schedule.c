@@ -48,7 +48,7 @@ static void lay_rings(Schedule *schedule, const NcclComm *comm, Collective colle
             if (!schedule->cyclic && (collective == NCCL_BROADCAST ? receiver : sender) == root)
                 continue;
             add_hop(schedule, from, to, 1.0 / strands);
-            far_hops += topology_node(comm->topology, sender) != topology_node(comm->topology, receiver);
+            far_hops += topology_domain(comm->topology, sender) != topology_domain(comm->topology, receiver);
         }
         schedule->far_hops = MAX(schedule->far_hops, far_hops);
     }
@@ -137,6 +137,34 @@ static void lay_nvls(Schedule *schedule, const NcclComm *comm) {
     schedule->near_hops = 4;
 }
 
+// In one node. For a gather, each member writes its part to the switch, which copies it to all. For a scatter, the
+// switch reads all of each member's data, and gives each the sum of its part.
+static void lay_nvls_half(Schedule *schedule, const NcclComm *comm, Collective collective) {
+    uint32_t nvswitch = add_station(schedule, comm->gpus[0], true);
+    double part = 1.0 / comm->count;
+    for (uint32_t i = 0; i < comm->count; i++) {
+        add_hop(schedule, add_station(schedule, comm->gpus[i], false), nvswitch,
+                collective == NCCL_ALL_GATHER ? part : 1);
+        add_hop(schedule, nvswitch, add_station(schedule, comm->gpus[i], false),
+                collective == NCCL_ALL_GATHER ? 1 : part);
+    }
+    schedule->near_hops = 2;
+}
+
+// Parallel aggregated trees, for one GPU in each node. A round sends to the member twice as far on as the last did,
+// and twice as many parts, so each member sends as much as in a ring.
+static void lay_pat(Schedule *schedule, const NcclComm *comm) {
+    uint32_t count = comm->count;
+    for (uint32_t i = 0; i < count; i++)
+        add_station(schedule, comm->gpus[i], false);
+    for (uint32_t distance = 1; distance < count; distance *= 2) {
+        uint32_t senders = schedule->far_hops++ * count;
+        for (uint32_t i = 0; i < count; i++)
+            add_hop(schedule, senders + (i + count - distance) % count, add_station(schedule, comm->gpus[i], false),
+                    (double)MIN(distance, count - distance) / count);
+    }
+}
+
 Schedule *schedule_new(const NcclComm *comm, Algorithm algorithm, Collective collective, uint32_t root) {
     Schedule *schedule = g_new(Schedule, 1);
     *schedule = (Schedule){.stations = g_array_new(false, false, sizeof(Station)),
@@ -145,8 +173,12 @@ Schedule *schedule_new(const NcclComm *comm, Algorithm algorithm, Collective col
         lay_rings(schedule, comm, collective, root);
     else if (algorithm == ALGO_TREE)
         lay_trees(schedule, comm);
-    else
+    else if (algorithm == ALGO_PAT)
+        lay_pat(schedule, comm);
+    else if (collective == NCCL_ALL_REDUCE)
         lay_nvls(schedule, comm);
+    else
+        lay_nvls_half(schedule, comm, collective);
     return schedule;
 }
 

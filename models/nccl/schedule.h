@@ -1,4 +1,4 @@
-// Who sends to whom in a ring, a tree or NVLS, apart from what it costs.
+// Who sends to whom in a ring, a tree, NVLS or PAT, apart from what it costs.
 //
 // Data flows along edges between stations. A station is one role of one GPU, or of its node's NVSwitch, and passes a
 // slice on once it has that slice from every edge into it. In a ring it passes on the slice before.

@@ -1,7 +1,7 @@
-// Chooses as NCCL's tuner does: the algorithm and protocol with the least estimate of latency plus size over bandwidth.
-// The estimates only rank the choices; cost.c says what the winner takes. Every figure here is NCCL's own, from
-// src/graph/{tuning.cc,search.cc,connect.cc,topo.h} and src/enqueue.cc of version 2.27.7. Times are in us, and rates
-// in GB/s.
+// The estimates of NCCL's tuner, which takes the algorithm and protocol with the least latency plus size over
+// bandwidth. They only rank the choices; cost.c says what each takes. Every figure here is NCCL's own, from
+// src/graph/{tuning.cc,search.cc,connect.cc,topo.h} and src/enqueue.cc of version 2.30. Times are in us, and rates in
+// GB/s.
 #include "models/nccl/comm.h"
 
 #include <math.h>
@@ -20,16 +20,29 @@ static const Latencies TREE_LATENCIES[PROTO_COUNT] = {
     [PROTO_LL128] = {.base = 14, .nvlink = 1.25, .pcie = 1.9, .net = 8.5},
     [PROTO_SIMPLE] = {.base = 8.4, .nvlink = 4.0, .pcie = 4.0, .net = 14},
 };
-static const Latencies NVLS_LATENCIES = {.base = 25, .net = 14};
+static const Latencies NVLS_LATENCIES = {.base = 25, .net = 20.9};
+static const Latencies PAT_LATENCIES = {.base = 8, .net = 14};
+static const double PAT_HIDDEN_HOPS = 3.5; // how many of its network hops overlap
 
 // Limits on bandwidth. An array is for one node, two, and more. All but LL's are for each channel of the search.
 static const struct {
-    double ll, ring_ll128, tree_ll128[3], tree[3];
+    double ll, ring_ll128, tree_ll128[3], tree[3], nvls_tree[3];
+    double nvls_efficiency; // a share of the rate
 } CAPS[] = {
     [GENERATION_VOLTA] = {.ll = 39, .ring_ll128 = 20, .tree_ll128 = {20, 20, 20}, .tree = {26.5, 18.5, 10}},
     [GENERATION_AMPERE] = {.ll = 87.7, .ring_ll128 = 20, .tree_ll128 = {20, 20, 20}, .tree = {24, 23.6, 17.8}},
-    [GENERATION_HOPPER] = {.ll = 141, .ring_ll128 = 36.7, .tree_ll128 = {36.7, 36.7, 29}, .tree = {38.7, 41.4, 36}},
-    [GENERATION_BLACKWELL] = {.ll = 282, .ring_ll128 = 73.4, .tree_ll128 = {73.4, 73.4, 58}, .tree = {77.4, 82.8, 72}},
+    [GENERATION_HOPPER] = {.ll = 141,
+                           .ring_ll128 = 36.7,
+                           .tree_ll128 = {36.7, 36.7, 29},
+                           .tree = {38.7, 41.4, 36},
+                           .nvls_tree = {0, 57.7, 45.5},
+                           .nvls_efficiency = 0.85},
+    [GENERATION_BLACKWELL] = {.ll = 282,
+                              .ring_ll128 = 40,
+                              .tree_ll128 = {55.6, 31.67, 20},
+                              .tree = {70, 42.8, 24},
+                              .nvls_tree = {0, 96, 80},
+                              .nvls_efficiency = 0.74},
 };
 static const double LL_CAP_ON_TWO_NODES = 39, LL_CAP_ON_MORE = 20.4; // with Intel CPUs
 
@@ -46,7 +59,7 @@ static const struct {
 // An op gets a channel for this many bytes: the threads of a block, times what each should have.
 static const double BYTES_PER_CHANNEL[PROTO_COUNT] = {512 * 8, 640 * 8, 512 * 64};
 
-enum { PCIE_CHANNELS = 4, MOST_NET_CHANNELS = 16 };
+enum { PCIE_CHANNELS = 4, MOST_NET_CHANNELS = 16, MOST_NVLS_HEADS = 32 };
 
 typedef struct {
     const NcclComm *comm;
@@ -70,8 +83,9 @@ static double counted_rate(const SkewSystem *system, const Pattern *ring) {
 static uint32_t channel_count(const NcclComm *comm, const Pattern *ring) {
     const SkewSystem *system = comm->topology->system;
     double channels = PCIE_CHANNELS;
-    if (comm->hosts->len > 1)
-        channels = fmin(comm->heads * (system->nccl.generation >= GENERATION_HOPPER ? 4 : 2), MOST_NET_CHANNELS);
+    if (comm->hosts->len > 1) // an NVLink domain may have more NICs than that
+        channels = fmax(fmin(comm->heads * (system->nccl.generation >= GENERATION_HOPPER ? 4 : 2), MOST_NET_CHANNELS),
+                        comm->heads);
     else if (comm->near == LINK_NVLINK)
         channels = fmax(round(system->nccl.sms / ring->peak[LINK_NVLINK]), 2);
     return (uint32_t)fmin(channels, system->nccl.sms);
@@ -132,15 +146,27 @@ static double tree_estimate(const TunerQuery *ask, Protocol protocol) {
                 floor(log2(ask->nodes)) * outer_us(ask, latencies, protocol));
 }
 
-// The search gives each head an equal part of the NVLinks, and at most a sixth.
+// The search gives each head an equal part of the NVLinks, and at most a sixth. An all-reduce sends and receives at
+// once. A switch that can sum in a system of an older generation is judged as Hopper's.
 static double nvls_estimate(const TunerQuery *ask) {
-    const LinkModel *links = ask->system->links;
-    double heads = ask->span ? ask->comm->heads : ask->ranks;
-    double rate = links[LINK_NVLINK].gb_per_s * COUNTED_SHARE[LINK_NVLINK] * heads / fmax(heads + 1, 6);
+    int generation = MAX((int)ask->system->nccl.generation, GENERATION_HOPPER);
+    double heads = fmin(ask->span ? ask->comm->heads : ask->ranks, MOST_NVLS_HEADS),
+           others = (ask->ranks - 1) / ask->ranks;
+    double rate = ask->system->links[LINK_NVLINK].gb_per_s * COUNTED_SHARE[LINK_NVLINK] * fmax(heads - 1, 1) /
+                  fmax(heads + 1, 6) * CAPS[generation].nvls_efficiency;
+    if (ask->collective != NCCL_ALL_REDUCE)
+        return NVLS_LATENCIES.base + ask->bytes / (rate * others) / 1e3;
+    rate *= 2;
     if (ask->span)
-        rate = fmin(rate, ask->rate) / (ask->span > 1 ? 2 : 1);
+        rate = fmin(fmin(rate, ask->rate * (ask->span == 1 ? 2 : 1)), heads * CAPS[generation].nvls_tree[ask->span]);
     return NVLS_LATENCIES.base + 2 * floor(log2(ask->nodes)) * outer_us(ask, &NVLS_LATENCIES, PROTO_SIMPLE) +
-           ask->bytes / (rate * 5 / 6) / 1e3;
+           2 * others * ask->bytes / rate / 1e3;
+}
+
+static double pat_estimate(const TunerQuery *ask) {
+    return PAT_LATENCIES.base +
+           floor(log2(ask->nodes)) * outer_us(ask, &PAT_LATENCIES, PROTO_SIMPLE) / PAT_HIDDEN_HOPS +
+           ask->ranks * PAT_MEMBER_US + ask->bytes / (ask->rate * PAT_EFFICIENCY) / 1e3;
 }
 
 // INFINITY where NCCL has no such way to run it.
@@ -150,32 +176,36 @@ static double estimate(const TunerQuery *ask, Algorithm algorithm, Protocol prot
         return INFINITY;
     if (algorithm == ALGO_RING)
         return ring_estimate(ask, protocol);
-    if (ask->collective != NCCL_ALL_REDUCE)
-        return INFINITY;
+    bool reduces = ask->collective == NCCL_ALL_REDUCE;
     if (algorithm == ALGO_TREE)
-        return tree_estimate(ask, protocol);
-    bool possible = ask->system->nccl.nvls_sms > 0 && comm->switched && comm->crowd > 2 && protocol == PROTO_SIMPLE;
-    return algorithm == ALGO_NVLS && possible ? nvls_estimate(ask) : INFINITY;
+        return reduces ? tree_estimate(ask, protocol) : INFINITY;
+    if (ask->collective > NCCL_REDUCE_SCATTER || protocol != PROTO_SIMPLE)
+        return INFINITY;
+    if (algorithm == ALGO_PAT)
+        return !reduces && comm->crowd == 1 ? pat_estimate(ask) : INFINITY;
+    bool possible = ask->system->nccl.nvls_sms > 0 && comm->switched && comm->crowd > 2 && (reduces || !ask->span);
+    return possible ? nvls_estimate(ask) : INFINITY;
 }
 
 // `algo` is as `nccl.algo` has it. Returns whether there is a way.
-static bool choose_among(const TunerQuery *ask, double algo, Choice *choice) {
+static bool estimate_among(const TunerQuery *ask, double algo, Estimates *estimates) {
     double least = INFINITY, proto = ask->system->nccl.proto;
     for (Algorithm algorithm = 0; algorithm < ALGO_P2P; algorithm++) {
         for (Protocol protocol = 0; protocol < PROTO_COUNT; protocol++) {
             bool allowed = (algo == 0 || algo == algorithm + 1) && (proto == 0 || proto == protocol + 1);
-            double us = allowed ? estimate(ask, algorithm, protocol) : INFINITY;
-            if (us < least)
-                *choice = (Choice){algorithm, protocol, 0};
-            least = fmin(least, us);
+            estimates->us[algorithm][protocol] = allowed ? estimate(ask, algorithm, protocol) : INFINITY;
+            least = fmin(least, estimates->us[algorithm][protocol]);
         }
     }
     return least < INFINITY;
 }
 
-Choice tuner_choose(NcclComm *comm, Collective collective, double bytes) {
+static const Pattern *ring_of(NcclComm *comm) {
+    return comm_outline(comm, ALGO_RING, NCCL_ALL_REDUCE, 0)->pattern;
+}
+
+Estimates tuner_estimates(NcclComm *comm, Collective collective, double bytes) {
     const SkewSystem *system = comm->topology->system;
-    const Pattern *ring = comm_outline(comm, ALGO_RING, NCCL_ALL_REDUCE, 0)->pattern;
     // The tuner's own figures cover InfiniBand, whose NICs report no latency.
     TunerQuery ask = {.comm = comm,
                       .system = system,
@@ -183,24 +213,36 @@ Choice tuner_choose(NcclComm *comm, Collective collective, double bytes) {
                       .bytes = bytes,
                       .ranks = comm->count,
                       .nodes = comm->hosts->len,
-                      .rate = counted_rate(system, ring),
+                      .rate = counted_rate(system, ring_of(comm)),
                       .nic_us = fmax(system->links[LINK_NET].latency_us - TREE_LATENCIES[PROTO_LL].net, 0),
-                      .channels = channel_count(comm, ring),
+                      .channels = channel_count(comm, ring_of(comm)),
                       .span = (int)MIN(comm->hosts->len - 1, 2)};
-    Choice choice = {0};
-    if (!choose_among(&ask, system->nccl.algo, &choice))
-        choose_among(&ask, 0, &choice);
-    bool ring_ll = choice.algorithm == ALGO_RING && choice.protocol == PROTO_LL;
-    double worthwhile = floor(bytes / BYTES_PER_CHANNEL[choice.protocol] / (ring_ll ? ask.ranks : 1));
-    choice.channels =
-        (uint32_t)(choice.algorithm == ALGO_NVLS ? system->nccl.nvls_sms : CLAMP(worthwhile, 1, ask.channels));
-    return choice;
+    Estimates estimates;
+    if (!estimate_among(&ask, system->nccl.algo, &estimates))
+        estimate_among(&ask, 0, &estimates);
+    return estimates;
+}
+
+double tuner_channels(NcclComm *comm, Algorithm algorithm, Protocol protocol, double bytes) {
+    if (algorithm == ALGO_NVLS)
+        return comm->topology->system->nccl.nvls_sms;
+    double worthwhile =
+        bytes / BYTES_PER_CHANNEL[protocol] / (algorithm == ALGO_RING && protocol == PROTO_LL ? comm->count : 1);
+    return CLAMP(worthwhile, 1, channel_count(comm, ring_of(comm)));
+}
+
+static const char *why_unmet(Collective collective, Algorithm wanted) {
+    if (wanted == ALGO_TREE)
+        return "is only for all_reduce";
+    if (wanted == ALGO_PAT)
+        return "is only for all_gather and reduce_scatter, with the Simple protocol and one GPU a node";
+    if (collective == NCCL_ALL_REDUCE)
+        return "needs the Simple protocol, and three GPUs or more a node on an NVSwitch that can sum";
+    return "is only for all_reduce, and in one node for all_gather and reduce_scatter, with the Simple protocol and "
+           "three GPUs or more on an NVSwitch that can sum";
 }
 
 char *nccl_unmet_algorithm(Collective collective, Algorithm wanted) {
     return g_strdup_printf("`nccl.algo` is %s, which %s; the tuner chose for %s", ALGORITHM_NAMES[wanted],
-                           collective == NCCL_ALL_REDUCE
-                               ? "needs the Simple protocol, and three GPUs or more a node on an NVSwitch that can sum"
-                               : "is only for all_reduce",
-                           COLLECTIVE_NAMES[collective]);
+                           why_unmet(collective, wanted), COLLECTIVE_NAMES[collective]);
 }

@@ -20,7 +20,7 @@ static void test_builtins(void) {
         g_assert_cmpint(fitted, <=, 40);
         g_assert_cmpint(fitted, >, 0);
     }
-    g_assert_cmpuint(count, ==, 9);
+    g_assert_cmpuint(count, ==, 10);
 }
 
 static void test_keys_are_documented(void) {
