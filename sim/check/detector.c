@@ -1,6 +1,9 @@
 #include "sim/check/detector.h"
 
 enum { PLACES_OF_A_NAME = 16 };
+// The unordered pairs of a long trace can be as many as its lines squared. Past this many findings, an access that has
+// been found to race is set against no later one.
+enum { MANY_FINDINGS = 10000 };
 
 // The access, or the free, being tested.
 typedef struct {
@@ -70,7 +73,7 @@ static const Footprint *all_started(const Footprint *part) {
     return part->rest && part->rest->observed ? part->rest : part;
 }
 
-static void report_race(void *context, Footprint *earlier, bool guessed, Order order) {
+static bool report_race(void *context, Footprint *earlier, bool guessed, Order order) {
     const TestedAccess *tested = context;
     Footprint *later = tested->node->footprint;
     bool swapped = site_before(&later->site, &earlier->site);
@@ -88,6 +91,7 @@ static void report_race(void *context, Footprint *earlier, bool guessed, Order o
     Finding *finding = add_instance(tested, race, order, earlier->end.chain);
     if (tested->detector->raced && order == ORDER_NONE)
         tested->detector->raced(tested->detector->context, finding, earlier);
+    return tested->detector->findings->all->len > MANY_FINDINGS && order == ORDER_NONE && race.guessed == guessed;
 }
 
 static Finding lifetime_fault(FindingKind kind, const Site *first, const Site *second, bool guessed) {
@@ -99,10 +103,11 @@ static Finding lifetime_fault(FindingKind kind, const Site *first, const Site *s
                      .needs_absence = true};
 }
 
-static void report_freed_early(void *context, Footprint *earlier, bool guessed, Order order) {
+static bool report_freed_early(void *context, Footprint *earlier, bool guessed, Order order) {
     const TestedAccess *tested = context;
     add_instance(tested, lifetime_fault(FINDING_USE_AFTER_FREE, &earlier->site, &tested->node->site, guessed), order,
                  earlier->end.chain);
+    return false;
 }
 
 G_GNUC_NO_INLINE static void check_life(const TestedAccess *tested, const Shadow *shadow) {
@@ -122,9 +127,10 @@ G_GNUC_NO_INLINE static void check_life(const TestedAccess *tested, const Shadow
     }
 }
 
-static void raise_alarm(void *context, G_GNUC_UNUSED Footprint *earlier, G_GNUC_UNUSED bool guessed,
+static bool raise_alarm(void *context, G_GNUC_UNUSED Footprint *earlier, G_GNUC_UNUSED bool guessed,
                         G_GNUC_UNUSED Order order) {
     ((TestedAccess *)context)->detector->alarmed = true;
+    return false;
 }
 
 static uint32_t first_line(IdMap *lines, uint64_t key, uint32_t line) {

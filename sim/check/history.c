@@ -8,6 +8,11 @@
 #include <string.h>
 
 enum { LINES_KEPT_PER_CHAIN = 16, PLACES_KEPT_PER_CHAIN = 256, LEAST_COMPACTED = 4, MARKS_WITHIN = 2 };
+// A lone cell with more marks than this keeps its `latest`, as the cells of a tree do.
+enum { FEW_MARKS = 8 };
+// A write seeks out so many runs that it covers only in part, to cut itself out of them. The rest may stay whole, which
+// is still true of them. Otherwise a cache that is read by ever longer prefixes, and then filled again, is quadratic.
+enum { CUTS_SOUGHT = 8 };
 
 typedef struct {
     Footprint *footprint; // NULL in the fast pass
@@ -124,7 +129,7 @@ static Cell *without(Cell *root, const Cell *cell) {
 // The cell for a new mark that ends at `end`.
 G_GNUC_NO_INLINE static Cell *cell_for(Cell **root, const Span *span, Epoch end) {
     Cell *cell = *root;
-    if (is_alone(cell, span)) {
+    if (is_alone(cell, span) && cell->count <= FEW_MARKS) {
         clock_unref(g_steal_pointer(&cell->latest));
         return cell;
     }
@@ -160,26 +165,42 @@ static bool may_meet(const Bounds *bounds, const Span *span) {
     return !columns.stride || (columns.begin < bounds->columns.end && bounds->columns.begin < columns.end);
 }
 
-// Whether a write could make the history forget anything there: what it covers, or its part of a run if it is one too.
-// No span there begins after `last_begin`.
-static bool may_replace(const Bounds *bounds, uint64_t last_begin, const Span *span) {
-    return (!span->stride && bounds->furthest_run > span->begin) ||
-           (last_begin >= span->begin && bounds->nearest <= span->end && bounds->narrowest <= row_bytes(span));
+// The search for the cells that an access meets.
+typedef struct {
+    const Span *span;
+    const Visit *visit;
+    bool overwrites;
+    uint32_t cuts_left;
+} Search;
+
+// Whether the access would make the history forget anything there: what it covers, or its part of a run if it is one
+// too. No span there begins after `last_begin`.
+static bool may_replace(const Search *search, const Bounds *bounds, uint64_t last_begin) {
+    const Span *span = search->span;
+    return search->overwrites &&
+           ((search->cuts_left && bounds->furthest_run > span->begin) ||
+            (last_begin >= span->begin && bounds->nearest <= span->end && bounds->narrowest <= row_bytes(span)));
 }
 
-// Finds the cells that the access meets. It may pass over those that the access comes after and leaves as they are.
-static void collect(Cell *cell, uint64_t last_begin, const Access *access, const Visit *visit) {
-    const Span *span = &access->span;
+static bool comes_after_all(const Visit *visit, const Cell *cell) {
+    return cell->latest && clock_includes(visit->clock, cell->latest);
+}
+
+// It may pass over the cells that the access comes after and leaves as they are.
+static void collect(Search *search, Cell *cell, uint64_t last_begin) {
+    const Span *span = search->span;
     for (; cell && may_meet(&cell->bounds, span); cell = cell->below[1]) {
-        if (!(overwrites(access, visit) && may_replace(&cell->bounds, last_begin, span)) && cell->latest &&
-            clock_includes(visit->clock, cell->latest))
+        if (!may_replace(search, &cell->bounds, last_begin) && comes_after_all(search->visit, cell))
             return;
         if (cell->below[0])
-            collect(cell->below[0], cell->span.begin, access, visit);
+            collect(search, cell->below[0], cell->span.begin);
         if (cell->span.begin >= span->end)
             return;
-        if (span_intersects(&cell->span, span))
-            g_ptr_array_add(visit->scratch, cell);
+        if (!span_intersects(&cell->span, span))
+            continue;
+        g_ptr_array_add(search->visit->scratch, cell);
+        if (search->cuts_left && !span_covers(span, &cell->span))
+            search->cuts_left--;
     }
 }
 
@@ -274,13 +295,15 @@ static void visit_cell(Cell **root, Cell *cell, const Footprint *footprint, cons
     for (uint32_t i = 0; i < cell->count; i++) {
         PastAccess mark = cell->marks[i];
         Order order = clock_order(visit->clock, mark.end);
-        if (order != ORDER_CERTAIN && !is_own(&mark, footprint, visit))
-            visit->report(visit->context, mark.footprint, mark.guessed, order);
-        if (order != ORDER_CERTAIN || !replaces) {
+        bool done_with = order == ORDER_CERTAIN
+                             ? replaces
+                             : !is_own(&mark, footprint, visit) &&
+                                   visit->report(visit->context, mark.footprint, mark.guessed, order) && !mark.placed;
+        if (!done_with) {
             cell->marks[kept++] = mark;
             continue;
         }
-        if (runs && !same)
+        if (order == ORDER_CERTAIN && runs && !same)
             keep_outside(root, &cell->span, &access->span, mark);
         forget(&mark);
     }
@@ -293,11 +316,8 @@ static void visit_cell(Cell **root, Cell *cell, const Footprint *footprint, cons
 
 G_GNUC_NO_INLINE static void visit_tree(Cell **root, const Footprint *footprint, const Access *access,
                                         const Visit *visit) {
-    if (is_alone(*root, &access->span)) {
-        visit_cell(root, *root, footprint, access, visit);
-        return;
-    }
-    collect(*root, UINT64_MAX, access, visit);
+    Search search = {&access->span, visit, overwrites(access, visit), access->span.stride ? 0 : CUTS_SOUGHT};
+    collect(&search, *root, UINT64_MAX);
     for (uint32_t i = 0; i < visit->scratch->len; i++)
         visit_cell(root, visit->scratch->pdata[i], footprint, access, visit);
     g_ptr_array_set_size(visit->scratch, 0);
@@ -305,7 +325,7 @@ G_GNUC_NO_INLINE static void visit_tree(Cell **root, const Footprint *footprint,
 
 // Does what visit_tree would, if the tree has only these bytes and the access comes after all in it.
 static inline bool visit_quickly(Cell *root, const Access *access, const Visit *visit) {
-    if (!is_alone(root, &access->span))
+    if (!is_alone(root, &access->span) || root->latest)
         return false;
     for (uint32_t i = 0; i < root->count; i++)
         if (clock_order(visit->clock, root->marks[i].end) != ORDER_CERTAIN)
@@ -322,7 +342,7 @@ void history_access(History *history, Footprint *footprint, const Access *access
         if (trees[mode] && modes_conflict(mode, access->mode) && !visit_quickly(trees[mode], access, visit))
             visit_tree(&trees[mode], footprint, access, visit);
     Cell *own = trees[access->mode];
-    if (!is_alone(own, &access->span) || own->latest)
+    if (!is_alone(own, &access->span) || own->latest || own->count > FEW_MARKS)
         own = cell_for(&trees[access->mode], &access->span, footprint->end);
     uint32_t number = visit->serial ? visit->serial : visit->place;
     remember(own, (PastAccess){visit->serial ? NULL : footprint, footprint->end,

@@ -14,8 +14,9 @@ typedef struct {
     Cell *trees[MODE_ATOMIC + 1]; // by mode
 } History;
 
-// Called for an earlier access that is not certainly ordered. `guessed` is whether it is.
-typedef void (*Unordered)(void *context, Footprint *earlier, bool guessed, Order order);
+// Called for an earlier access that is not certainly ordered. `guessed` is whether it is. Returns whether
+// that access has been reported enough, and may be forgotten.
+typedef bool (*Unordered)(void *context, Footprint *earlier, bool guessed, Order order);
 
 typedef struct {
     const Clock *clock; // what happens before the access

@@ -48,8 +48,7 @@ void buffers_clear(Buffers *buffers) {
 void buffer_retire(Buffers *buffers, Buffer *buffer) {
     if (buffers->retire)
         buffers->retire(buffers->context, buffer);
-    if (buffer->streams)
-        g_ptr_array_unref(buffer->streams);
+    idmap_clear(&buffer->streams, NULL);
     g_free(buffer);
 }
 

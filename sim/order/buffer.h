@@ -10,7 +10,7 @@ typedef struct {
     uint32_t references;
     uint32_t freed_on;       // the line of its `free`, once that is issued
     Site alloc;              // its name, size and space are those of this op
-    GPtrArray *streams;      // those of its `record_stream` ops, or NULL
+    IdMap streams;           // those of its `record_stream` ops, by chain
     struct Segment *segment; // for caches.c, or NULL
     void *shadow;            // for whoever observes accesses
 } Buffer;

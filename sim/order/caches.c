@@ -9,6 +9,7 @@
 
 // PyTorch serves requests up to this size from one set of segments, and larger ones from another.
 enum { LARGEST_SMALL_BLOCK = 1 << 20 };
+enum { FEW_USES = 64 };
 
 // One stream's latest access to some bytes.
 typedef struct {
@@ -18,39 +19,43 @@ typedef struct {
     Name name; // that it gives them
 } Use;
 
+typedef struct BlockPool BlockPool;
+
+// A block that a call has handed out, or taken back. It is counted, with g_rc_box.
+typedef struct {
+    uint64_t begin, end;
+    BlockPool *pool;
+    Site call;
+    uint64_t number; // of that call, among the cache calls
+    uint64_t until;  // of a freed block: the number of the call that hands it out, or UINT64_MAX
+} Block;
+
 // A use of a block that lies in a pool.
 typedef struct {
     Use use;
-    Site free;
-    const struct Segment *segment;
-    Span block;
-    uint64_t freed, taken; // among the cache calls, by number; `taken` is UINT64_MAX until the block is handed out
+    Block *freed;
 } LateUse;
 
-typedef struct {
+struct BlockPool {
     const Stream *stream;
-    GArray *late; // LateUse
-} BlockPool;
-
-// A block that has been handed out, and not yet touched.
-typedef struct {
-    BlockPool *pool;
-    Site alloc;
-    Span block;
-    uint64_t number;
-} NewBlock;
+    GArray *late;        // LateUse
+    uint64_t largest[2]; // none of their small blocks is larger than the first, and none of the others than the second
+    uint32_t tested;     // how many were left when they were last tested
+};
 
 // What is known of one buffer.
 typedef struct Segment {
     Buffer *buffer;
-    GTree *uses;       // Use, by their bytes
-    GArray *untouched; // NewBlock
+    GTree *uses; // Use, by their bytes
+    // Block, by their ends. No two in a tree overlap.
+    GTree *untouched; // handed out, and not yet touched
+    GTree *freed;     // in a pool, with a late use
 } Segment;
 
 typedef struct Caches {
     GPtrArray *segments;
     IdMap pools;            // by the stream's chain
-    GHashTable *first_uses; // Node to a GArray of NewBlock
+    GHashTable *first_uses; // Node to a GPtrArray of Block
     uint64_t calls;
 } Caches;
 
@@ -63,7 +68,7 @@ Caches *caches_new(const Stepper *stepper) {
     if (!frees)
         return NULL;
     Caches caches = {g_ptr_array_new(),
-                     .first_uses = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref)};
+                     .first_uses = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_ptr_array_unref)};
     return g_memdup2(&caches, sizeof caches);
 }
 
@@ -76,35 +81,63 @@ static int compare_uses(const void *a, const void *b, G_GNUC_UNUSED void *contex
     return (left->ended.chain->key > right->ended.chain->key) - (left->ended.chain->key < right->ended.chain->key);
 }
 
+static int compare_ends(const void *a, const void *b, G_GNUC_UNUSED void *context) {
+    const Block *left = a, *right = b;
+    return (left->end > right->end) - (left->end < right->end);
+}
+
 static Segment *segment_of(Caches *caches, Buffer *buffer) {
     if (!buffer->segment) {
         Segment segment = {buffer_ref(buffer), g_tree_new_full(compare_uses, NULL, g_free, NULL),
-                           g_array_new(false, false, sizeof(NewBlock))};
+                           g_tree_new_full(compare_ends, NULL, g_rc_box_release, NULL),
+                           g_tree_new_full(compare_ends, NULL, g_rc_box_release, NULL)};
         g_ptr_array_add(caches->segments, buffer->segment = g_memdup2(&segment, sizeof segment));
     }
     return buffer->segment;
 }
 
+static void late_use_clear(void *late) {
+    g_rc_box_release(((LateUse *)late)->freed);
+}
+
 static BlockPool *pool_of(Caches *caches, const Stream *stream) {
     BlockPool *pool = idmap_ensure(&caches->pools, stream->chain->key, sizeof *pool);
-    if (!pool->stream)
-        *pool = (BlockPool){stream, g_array_new(false, false, sizeof(LateUse))};
+    if (!pool->stream) {
+        *pool = (BlockPool){stream, .late = g_array_new(false, false, sizeof(LateUse))};
+        g_array_set_clear_func(pool->late, late_use_clear);
+    }
     return pool;
 }
 
-// Takes out the untouched blocks that meet the span. They are then due at the start of `node`, unless that is NULL.
-static void touch(Caches *caches, Segment *segment, const Span *span, Node *node) {
-    for (uint32_t i = segment->untouched->len; i--;) {
-        const NewBlock *fresh = &g_array_index(segment->untouched, NewBlock, i);
-        if (!span_intersects(&fresh->block, span))
-            continue;
-        if (node && !node->first_use)
-            g_hash_table_insert(caches->first_uses, node, g_array_new(false, false, sizeof(NewBlock)));
-        if (node) {
-            node->first_use = true;
-            g_array_append_vals(g_hash_table_lookup(caches->first_uses, node), fresh, 1);
+static uint64_t size_of(const Block *block) {
+    return block->end - block->begin;
+}
+
+static bool is_large(const Block *block) {
+    return size_of(block) > LARGEST_SMALL_BLOCK;
+}
+
+// Takes out a block that meets the span, or returns NULL.
+static Block *take_block(GTree *blocks, const Span *span) {
+    for (GTreeNode *at = g_tree_upper_bound(blocks, &(Block){.end = span->begin}); at; at = g_tree_node_next(at)) {
+        Block *block = g_tree_node_key(at);
+        if (block->begin >= span->end)
+            break;
+        if (span_intersects(&(Span){.begin = block->begin, .end = block->end}, span)) {
+            g_tree_steal(blocks, block);
+            return block;
         }
-        g_array_remove_index_fast(segment->untouched, i);
+    }
+    return NULL;
+}
+
+// The untouched blocks that meet the span are due at the start of `node`.
+static void touch(Caches *caches, Segment *segment, const Span *span, Node *node) {
+    for (Block *fresh = NULL; (fresh = take_block(segment->untouched, span));) {
+        if (!node->first_use)
+            g_hash_table_insert(caches->first_uses, node, g_ptr_array_new_with_free_func(g_rc_box_release));
+        node->first_use = true;
+        g_ptr_array_add(g_hash_table_lookup(caches->first_uses, node), fresh);
     }
 }
 
@@ -126,28 +159,28 @@ void caches_note_accesses(Stepper *stepper, Node *node) {
     }
 }
 
-static void take_back(Caches *caches, const Call *call, Segment *segment, Span block) {
-    BlockPool *pool = pool_of(caches, call->stream);
-    const Use least = {.begin = block.begin};
-    for (GTreeNode *next = NULL; (next = g_tree_lower_bound(segment->uses, &least));) {
-        const Use *use = g_tree_node_key(next);
-        if (use->begin >= block.end)
-            break;
-        if (use->ended.chain != call->stream->chain)
-            g_array_append_vals(pool->late, &(LateUse){*use, call->site, segment, block, caches->calls, UINT64_MAX}, 1);
-        g_tree_remove(segment->uses, use);
-    }
+static void note_size(const Block *freed) {
+    uint64_t *largest = &freed->pool->largest[is_large(freed)];
+    *largest = MAX(*largest, size_of(freed));
 }
 
-static void hand_out(Caches *caches, const Call *call, Segment *segment, Span block) {
-    BlockPool *pool = pool_of(caches, call->stream);
-    for (uint32_t i = 0; i < pool->late->len; i++) {
-        LateUse *late = &g_array_index(pool->late, LateUse, i);
-        if (late->segment == segment && span_intersects(&late->block, &block))
-            late->taken = MIN(late->taken, caches->calls);
+static void take_back(Segment *segment, const Block *block) {
+    Block *freed = NULL;
+    const Use least = {.begin = block->begin};
+    for (GTreeNode *next = NULL; (next = g_tree_lower_bound(segment->uses, &least));) {
+        const Use *use = g_tree_node_key(next);
+        if (use->begin >= block->end)
+            break;
+        if (use->ended.chain != block->pool->stream->chain) {
+            freed = freed ? freed : g_rc_box_dup(sizeof *block, (Block *)block);
+            g_array_append_vals(block->pool->late, &(LateUse){*use, g_rc_box_acquire(freed)}, 1);
+        }
+        g_tree_remove(segment->uses, use);
     }
-    if (pool->late->len)
-        g_array_append_vals(segment->untouched, &(NewBlock){pool, call->site, block, caches->calls}, 1);
+    if (freed) {
+        g_tree_insert(segment->freed, freed, NULL);
+        note_size(freed);
+    }
 }
 
 bool cache_call(Stepper *stepper, const Call *call, GError **error) {
@@ -159,50 +192,65 @@ bool cache_call(Stepper *stepper, const Call *call, GError **error) {
     if (!caches || !place.bytes)
         return true;
     Segment *segment = segment_of(caches, place.buffer);
-    caches->calls++;
-    touch(caches, segment, &place.span, NULL);
-    (call->site.op->kind == OP_CACHE_FREE ? take_back : hand_out)(caches, call, segment, place.span);
+    Block block = {place.span.begin, place.span.end, pool_of(caches, call->stream), call->site, ++caches->calls,
+                   UINT64_MAX};
+    const Span bytes = span_of_run(block.begin, block.end);
+    for (Block *old = NULL; (old = take_block(segment->untouched, &bytes));)
+        g_rc_box_release(old);
+    for (Block *old = NULL; (old = take_block(segment->freed, &bytes)); g_rc_box_release(old))
+        old->until = block.number;
+    if (call->site.op->kind == OP_CACHE_FREE)
+        take_back(segment, &block);
+    else if (block.pool->late->len)
+        g_tree_insert(segment->untouched, g_rc_box_dup(sizeof block, &block), NULL);
     return true;
 }
 
-static bool could_have_got(const NewBlock *fresh, const LateUse *late) {
-    uint64_t wanted = fresh->block.end - fresh->block.begin, room = late->block.end - late->block.begin;
-    return wanted <= room && (wanted <= LARGEST_SMALL_BLOCK) == (room <= LARGEST_SMALL_BLOCK);
-}
-
-static void warn(Stepper *stepper, const LateUse *late, const NewBlock *fresh, const Node *node) {
+static void warn(Stepper *stepper, const LateUse *late, const Block *fresh, const Node *node) {
     Finding *warning =
-        findings_note(stepper->findings, WARNING_UNSAFE_FREE, REASON_UNSAFE_FREE, &late->use.site, &late->free);
+        findings_note(stepper->findings, WARNING_UNSAFE_FREE, REASON_UNSAFE_FREE, &late->use.site, &late->freed->call);
     if (!warning)
         return;
     warning->views[0] = late->use.name;
-    warning->bytes = late->block.end - late->block.begin;
-    finding_add_op(warning, (FindingOp){.site = fresh->alloc});
+    warning->bytes = size_of(late->freed);
+    finding_add_op(warning, (FindingOp){.site = fresh->call});
     finding_add_op(warning, (FindingOp){.site = node->site});
 }
 
 // Tests a use against the first access to a new block. Returns whether later blocks need not be tested against it.
-static bool settle(Stepper *stepper, const LateUse *late, const NewBlock *fresh, const Node *node) {
-    if (late->freed > fresh->number || late->taken <= fresh->number)
-        return late->freed < fresh->number;
+static bool settle(Stepper *stepper, const LateUse *late, const Block *fresh, const Node *node) {
+    const Block *freed = late->freed;
+    if (freed->number > fresh->number || freed->until <= fresh->number)
+        return freed->number < fresh->number;
     if (clock_order(node->start.clock, late->use.ended) == ORDER_CERTAIN)
         return node->footprint->end.chain == fresh->pool->stream->chain;
-    if (!could_have_got(fresh, late))
+    if (size_of(fresh) > size_of(freed) || is_large(fresh) != is_large(freed))
         return false;
     stepper_knows(stepper, node->start.clock, late->use.ended); // which passes on a doubt
     warn(stepper, late, fresh, node);
     return true;
 }
 
-void caches_first_use(Stepper *stepper, const Node *node) {
-    const GArray *blocks = g_hash_table_lookup(stepper->caches->first_uses, node);
-    for (uint32_t i = 0; i < blocks->len; i++) {
-        const NewBlock *fresh = &g_array_index(blocks, NewBlock, i);
-        GArray *late = fresh->pool->late;
-        for (uint32_t k = late->len; k--;)
-            if (settle(stepper, &g_array_index(late, LateUse, k), fresh, node))
-                g_array_remove_index_fast(late, k);
+// Where no freed block would have done, testing only clears the pool of old uses, which can wait until they are many.
+static void test_late_uses(Stepper *stepper, const Block *fresh, const Node *node) {
+    BlockPool *pool = fresh->pool;
+    if (size_of(fresh) > pool->largest[is_large(fresh)] && pool->late->len < 2 * pool->tested && pool->tested > FEW_USES)
+        return;
+    pool->largest[0] = pool->largest[1] = 0;
+    for (uint32_t i = pool->late->len; i--;) {
+        const LateUse *late = &g_array_index(pool->late, LateUse, i);
+        if (settle(stepper, late, fresh, node))
+            g_array_remove_index_fast(pool->late, i);
+        else
+            note_size(late->freed);
     }
+    pool->tested = pool->late->len;
+}
+
+void caches_first_use(Stepper *stepper, const Node *node) {
+    const GPtrArray *blocks = g_hash_table_lookup(stepper->caches->first_uses, node);
+    for (uint32_t i = 0; i < blocks->len; i++)
+        test_late_uses(stepper, blocks->pdata[i], node);
     g_hash_table_remove(stepper->caches->first_uses, node);
 }
 
@@ -219,7 +267,8 @@ void caches_free(Stepper *stepper) {
         g_autofree Segment *segment = caches->segments->pdata[i];
         buffer_unref(&stepper->buffers, segment->buffer);
         g_tree_unref(segment->uses);
-        g_array_unref(segment->untouched);
+        g_tree_unref(segment->untouched);
+        g_tree_unref(segment->freed);
     }
     g_ptr_array_unref(caches->segments);
     idmap_clear(&caches->pools, pool_free);

@@ -31,8 +31,11 @@ Clock *clock_new(size_t capacity) {
 }
 
 void clock_free(Clock *clock) {
-    for (int half = 0; !clock->count && half < 2; half++)
-        clock_unref(clock_fork(clock)->halves[half]);
+    if (!clock->count) {
+        clock_unref(clock_fork(clock)->halves[0]);
+        clock_unref(clock_fork(clock)->halves[1]);
+        clock_unref(clock_fork(clock)->within);
+    }
     g_free(clock);
 }
 
@@ -54,7 +57,7 @@ static uint64_t highest_differing_bit(uint64_t a, uint64_t b) {
 static Clock *fork_new(uint64_t bit, Clock *low, Clock *high) {
     Clock *fork = g_malloc(sizeof(Clock) + sizeof(ClockFork));
     *fork = (Clock){1, 0};
-    *clock_fork(fork) = (ClockFork){least_key(low) & ~(2 * bit - 1), bit, {low, high}, false};
+    *clock_fork(fork) = (ClockFork){least_key(low) & ~(2 * bit - 1), bit, {low, high}, NULL, false};
     return fork;
 }
 
@@ -128,14 +131,26 @@ static bool array_includes(const Clock *outer, const Clock *inner) {
     return true;
 }
 
+// Two tries that grow side by side, a little at a time, are compared only where they have changed.
+static bool includes_fork(const Clock *outer, ClockFork *inner) {
+    if (inner->within == outer)
+        return true;
+    if (!clock_includes(outer, inner->halves[1]) || !clock_includes(outer, inner->halves[0]))
+        return false;
+    if (!outer->count && !clock_fork(outer)->within) { // so no references go round in a circle
+        clock_unref(inner->within);
+        inner->within = clock_ref((Clock *)outer);
+    }
+    return true;
+}
+
 bool clock_includes(const Clock *outer, const Clock *inner) {
     if (!outer || !inner || outer == inner)
         return !inner || outer == inner;
     while (!outer->count && (least_key(inner) ^ greatest_key(inner)) < clock_fork(outer)->bit)
         outer = clock_fork(outer)->halves[(least_key(inner) & clock_fork(outer)->bit) != 0];
     if (!inner->count)
-        return outer == inner || (clock_includes(outer, clock_fork(inner)->halves[1]) &&
-                                  clock_includes(outer, clock_fork(inner)->halves[0]));
+        return outer == inner || includes_fork(outer, clock_fork(inner));
     if (outer->count)
         return outer == inner || array_includes(outer, inner);
     for (const ClockEntry *need = inner->entries; need < inner->entries + inner->count; need++)

@@ -40,18 +40,17 @@ bool memory_free(Stepper *stepper, const Call *call, GError **error) {
     Node *node = node_new(&stepper->graph, &call->site, ROLE_FREE);
     node->buffer = buffer_ref(buffer);
     stream_precede(stepper, call->stream, &node->start);
-    for (uint32_t i = 0; buffer->streams && i < buffer->streams->len; i++)
-        stream_precede(stepper, buffer->streams->pdata[i], &node->start);
+    const Stream *stream = NULL;
+    for (size_t at = 0; (stream = idmap_next(&buffer->streams, &at));)
+        stream_precede(stepper, stream, &node->start);
     node_submit(&stepper->graph, node, call->thread);
     return true;
 }
 
 bool memory_record_stream(Stepper *stepper, const Call *call, GError **error) {
     Buffer *buffer = buffers_find(&stepper->buffers, &call->site, false, error);
-    if (buffer && !buffer->streams)
-        buffer->streams = g_ptr_array_new();
-    if (buffer && !g_ptr_array_find(buffer->streams, call->stream, NULL))
-        g_ptr_array_add(buffer->streams, call->stream);
+    if (buffer)
+        idmap_put(&buffer->streams, call->stream->chain->key, call->stream);
     return buffer;
 }
 

@@ -16,16 +16,22 @@ typedef struct {
     Copy copy;
 } Call;
 
+// The latest ops of a set of streams, for a wait that is for them all. One node stands for those of long ago.
+typedef struct {
+    Node *older;       // comes after the latest op of each stream that is not in `recent`; may be NULL
+    GPtrArray *recent; // Stream
+} Tails;
+
+// The blocking streams count only with work that no op on the legacy stream comes after yet.
+typedef enum { TAILS_ALL, TAILS_BLOCKING, TAILS_COUNT } TailsKind;
+
 // A GPU, and its rank.
 typedef struct {
     IdMap named, members, events; // by name or communicator: its Stream, Member and Event objects
     GPtrArray *streams;
     Stream *legacy;
-    Stream *newest;      // from it `older` leads through all that have had an op, by falling `syncs`
-    uint64_t syncs;      // how many times the host has waited for the whole GPU
-    IdMap synced;        // by thread: that count, after its latest such wait
-    GPtrArray *unfenced; // blocking streams with work that no op on the legacy stream comes after yet
-    uint32_t capturing;  // how many of its streams are
+    Tails tails[TAILS_COUNT];
+    uint32_t capturing; // how many of its streams are
 } Device;
 
 struct Stream {
@@ -34,11 +40,9 @@ struct Stream {
     Node *tail;
     Node *kernel; // for early reads: if the tail is a kernel, the first part of it to start
     Capture *capture;
-    Stream *newer, *older;
-    uint64_t syncs; // its device's, at its latest op
-    uint32_t slot;  // among the capture's streams
+    uint32_t slot; // among the capture's streams
     StreamKind kind;
-    bool unfenced;
+    bool recent[TAILS_COUNT];
     int8_t priority;
 };
 
@@ -140,7 +144,7 @@ static inline Stream *stream_find(Stepper *stepper, uint32_t gpu, Name name) {
     return stream ? stream : stream_new(stepper, gpu, name);
 }
 void streams_clear(Stepper *stepper);
-void stream_declare(Stream *stream, bool blocking);
+void stream_declare(Stepper *stepper, Stream *stream, bool blocking);
 // Makes `point` come after the stream's earlier work: all that its next op would come after.
 void stream_precede(Stepper *stepper, const Stream *stream, Point *point);
 // The same, but for the stream's own previous op.

@@ -115,7 +115,7 @@ static bool make_call(Stepper *stepper, Call *call, GError **error) {
     case OP_WAIT_VALUE:
         return queue_work(stepper, call, error);
     case OP_STREAM:
-        stream_declare(call->stream, op->blocking);
+        stream_declare(stepper, call->stream, op->blocking);
         call->stream->priority = (int8_t)CLAMP(op->value, INT8_MIN, INT8_MAX);
         return true;
     case OP_RECORD:
