@@ -57,7 +57,8 @@ static BlockStep *add_pointwise(Builder *builder, Pointwise work, const char *na
 }
 
 static void add_norm(Builder *builder, const char *name, Tensor in, Tensor out, double elements) {
-    add_pointwise(builder, builder->model->gated ? POINTWISE_RMS_NORM : POINTWISE_LAYER_NORM, name, in, out, elements);
+    add_pointwise(builder, builder->model->gated ? POINTWISE_RMS_NORM : POINTWISE_LAYER_NORM, name, in, out, elements)
+        ->shape.columns = builder->model->hidden;
 }
 
 // The input of some matmuls, which they keep for their weights' gradients, and its casts and theirs.
@@ -407,8 +408,10 @@ static void add_head(Builder *builder) {
     add_projections(builder, "lm_head input", TENSOR_LOGITS, &head, 1);
     if (builder->options->decoding)
         return;
-    add_pointwise(builder, POINTWISE_LOSS, "cross entropy", TENSOR_LOGITS, TENSOR_LOSS, builder->tokens * head.columns)
-        ->also = TENSOR_TOKENS;
+    BlockStep *loss = add_pointwise(builder, builder->options->fused_loss ? POINTWISE_FUSED_LOSS : POINTWISE_LOSS,
+                                    "cross entropy", TENSOR_LOGITS, TENSOR_LOSS, builder->tokens * head.columns);
+    loss->also = TENSOR_TOKENS;
+    loss->shape.columns = head.columns;
     add(builder, STEP_SUM, "loss sum", TENSOR_LOSS, TENSOR_LOSS);
     builder->network->bytes[TENSOR_LOSS] = builder->tokens * sizeof(float);
     builder->block->working_bytes = ceil(builder->kept);

@@ -108,6 +108,11 @@ static void read_sharding(Layout3d *layout, const Request *request) {
         (Sharding)settings_number(settings, KEY_SHARD, optimizer ? MAX(usual, SHARD_OPTIMIZER) : SHARD_NONE);
     layout->shard_gpus = settings_number_if(settings, KEY_SHARD_GPUS, request->gpus / layout->pp,
                                             layout->shard != SHARD_NONE, "nothing is sharded");
+    // PyTorch's pipelines keep a stage's weights, and sum its gradients in place, until the last microbatch.
+    bool sharded = layout->shard == SHARD_WEIGHTS;
+    layout->reshards = settings_number_if(settings, KEY_RESHARD, layout->pp == 1 || layout->network.stack->megatron,
+                                          sharded, "the weights are not sharded") &&
+                       sharded;
     layout->overlap = settings_number(settings, KEY_OVERLAP, true);
 }
 
@@ -120,6 +125,7 @@ static void read_methods(Layout3d *layout, const Request *request) {
     network->recompute = (Recompute)settings_number(settings, KEY_RECOMPUTE, RECOMPUTE_NONE);
     network->attention =
         (AttentionMethod)settings_number(settings, KEY_ATTENTION, stack->megatron ? ATTENTION_CUDNN : ATTENTION_FLASH);
+    network->fused_loss = settings_number(settings, KEY_FUSED_LOSS, stack->megatron);
     network->sequence_parallel =
         settings_number_if(settings, KEY_SEQUENCE_PARALLEL, true, network->ep == 1 || network->tp == 1,
                            "experts that are shared out need each GPU of a TP group to have tokens of its own") &&
@@ -190,8 +196,8 @@ bool layout_read(Layout3d *layout, const Request *request, WorkloadHeader *heade
     read_degrees(layout, request);
     if (!check_degrees(layout, request, error) || !read_microbatches(layout, request, error))
         return false;
-    read_sharding(layout, request);
     read_methods(layout, request);
+    read_sharding(layout, request);
     make_room_for_head(layout);
     describe(layout, request, header);
     return check_context(&layout->network, error);

@@ -27,6 +27,7 @@ typedef struct {
     uint32_t pp, dp, interleave;
     uint32_t microbatches; // of each replica
     Sharding shard;
+    bool reshards;         // sharded weights are gathered for each pass, and not once for the step
     uint32_t shard_gpus;   // the most that split one copy
     double gradient_bytes; // of one parameter
     uint32_t kernel_us;

@@ -27,7 +27,7 @@ typedef struct {
     uint32_t imbalance; // in percent
     Recompute recompute;
     AttentionMethod attention;
-    bool sequence_parallel, tp_overlap, ep_overlap;
+    bool sequence_parallel, tp_overlap, ep_overlap, fused_loss;
     bool decoding; // a pass makes one more token for each sequence, and there are no gradients
 } NetworkOptions;
 
@@ -80,7 +80,8 @@ typedef struct {
     StepKind kind;
     const char *name;
     Tensor in, out, also; // `also` is a second input
-    KernelShape shape;    // of the forward pass; of pointwise work, only its elements
+    KernelShape
+        shape; // of the forward pass; of pointwise work, only its elements and, where it works by rows, their columns
     Dtype dtype;
     const Recipe *recipe;
     ParameterPool pool;

@@ -49,7 +49,7 @@ static ShortText label(const Pass *pass, const BlockStep *step, const char *suff
 
 static void launch(const Pass *pass, const BlockStep *step, ShortText name, Kernel kernel) {
     kernel.name = name.text;
-    kernel.dtype = step->dtype;
+    kernel.dtype = kernel.dtype ? kernel.dtype : step->dtype;
     writer_kernel(pass->writer, pass->writer->stream, &kernel);
 }
 
@@ -58,6 +58,17 @@ KernelShape pass_streaming_shape(double elements, double bytes) {
 }
 
 // A launch that moves no bytes for each element works on a few numbers for each row.
+static KernelShape launch_shape(const Pass *pass, const BlockStep *step, const Launch *launch) {
+    double elements = launch->bytes > 0 ? ceil(step->shape.elements / pass->pieces) : 1;
+    double bytes = ceil(elements * fmax(launch->bytes * pass->network->options.precision.bytes / 2, 1));
+    if (launch->kind == SHAPE_FUSED)
+        return (KernelShape){SHAPE_FUSED, .bytes = bytes};
+    if (launch->kind == SHAPE_ELEMENTWISE)
+        return (KernelShape){SHAPE_ELEMENTWISE, .elements = elements, .bytes = bytes, .walk = launch->walk};
+    return (KernelShape){launch->kind, .rows = ceil(elements / step->shape.columns), .columns = step->shape.columns,
+                         .backward = pass->direction == BACKWARD};
+}
+
 static void play_pointwise(const Pass *pass, const BlockStep *step) {
     bool forward = pass->direction == FORWARD;
     BufferPart saved = step->out == TENSOR_NORMED ? pass->saved : (BufferPart){0}, none = {0};
@@ -65,14 +76,8 @@ static void play_pointwise(const Pass *pass, const BlockStep *step) {
         .reads = {source(pass, step), value(pass, forward ? step->also : step->in), forward ? none : saved},
         .writes = {result(pass, step), forward ? saved : none}};
     for (const Launch *each = forward ? step->recipe->forward : step->recipe->backward; each->name; each++) {
-        double elements = ceil(step->shape.elements / pass->pieces);
-        kernel.shape = each->bytes > 0
-                           ? pass_streaming_shape(elements, each->bytes * pass->network->options.precision.bytes / 2)
-                           : pass_streaming_shape(1, sizeof(double));
-        kernel.shape.kind = each->kind;
-        kernel.shape.walk = each->walk;
-        if (each->kind == SHAPE_ELEMENTWISE)
-            kernel.shape.elements = each->bytes > 0 ? elements : 1;
+        kernel.shape = launch_shape(pass, step, each);
+        kernel.dtype = each->fp32 ? DTYPE_FP32 : DTYPE_NONE;
         launch(pass, step, label(pass, step, each->name), kernel);
     }
 }

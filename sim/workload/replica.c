@@ -5,7 +5,7 @@
 
 #include <math.h>
 
-// Each bucket's layers are written out again, with a line for every TP, CP or EP group, so a stage with those has few.
+// Each bucket's layers are written out again, with an op for every TP, CP or EP group, so a stage with those has few.
 enum { BUCKETS_WITH_GROUPS = 4 };
 
 static const char DP_STREAM[] = "dp";
@@ -57,8 +57,8 @@ static void add_layers(Replica *replica, uint32_t chunk) {
 }
 
 // Adam's state is two moments and, unless the weights are that wide, a copy in fp32. A shard of whole weights or
-// gradients lies in them. PyTorch casts sharded weights from the copy in fp32; and where it has whole ones, it keeps
-// autograd's gradients beside the sums.
+// gradients lies in them. PyTorch casts sharded weights from the copy in fp32; and without FSDP, it keeps autograd's
+// gradients beside the sums.
 static void allocate(Replica *replica, ParameterPool pool) {
     Writer *writer = replica->writer;
     ParameterStore *store = &replica->stores[pool];
@@ -73,7 +73,8 @@ static void allocate(Replica *replica, ParameterPool pool) {
     } else {
         store->weights = store->own_weights = writer_alloc(writer, NAMES[pool].weights, all * weight);
         store->gradients = store->own_gradients = writer_alloc(writer, NAMES[pool].gradients, all * gradient);
-        writer_hold(writer, !megatron && gradient > weight ? all * weight : 0);
+        bool keeps_both = !megatron && gradient > weight && replica->layout->shard != SHARD_WEIGHTS;
+        writer_hold(writer, keeps_both ? all * weight : 0);
     }
     if (store->shards.size > 1) {
         store->own_weights = writer_alloc_uncounted(writer, NAMES[pool].own_weights, own * weight);
@@ -114,7 +115,7 @@ void replica_init(Replica *replica, Writer *writer, const Layout3d *layout, cons
     const ParameterStore *common = &replica->stores[POOL_COMMON], *experts = &replica->stores[POOL_EXPERTS];
     bool has_shards = common->shards.size > 1 || experts->shards.size > 1;
     bool has_copies = common->copies.size > 1 || experts->copies.size > 1;
-    replica->shards_weights = layout->shard == SHARD_WEIGHTS && has_shards;
+    replica->shards_weights = layout->reshards && has_shards;
     replica->marks[FORWARD] = !replica->shards_weights && layout->overlap && has_shards;
     replica->marks[BACKWARD] = replica->shards_weights ? has_copies : layout->overlap && (has_shards || has_copies);
     if (stage == 0)
@@ -251,7 +252,7 @@ void replica_pass(const Replica *replica, PassDirection direction, uint32_t chun
 static void add_tied_gradients(const Replica *replica, const char *p2p) {
     Writer *writer = replica->writer;
     BufferPart own = tied_gradients(replica), other = replica->twin_gradients;
-    int peer = replica->stage ? (int)writer->count : -(int)writer->count;
+    int peer = replica->stage ? 1 : -1;
     writer_order(writer, NULL, p2p, "tied grads ready");
     writer_call(writer, (OpRecord){.kind = OP_GROUP_START});
     writer_transfer(writer, p2p, true, "tied grads", own, peer);
@@ -259,6 +260,13 @@ static void add_tied_gradients(const Replica *replica, const char *p2p) {
     writer_call(writer, (OpRecord){.kind = OP_GROUP_END});
     writer_order(writer, p2p, NULL, "tied grads swapped");
     writer_kernel(writer, NULL, &(Kernel){"add tied grads", .reads = {own, other}, .writes = {own}});
+}
+
+static KernelShape adam_shape(const Replica *replica, const ParameterStore *store) {
+    const Stack *stack = replica->layout->network.stack;
+    double own = store->parameters / store->shards.size;
+    return (KernelShape){SHAPE_FOREACH, .elements = own, .tensors = 1, .bytes = own * stack->optimizer_bytes,
+                         .math = stack->optimizer_math};
 }
 
 // One step of Adam, which clips the gradients by their norm.
@@ -274,9 +282,7 @@ static void run_optimizer(const Replica *replica) {
         if (store->state.buffer)
             writer_kernel(writer, NULL,
                           &(Kernel){"adam", .reads = {store->own_gradients, norm, store->state},
-                                    .writes = {store->state, store->own_weights},
-                                    pass_streaming_shape(store->parameters / store->shards.size,
-                                                         replica->layout->network.stack->optimizer_bytes)});
+                                    .writes = {store->state, store->own_weights}, adam_shape(replica, store)});
 }
 
 void replica_end_step(const Replica *replica, const char *p2p) {

@@ -4,13 +4,16 @@
 #include "sim/workload/stack.h"
 
 #define PLAIN(name, bytes)                                                                                             \
-    { name, bytes, SHAPE_ELEMENTWISE, WALK_CONTIGUOUS }
+    { name, bytes, SHAPE_ELEMENTWISE, WALK_CONTIGUOUS, false }
 #define CAST(name, bytes)                                                                                              \
-    { name, bytes, SHAPE_ELEMENTWISE, WALK_CASTING }
+    { name, bytes, SHAPE_ELEMENTWISE, WALK_CASTING, false }
 #define STRIDED(name, bytes)                                                                                           \
-    { name, bytes, SHAPE_ELEMENTWISE, WALK_STRIDED }
+    { name, bytes, SHAPE_ELEMENTWISE, WALK_STRIDED, false }
 #define FUSED(name, bytes)                                                                                             \
-    { name, bytes, SHAPE_FUSED, WALK_CONTIGUOUS }
+    { name, bytes, SHAPE_FUSED, WALK_CONTIGUOUS, false }
+
+#define BY_ROWS(name, bytes, kind, fp32)                                                                               \
+    { name, bytes, kind, WALK_CONTIGUOUS, fp32 }
 
 static const Recipe NOTHING = {0};
 static const Recipe COPY = {{PLAIN("", 4)}, {PLAIN("", 4)}, 0};
@@ -26,6 +29,8 @@ static const Recipe EAGER_RMS_NORM = {
      STRIDED(" scale", 8), PLAIN(" scale product", 12), FUSED(" scale sum", 4), PLAIN(" rsqrt", 0), STRIDED(" mean", 4),
      PLAIN(" square", 16), PLAIN(" square product", 12), PLAIN(" add", 12), CAST(" from fp32", 6)},
     3};
+static const Recipe EAGER_LAYER_NORM = {
+    {BY_ROWS("", 4, SHAPE_LAYER_NORM, false)}, {BY_ROWS("", 10, SHAPE_LAYER_NORM, false)}, 1};
 static const Recipe EAGER_ROTARY = {{CAST(" to fp32", 6), STRIDED("", 8), CAST(" from fp32", 6), STRIDED(" layout", 4)},
                                     {STRIDED(" layout", 4), CAST(" to fp32", 6), STRIDED("", 8), CAST(" from fp32", 6)},
                                     0};
@@ -45,9 +50,10 @@ static const Recipe EAGER_UNPERMUTE = {
     {STRIDED(" add", 4), STRIDED(" weigh", 4), PLAIN(" scores", 8), STRIDED(" by expert", 4)},
     1};
 // At its peak it holds the log-probabilities and two gradients, all in fp32.
-static const Recipe EAGER_LOSS = {{CAST(" to fp32", 6), FUSED(" log softmax", 12), PLAIN(" pick", 0)},
-                                  {PLAIN(" pick", 4), FUSED(" log softmax", 16), CAST(" from fp32", 6)},
-                                  6};
+static const Recipe EAGER_LOSS = {
+    {CAST(" to fp32", 6), BY_ROWS(" log softmax", 8, SHAPE_SOFTMAX, true), PLAIN(" pick", 0)},
+    {PLAIN(" pick", 4), BY_ROWS(" log softmax", 12, SHAPE_SOFTMAX, true), CAST(" from fp32", 6)},
+    6};
 static const Recipe EAGER_CAST = {{PLAIN(" abs", 4), FUSED(" amax", 2), PLAIN(" scale", 0), CAST(" to fp32", 6),
                                    STRIDED(" product", 8), PLAIN(" clamp", 8), CAST("", 5)},
                                   {STRIDED(" transpose", 2)},
@@ -85,7 +91,7 @@ static const Recipe TUNED_CAST = {{FUSED(" amax", 2), PLAIN(" scale", 0), FUSED(
 const Stack STACKS[STACK_COUNT] = {
     [STACK_EAGER] = {{[POINTWISE_COPY] = &COPY,
                       [POINTWISE_RMS_NORM] = &EAGER_RMS_NORM,
-                      [POINTWISE_LAYER_NORM] = &FUSED_NORM,
+                      [POINTWISE_LAYER_NORM] = &EAGER_LAYER_NORM,
                       [POINTWISE_ROTARY] = &EAGER_ROTARY,
                       [POINTWISE_SPLIT_HEADS] = &EAGER_SPLIT_HEADS,
                       [POINTWISE_SOFTMAX] = &SOFTMAX,
@@ -96,6 +102,7 @@ const Stack STACKS[STACK_COUNT] = {
                       [POINTWISE_PERMUTE] = &EAGER_PERMUTE,
                       [POINTWISE_UNPERMUTE] = &EAGER_UNPERMUTE,
                       [POINTWISE_LOSS] = &EAGER_LOSS,
+                      [POINTWISE_FUSED_LOSS] = &FUSED_LOSS,
                       [POINTWISE_CAST_INPUT] = &EAGER_CAST,
                       [POINTWISE_CAST_WEIGHT] = &EAGER_CAST,
                       [POINTWISE_CAST_GRADIENT] = &EAGER_CAST_GRADIENT},
@@ -115,13 +122,15 @@ const Stack STACKS[STACK_COUNT] = {
                          [POINTWISE_ROUTE] = &FUSED_ROUTE,
                          [POINTWISE_PERMUTE] = &FUSED_PERMUTE,
                          [POINTWISE_UNPERMUTE] = &COMPILED_UNPERMUTE,
-                         [POINTWISE_LOSS] = &FUSED_LOSS,
+                         [POINTWISE_LOSS] = &EAGER_LOSS,
+                         [POINTWISE_FUSED_LOSS] = &FUSED_LOSS,
                          [POINTWISE_CAST_INPUT] = &COMPILED_CAST,
                          [POINTWISE_CAST_WEIGHT] = &COMPILED_CAST,
                          [POINTWISE_CAST_GRADIENT] = &FUSED_CAST_GRADIENT},
                         .kernel_us = 39,
                         .collective_launches = 6,
                         .optimizer_bytes = 36,
+                        .optimizer_math = MATH_ADAM,
                         .waste = 0.06,
                         .drops_dead_code = true},
     [STACK_TUNED] = {{[POINTWISE_COPY] = &COPY,
@@ -136,7 +145,8 @@ const Stack STACKS[STACK_COUNT] = {
                       [POINTWISE_ROUTE] = &FUSED_ROUTE,
                       [POINTWISE_PERMUTE] = &FUSED_PERMUTE,
                       [POINTWISE_UNPERMUTE] = &TUNED_UNPERMUTE,
-                      [POINTWISE_LOSS] = &FUSED_LOSS,
+                      [POINTWISE_LOSS] = &EAGER_LOSS,
+                      [POINTWISE_FUSED_LOSS] = &FUSED_LOSS,
                       [POINTWISE_CAST_INPUT] = &TUNED_CAST,
                       [POINTWISE_CAST_WEIGHT] = &NOTHING, // the optimizer writes them in the narrow type
                       [POINTWISE_CAST_GRADIENT] = &FUSED_CAST_GRADIENT},
@@ -144,6 +154,7 @@ const Stack STACKS[STACK_COUNT] = {
                      .collective_launches = 3,
                      .expert_launches = 1,
                      .optimizer_bytes = 32,
+                     .optimizer_math = MATH_ADAM,
                      .waste = 0.02,
                      .megatron = true},
 };

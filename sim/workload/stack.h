@@ -21,6 +21,7 @@ typedef enum {
     POINTWISE_PERMUTE,
     POINTWISE_UNPERMUTE, // the experts' results
     POINTWISE_LOSS,      // the logits
+    POINTWISE_FUSED_LOSS,
     // For a matmul in FP8 or FP4: finding the scale of a tensor, and writing it in the narrow type, in both layouts.
     POINTWISE_CAST_INPUT,
     POINTWISE_CAST_WEIGHT,
@@ -33,6 +34,7 @@ typedef struct {
     double bytes;     // that it moves for each element, where tensors are stored in 16 bits
     ShapeKind kind;
     TensorWalk walk;
+    bool fp32; // its tensors are that wide, whatever the stored type
 } Launch;
 
 enum { MOST_LAUNCHES = 14 };
@@ -46,9 +48,10 @@ typedef struct {
     const Recipe *recipes[POINTWISE_COUNT];
     uint32_t kernel_us; // the host's time for a kernel
     double collective_launches,
-        expert_launches;    // how many such times an NCCL op takes, and each expert of a grouped matmul
-    double optimizer_bytes; // that Adam moves for each parameter
-    double waste;           // the share of the tensors' bytes that the allocator holds on top
+        expert_launches;        // how many such times an NCCL op takes, and each expert of a grouped matmul
+    double optimizer_bytes;     // that Adam moves for each parameter
+    ElementMath optimizer_math; // that of Adam where one kernel does all of it
+    double waste;               // the share of the tensors' bytes that the allocator holds on top
     // Megatron's ways, against PyTorch's own. It joins the projections that have one input, sums gradients inside their
     // matmuls, keeps matmuls' inputs in the narrow type, sends a token once to each GPU, and has equal stages.
     bool megatron;

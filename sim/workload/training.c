@@ -1,5 +1,4 @@
-// Each stage's calls are written once for all its ranks, one stage after another. Only collectives need a line for each
-// group.
+// Each stage's calls are written once for all its ranks, one stage after another.
 #include "sim/workload/fsdp.h"
 #include "sim/workload/generators.h"
 #include "sim/workload/pipeline.h"
@@ -57,9 +56,9 @@ static void write_pass(const Stage *stage, PassDirection direction, const Pipeli
         pack(stage, direction);
 }
 
-// How many ranks further on a pass in this direction sends. The last stage's next is the first.
-static int reach(const Stage *stage, PassDirection direction) {
-    return direction == FORWARD ? (int)stage->writer->count : -(int)stage->writer->count;
+// How many stages further on a pass in this direction sends. The last stage's next is the first.
+static int reach(PassDirection direction) {
+    return direction == FORWARD ? 1 : -1;
 }
 
 static void write_exchange(const Stage *stage, PassDirection direction, const PipelineSlot *half) {
@@ -67,11 +66,10 @@ static void write_exchange(const Stage *stage, PassDirection direction, const Pi
     writer_order(writer, NULL, P2P_STREAM, LANES[direction].done);
     writer_call(writer, (OpRecord){.kind = OP_GROUP_START});
     if (half->sends)
-        writer_transfer(writer, P2P_STREAM, true, LANES[direction].name, stage->outboxes[direction],
-                        reach(stage, direction));
+        writer_transfer(writer, P2P_STREAM, true, LANES[direction].name, stage->outboxes[direction], reach(direction));
     for (PassDirection fed = 0; fed < DIRECTIONS; fed++)
         if (half->receives[fed])
-            writer_transfer(writer, P2P_STREAM, false, LANES[fed].name, stage->inboxes[fed], -reach(stage, fed));
+            writer_transfer(writer, P2P_STREAM, false, LANES[fed].name, stage->inboxes[fed], -reach(fed));
     writer_call(writer, (OpRecord){.kind = OP_GROUP_END});
     writer_record(writer, P2P_STREAM, LANES[direction].exchanged);
     writer->owed_us += writer->collective_us;
@@ -138,7 +136,7 @@ static void write_stage(Writer *writer, const Layout3d *layout, Network *network
         stage.outboxes[direction] = writer_alloc(writer, LANES[direction].outbox, share);
     }
     writer_hold(writer, working_bytes(&stage));
-    writer->communicators += layout->pp > 1; // a framework gives the pipeline one of its own
+    writer->communicators += layout->pp > 1;
     writer_hold_overheads(writer, layout->network.stack->waste);
     replica_begin_step(&replica);
     write_schedule(&stage, &schedule);
@@ -157,6 +155,7 @@ bool training_write(const Request *request, Writer *writer, GError **error) {
     writer->collective_us = layout.network.stack->collective_launches * layout.kernel_us;
     writer->batched = true;
     g_autofree Network *network = network_new(&layout.network);
+    writer_declare_pipelines(writer, layout.pp);
     for (uint32_t stage = 0; stage < layout.pp && !writer->error; stage++)
         write_stage(writer, &layout, network, stage);
     return true;

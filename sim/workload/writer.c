@@ -5,7 +5,10 @@
 
 #include <math.h>
 
-enum { MOST_LINES = 10000000 };
+// A line on a family of communicators counts once for each of them.
+enum { MOST_OPS = 10000000 };
+
+static const char PIPELINES[] = "pp";
 
 // Both are assumed. The first is the driver's share of HBM, the loaded kernels and the libraries' workspaces. The
 // second is some 24 channels with a ring's and a tree's buffers, which take 9.2 MiB for the three protocols.
@@ -15,13 +18,13 @@ Writer writer_dry_run(uint32_t ranks) {
     return (Writer){.ranks = ranks, .count = ranks};
 }
 
-static void count_lines(Writer *writer, uint32_t lines) {
-    writer->lines += lines;
-    if (writer->lines > MOST_LINES && !writer->error)
+static void count_ops(Writer *writer, uint32_t ops) {
+    writer->ops += ops;
+    if (writer->ops > MOST_OPS && !writer->error)
         fail(&writer->error,
-             "the workload needs more than the limit of %s lines; lower --gpus, `work.layers` or "
+             "the workload needs more than the limit of %s ops; lower --gpus, `work.layers` or "
              "`work.interleave`",
-             text_count(MOST_LINES).text);
+             text_count(MOST_OPS).text);
 }
 
 static bool is_writing(const Writer *writer) {
@@ -31,7 +34,7 @@ static bool is_writing(const Writer *writer) {
 static void put(Writer *writer, const OpRecord *record) {
     if (is_writing(writer))
         emit_op(writer->emitter, record);
-    count_lines(writer, 1);
+    count_ops(writer, 1);
 }
 
 static ShortText caller_set_name(const Writer *writer) {
@@ -45,24 +48,27 @@ void writer_call(Writer *writer, OpRecord record) {
     put(writer, &record);
 }
 
-// Sets `list`, a member of `record`, to these ranks, and writes the record.
-static void put_with_ranks(Writer *writer, OpRecord *record, RankList *list, uint32_t first, uint32_t count,
-                           uint32_t stride) {
+// Member `i` of `count` ranks from `first` on, where each group's members stand together.
+static uint32_t grouped_rank(uint32_t first, Groups groups, uint32_t i) {
+    uint32_t group = i / groups.size, place = i % groups.size;
+    return first + group / groups.stride * groups.stride * groups.size + group % groups.stride + place * groups.stride;
+}
+
+// Declares `count` ranks from `first` on as one communicator or, if `groups` is smaller, as a family.
+static void put_comm(Writer *writer, const char *name, uint32_t first, uint32_t count, Groups groups) {
     g_autofree uint32_t *ranks = is_writing(writer) ? g_new(uint32_t, count) : NULL;
     for (uint32_t i = 0; ranks && i < count; i++)
-        ranks[i] = first + i * stride;
-    *list = (RankList){ranks, count, false};
-    put(writer, record);
+        ranks[i] = grouped_rank(first, groups, i);
+    put(writer,
+        &(OpRecord){OP_COMM, .comm = name, .ranks = {ranks, count, false}, .size = groups.name ? groups.size : 0});
 }
 
-// For an NCCL op on `world`, whose `comm` cannot say who calls.
-static void put_on_world(Writer *writer, OpRecord record) {
-    put_with_ranks(writer, &record, &record.rank, writer->first, writer->count < writer->ranks ? writer->count : 0, 1);
-}
-
-static void put_comm(Writer *writer, ShortText name, uint32_t first, uint32_t count, uint32_t stride) {
-    OpRecord record = {OP_COMM, .comm = name.text};
-    put_with_ranks(writer, &record, &record.ranks, first, count, stride);
+// An NCCL op on a communicator that may have other members than the caller set. It stands for `copies` ops.
+static void put_nccl(Writer *writer, OpRecord record, uint32_t copies) {
+    ShortText caller_set = caller_set_name(writer);
+    record.rank_class = writer->count < writer->ranks ? caller_set.text : NULL;
+    put(writer, &record);
+    count_ops(writer, copies - 1);
 }
 
 void writer_begin(Writer *writer, Emitter *emitter, const GPtrArray *warnings) {
@@ -76,7 +82,7 @@ void writer_begin(Writer *writer, Emitter *emitter, const GPtrArray *warnings) {
                                          .hbm_bytes = writer->most_held,
                                          .assumes = {&header->assumes, header->assumes != NULL},
                                          .warnings = text_list(warnings)});
-    *writer = (Writer){emitter, .ranks = writer->ranks, .count = writer->ranks, .lines = 1};
+    *writer = (Writer){emitter, .ranks = writer->ranks, .count = writer->ranks, .ops = 1};
 }
 
 void writer_caller_set(Writer *writer, uint32_t first, uint32_t count) {
@@ -85,7 +91,7 @@ void writer_caller_set(Writer *writer, uint32_t first, uint32_t count) {
     writer->held = 0;
     writer->communicators = 0;
     if (count < writer->ranks)
-        put_comm(writer, caller_set_name(writer), first, count, 1);
+        put_comm(writer, caller_set_name(writer).text, first, count, (Groups){NULL, count, 1});
 }
 
 void writer_hold(Writer *writer, double bytes) {
@@ -199,38 +205,40 @@ void writer_handshake(Writer *writer, const char *stream, const char *flag, int 
     writer_call(writer, (OpRecord){OP_WAIT_SIGNAL, .stream = stream, .flag = flag, .peer = relative_peer(-peer)});
 }
 
-static ShortText group_name(const Writer *writer, Groups groups, uint32_t index) {
-    return text_format("%s %u", groups.name, writer->first / groups.size + index);
+static ShortText family_name(const Writer *writer, Groups groups) {
+    return writer->count < writer->ranks ? text_format("%s of %s", groups.name, caller_set_name(writer).text)
+                                         : text_format("%s", groups.name);
 }
 
 void writer_declare(Writer *writer, Groups groups) {
-    writer->communicators += groups.name && groups.size > 1;
-    for (uint32_t i = 0; groups.name && groups.size > 1 && i < writer->count / groups.size && !writer->error; i++) {
-        uint32_t first = writer->first + i / groups.stride * groups.stride * groups.size + i % groups.stride;
-        put_comm(writer, group_name(writer, groups, i), first, groups.size, groups.stride);
-    }
+    if (!groups.name || groups.size == 1)
+        return;
+    writer->communicators++;
+    put_comm(writer, family_name(writer, groups).text, writer->first, writer->count, groups);
+}
+
+void writer_declare_pipelines(Writer *writer, uint32_t stages) {
+    if (stages > 1)
+        put_comm(writer, PIPELINES, 0, writer->ranks, (Groups){PIPELINES, stages, writer->ranks / stages});
 }
 
 void writer_collective(Writer *writer, const char *stream, OpKind kind, const char *name, Groups groups,
                        BufferPart from, BufferPart to) {
+    if (groups.name && groups.size == 1)
+        return;
     OpRecord record = {
         kind, name, .stream = stream, .dtype = writer->payload, .src = region_of(from, 0), .dst = region_of(to, 0)};
-    if (!groups.name)
-        put_on_world(writer, record);
-    uint32_t lines = groups.name && groups.size > 1 ? writer->count / groups.size : 0;
-    writer->owed_us += !groups.name || lines ? writer->collective_us : 0;
-    if (!is_writing(writer))
-        count_lines(writer, lines);
-    for (uint32_t i = 0; i < lines && is_writing(writer); i++) {
-        ShortText comm = group_name(writer, groups, i);
-        record.comm = comm.text;
-        put(writer, &record);
-    }
+    ShortText family = groups.name ? family_name(writer, groups) : (ShortText){0};
+    record.comm = groups.name ? family.text : NULL;
+    put_nccl(writer, record, groups.name ? writer->count / groups.size : 1);
+    writer->owed_us += writer->collective_us;
 }
 
 void writer_transfer(Writer *writer, const char *stream, bool sends, const char *name, BufferPart part, int peer) {
-    OpRecord record = {sends ? OP_SEND : OP_RECV, name, .stream = stream, .peer = relative_peer(peer),
+    bool staged = writer->count < writer->ranks;
+    OpRecord record = {sends ? OP_SEND : OP_RECV,         name,           .stream = stream,
+                       .comm = staged ? PIPELINES : NULL, .pair = staged, .peer = relative_peer(peer),
                        .dtype = writer->payload};
     *(sends ? &record.src : &record.dst) = region_of(part, 0);
-    put_on_world(writer, record);
+    put_nccl(writer, record, staged ? writer->count : 1);
 }

@@ -49,7 +49,7 @@ typedef struct {
     bool batched;
     double held, most_held;
     uint32_t communicators; // that each rank of the caller set is in, besides `world`
-    uint64_t lines;
+    uint64_t ops;
 } Writer;
 
 Writer writer_dry_run(uint32_t ranks);
@@ -93,7 +93,9 @@ void writer_handshake(Writer *writer, const char *stream, const char *flag, int 
 
 // Groups of one are not declared, and take no collective.
 void writer_declare(Writer *writer, Groups groups);
+// Declares the communicators that join the ranks at one place in each of these equal caller sets.
+void writer_declare_pipelines(Writer *writer, uint32_t stages);
 void writer_collective(Writer *writer, const char *stream, OpKind kind, const char *name, Groups groups,
                        BufferPart from, BufferPart to);
-// A `send` or a `recv` on `world`.
+// A `send` or a `recv`. `peer` counts stages where there are several, and otherwise ranks.
 void writer_transfer(Writer *writer, const char *stream, bool sends, const char *name, BufferPart part, int peer);

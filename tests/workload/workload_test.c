@@ -474,7 +474,7 @@ static void bad_requests(void) {
         {"fsdp cp=2 seq=99", 8, "does not divide the 99 tokens"},
         {"fsdp cp=2 attention=plain", 8, "needs a fused attention"},
         {"collective-matmul m=16777216 n=16777216", 1024, "`c` would take"},
-        {"llama-3d layers=128 interleave=64", 262144, "limit of 10,000,000 lines"},
+        {"llama-3d layers=128 interleave=64", 262144, "limit of 10,000,000 ops"},
     };
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
         g_autoptr(GError) error = NULL;
