@@ -37,6 +37,19 @@ static const struct Family {
     {"deepseek_v2", .gated = true},
     {"deepseek_v3", .gated = true},
     {"gpt_oss", .gated = true, .full_every = 2},
+    {"gemma3_text", .gated = true, .tied = true, .norms_heads = true, .full_every = 6},
+    {"glm4_moe", .gated = true},
+    {"granite", .gated = true},
+    {"granitemoe", .gated = true},
+    {"olmo2", .gated = true, .norms_heads = true},
+    {"phimoe", .gated = true},
+    {"bloom", .tied = true},
+    {"falcon", .tied = true},
+    {"gpt_bigcode", .tied = true},
+    {"mpt", .tied = true},
+    {"nemotron", .gated = false},
+    {"phi", .gated = false},
+    {"starcoder2", .tied = true},
     {"gpt2", .tied = true},
     {"gpt_neox", .gated = false},
     {"gptj", .gated = false},
@@ -150,14 +163,19 @@ static void read_family(Reader *reader, Model *model, GPtrArray *warnings) {
 }
 
 static void read_sizes(Reader *reader, Model *model) {
-    model->layers = read_size(reader, KEY_LAYERS, "num_hidden_layers n_layer", 0);
-    model->hidden = read_size(reader, KEY_HIDDEN, "hidden_size n_embd", 0);
-    model->heads = read_size(reader, KEY_HEADS, "num_attention_heads n_head", 0);
-    model->kv_heads = read_size(reader, KEY_KV_HEADS, "num_key_value_heads", model->heads);
-    model->ffn = read_size(reader, KEY_FFN, "moe_intermediate_size intermediate_size n_inner ffn_dim",
+    model->layers = read_size(reader, KEY_LAYERS, "num_hidden_layers n_layer n_layers", 0);
+    model->hidden = read_size(reader, KEY_HIDDEN, "hidden_size n_embd d_model", 0);
+    model->heads = read_size(reader, KEY_HEADS, "num_attention_heads n_head n_heads", 0);
+    // Falcon's older models have one key and value head, whatever their `num_kv_heads` says.
+    bool shares_keys =
+        cJSON_IsTrue(use_field(reader, "multi_query")) && !cJSON_IsTrue(use_field(reader, "new_decoder_architecture"));
+    model->kv_heads =
+        read_size(reader, KEY_KV_HEADS, shares_keys ? "num_key_value_heads" : "num_key_value_heads num_kv_heads",
+                  shares_keys ? 1 : model->heads);
+    model->ffn = read_size(reader, KEY_FFN, "moe_intermediate_size intermediate_size n_inner ffn_dim ffn_hidden_size",
                            model->gated ? 0 : 4 * model->hidden);
     model->vocab = read_size(reader, KEY_VOCAB, "vocab_size", 0);
-    model->context = read_field(reader, "max_position_embeddings n_positions", UINT32_MAX, USUAL_SEQUENCE);
+    model->context = read_field(reader, "max_position_embeddings n_positions max_seq_len", UINT32_MAX, USUAL_SEQUENCE);
 }
 
 static void read_heads(Reader *reader, Model *model) {
@@ -187,8 +205,8 @@ static const cJSON *item_of_layer(const cJSON *list, uint32_t layer) {
 }
 
 static void read_expert_layers(Reader *reader, Model *model) {
-    uint32_t first = read_optional(reader, "first_k_dense_replace num_dense_layers");
-    uint32_t step = MAX(read_optional(reader, "decoder_sparse_step interleave_moe_layer_step"), 1);
+    uint32_t first = read_optional(reader, "first_k_dense_replace num_dense_layers moe_layer_start_index");
+    uint32_t step = MAX(read_optional(reader, "decoder_sparse_step interleave_moe_layer_step moe_layer_interval"), 1);
     const cJSON *dense = use_field(reader, "mlp_only_layers"), *marks = use_field(reader, "moe_layer_freq");
     uint32_t every = cJSON_IsArray(marks) ? 1 : MAX(read_optional(reader, "moe_layer_freq"), 1);
     for (uint32_t layer = 0; layer < model->layers && model->experts > 1; layer++) {
@@ -219,7 +237,10 @@ static void read_windows(Reader *reader, Model *model, GPtrArray *warnings) {
     bool switched_off = cJSON_IsFalse(use_field(reader, "use_sliding_window"));
     uint32_t window = read_number(reader, "sliding_window", 0, UINT32_MAX),
              first = read_optional(reader, "max_window_layers");
-    uint32_t full_every = read_optional(reader, "sliding_window_pattern");
+    // Some files spell the pattern out in letters, beside a list that says the same.
+    const char *patterns = "sliding_window_pattern _sliding_window_pattern";
+    uint32_t full_every =
+        cJSON_IsString(use_field(reader, "sliding_window_pattern")) && types ? 0 : read_optional(reader, patterns);
     full_every = full_every ? full_every : reader->family->full_every;
     model->window = switched_off ? 0 : window;
     const char *unknown = NULL;
