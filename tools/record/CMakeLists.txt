@@ -36,6 +36,8 @@ foreach(source ${python_sources})
   configure_file(${source} ${home}/${source} COPYONLY)
 endforeach()
 
+add_subdirectory(xla)
+
 add_dependencies(skew skew_device skew_analyser)
 install(DIRECTORY ${home} DESTINATION lib USE_SOURCE_PERMISSIONS PATTERN __pycache__ EXCLUDE)
 install(FILES skew_record.h DESTINATION include)

@@ -38,9 +38,17 @@ void assignment_free(Assignment *assignment) {
     g_free(assignment);
 }
 
-BufferSlice *assignment_find(const Assignment *assignment, const char *instruction, const char *path) {
+static BufferSlice *assignment_find(const Assignment *assignment, const char *instruction, const char *path) {
     g_autofree char *key = g_strconcat(instruction, " ", path, NULL);
     return g_hash_table_lookup(assignment->positions, key);
+}
+
+BufferSlice *assignment_find_array(const Assignment *assignment, const HloInstruction *instruction,
+                                   const HloArray *array) {
+    if (!instruction->tuple)
+        return assignment_find(assignment, instruction->name, array->path);
+    g_autofree char *path = g_strconcat(instruction->element, *array->path ? "," : "", array->path, NULL);
+    return assignment_find(assignment, instruction->tuple->name, path);
 }
 
 static const char *after(const char *text, const char *word) {
@@ -111,6 +119,19 @@ static void name_parameter(const Reader *reader, const char *instruction) {
     allocation->name = g_strdup_printf("%s (%s)", plain, label ? label : reader->value->name);
 }
 
+// <5 custom-call.1{0} @0>
+static void begin_positions(Reader *reader, const char *title) {
+    reader->value = idmap_get(&reader->values, scan_number_or(title + 1, UINT64_MAX));
+}
+
+// The XLA of 2024 puts the next value's title at the end of this line.
+static void read_source(Reader *reader, const char *instruction) {
+    name_parameter(reader, instruction);
+    const char *title = g_str_has_suffix(instruction, ">") ? strrchr(instruction, '<') : NULL;
+    if (title)
+        begin_positions(reader, title);
+}
+
 static bool read_line(Reader *reader, const char *line) {
     const char *at = line;
     if (reader->in_positions && g_str_has_prefix(line, "  "))
@@ -123,9 +144,9 @@ static bool read_line(Reader *reader, const char *line) {
     else if (scan_word(&at, "value: <"))
         return read_value(reader, at);
     else if (*line == '<')
-        reader->value = idmap_get(&reader->values, scan_number_or(line + 1, UINT64_MAX));
+        begin_positions(reader, line);
     else if (scan_word(&at, "from instruction:"))
-        name_parameter(reader, at);
+        read_source(reader, at);
     return true;
 }
 

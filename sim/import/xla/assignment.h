@@ -1,7 +1,7 @@
 // XLA's buffer assignment: which bytes of which allocation each array of each instruction occupies.
 #pragma once
 
-#include "sim/base/error.h"
+#include "sim/import/xla/hlo.h"
 
 typedef struct {
     char *name; // unique in its module: "temp", "parameter 0 (x)", "output {2}"
@@ -31,5 +31,6 @@ typedef struct {
 Assignment *assignment_read(const char *path, const char *values, const char *result, GError **error);
 void assignment_free(Assignment *assignment);
 
-// The slice at tuple path `path` of an instruction's result, or NULL.
-BufferSlice *assignment_find(const Assignment *assignment, const char *instruction, const char *path);
+// The slice that holds one of the arrays of an instruction's result, or NULL.
+BufferSlice *assignment_find_array(const Assignment *assignment, const HloInstruction *instruction,
+                                   const HloArray *array);

@@ -150,9 +150,18 @@ static char *find_file(const char *stem, const char *suffix) {
     return NULL;
 }
 
-char *dump_sibling(const DumpModule *module, const char *suffix) {
-    g_autofree char *stem = stem_of(module->path);
-    return find_file(stem, suffix);
+bool dump_read(const DumpModule *files, HloModule **module, Assignment **assignment, GError **error) {
+    g_autofree char *stem = stem_of(files->path), *buffers = find_file(stem, "-buffer-assignment.txt");
+    g_autofree char *values = find_file(stem, "-buffer-assignment-values.txt");
+    if (!buffers)
+        return fail_at(error, files->path, 1,
+                       "the module has no *-buffer-assignment.txt beside it, so its accesses are unknown; copy the "
+                       "whole dump, or pick another module with --module");
+    *module = hlo_read(files->path, error);
+    *assignment = *module ? assignment_read(buffers, values, (*module)->entry->root->name, error) : NULL;
+    if (!*assignment)
+        g_clear_pointer(module, hlo_free);
+    return *assignment != NULL;
 }
 
 char *dump_thunks(const DumpModule *module) {

@@ -1,7 +1,7 @@
 // Finds the GPU modules among the files of a dump, and the files that belong to each.
 #pragma once
 
-#include "sim/base/error.h"
+#include "sim/import/xla/assignment.h"
 
 typedef struct {
     char *path;  // of its optimised HLO
@@ -20,5 +20,5 @@ GPtrArray *dump_list(const char *path, const char *wanted, GError **error);
 // The module's `thunk_sequence.txt`, plain or gzip, or NULL. The caller frees it.
 char *dump_thunks(const DumpModule *module);
 
-// The module's file that ends in `suffix` instead of ".txt", plain or gzip, or NULL. The caller frees it.
-char *dump_sibling(const DumpModule *module, const char *suffix);
+// Reads the module and its buffer assignment, both or neither.
+bool dump_read(const DumpModule *files, HloModule **module, Assignment **assignment, GError **error);

@@ -34,6 +34,14 @@ const char *hlo_frontend(const HloInstruction *instruction, const char *key) {
     return scan_setting(hlo_attribute(instruction, "frontend_attributes"), key);
 }
 
+// A fusion that the compiler made may have source lines only inside.
+void hlo_locate(const HloModule *module, const HloInstruction *instruction, GPtrArray *locations) {
+    frames_locate(module->frames, instruction->metadata, locations);
+    const HloComputation *inner = hlo_fused(instruction);
+    for (guint i = inner ? inner->instructions->len : 0; i > 0 && !locations->len; i--)
+        hlo_locate(module, inner->instructions->pdata[i - 1], locations);
+}
+
 bool hlo_is(const HloInstruction *instruction, const char *opcode) {
     const char *rest = instruction->opcode;
     return scan_word(&rest, opcode) && (!*rest || !strcmp(rest, "-start"));

@@ -62,6 +62,9 @@ const char *hlo_attribute(const HloInstruction *instruction, const char *key);
 const char *hlo_backend(const HloInstruction *instruction, const char *key);
 const char *hlo_frontend(const HloInstruction *instruction, const char *key);
 
+// Appends its source lines, as frames_locate does.
+void hlo_locate(const HloModule *module, const HloInstruction *instruction, GPtrArray *locations);
+
 // Whether the opcode is `opcode`, or its asynchronous form `opcode-start`.
 bool hlo_is(const HloInstruction *instruction, const char *opcode);
 // Whether it only renames or orders values, and launches nothing.

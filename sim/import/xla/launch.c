@@ -23,10 +23,8 @@ void lowering_find(const Lowering *lowering, const HloInstruction *instruction, 
         const HloArray *array = hlo_shape_array(instruction->shape, i);
         if (array->bytes == 0 || !hlo_array_is_under(array, path))
             continue;
-        const char *name = instruction->tuple ? instruction->tuple->name : instruction->name;
-        g_autofree char *place = g_strconcat(instruction->tuple ? instruction->element : "",
-                                             instruction->tuple && *array->path ? "," : "", array->path, NULL);
-        SliceAccess access = {assignment_find(lowering->assignment, name, place), array};
+        const char *name = instruction->name, *place = array->path;
+        SliceAccess access = {assignment_find_array(lowering->assignment, instruction, array), array};
         if (!access.slice || access.slice->allocation->thread_local)
             lowering_fail(lowering, instruction, "`%.80s{%s}` has no buffer in %s; " OTHER_COMPILATION, name, place,
                           lowering->assignment->path);
@@ -87,21 +85,13 @@ static const char *results_path(const HloInstruction *site) {
     return g_str_has_suffix(site->opcode, "-start") && !hlo_is(site, "all-reduce") ? "1" : "";
 }
 
-// A fusion that the compiler made may have source lines only inside.
-static void locate(const Frames *frames, const HloInstruction *instruction, GPtrArray *locations) {
-    frames_locate(frames, instruction->metadata, locations);
-    const HloComputation *inner = hlo_fused(instruction);
-    for (guint i = inner ? inner->instructions->len : 0; i > 0 && !locations->len; i--)
-        locate(frames, inner->instructions->pdata[i - 1], locations);
-}
-
 void launch_init_bare(Launch *launch, const Lowering *lowering, const HloInstruction *op, const HloInstruction *site) {
     *launch = (Launch){op, site, g_array_new(false, false, sizeof(SliceAccess)),
                        g_array_new(false, false, sizeof(SliceAccess)), g_ptr_array_new_with_free_func(g_free)};
     if (lowering->output->emitter)
-        locate(lowering->module->frames, op, launch->locations);
+        hlo_locate(lowering->module, op, launch->locations);
     if (lowering->output->emitter && !launch->locations->len)
-        locate(lowering->module->frames, site, launch->locations);
+        hlo_locate(lowering->module, site, launch->locations);
 }
 
 void launch_init(Launch *launch, const Lowering *lowering, const HloInstruction *op, const HloInstruction *site) {

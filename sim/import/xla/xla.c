@@ -28,19 +28,12 @@ static uint32_t gpu_count(const Compiled *compiled) {
 }
 
 static bool read_module(const DumpModule *files, GArray *program, GError **error) {
-    g_autofree char *assignment = dump_sibling(files, "-buffer-assignment.txt");
-    g_autofree char *values = dump_sibling(files, "-buffer-assignment-values.txt");
-    if (!assignment)
-        return fail_at(error, files->path, 1,
-                       "the module has no *-buffer-assignment.txt beside it, so its accesses are unknown; copy the "
-                       "whole dump, or pick another module with --module");
-    Compiled compiled = {files, hlo_read(files->path, error), NULL};
-    if (compiled.module) {
-        groups_infer_devices(compiled.module);
-        compiled.assignment = assignment_read(assignment, values, compiled.module->entry->root->name, error);
-    }
+    Compiled compiled = {files, NULL, NULL};
+    if (!dump_read(files, &compiled.module, &compiled.assignment, error))
+        return false;
+    groups_infer_devices(compiled.module);
     g_array_append_val(program, compiled);
-    return compiled.assignment != NULL;
+    return true;
 }
 
 // Reads the scheduled modules into `program`, and lists the others in `unscheduled`.

@@ -335,7 +335,8 @@ API int cudaPointerGetAttributes(PointerAttributes *attributes, const void *addr
 
 API int cuPointerGetAttribute(void *value, int attribute, const void *address) {
     enum {
-        MEMORY_TYPE = 2,
+        CONTEXT = 1,
+        MEMORY_TYPE,
         DEVICE_POINTER,
         HOST_POINTER,
         BUFFER_ID = 7,
@@ -350,6 +351,8 @@ API int cuPointerGetAttribute(void *value, int attribute, const void *address) {
         return INVALID_VALUE;
     if (attribute == DEVICE_POINTER || attribute == HOST_POINTER)
         *(const void **)value = address;
+    else if (attribute == CONTEXT)
+        *(const void **)value = device_context(device_ordinal(allocation->gpu));
     else if (attribute == MEMORY_TYPE)
         *(int *)value = allocation->space == SPACE_PINNED ? TYPE_HOST : TYPE_DEVICE;
     else if (attribute == IS_MANAGED || attribute == ORDINAL)
@@ -361,6 +364,15 @@ API int cuPointerGetAttribute(void *value, int attribute, const void *address) {
     else
         return session_refuse("this attribute of cuPointerGetAttribute");
     return SUCCESS;
+}
+
+// Unlike the call for one, it succeeds for memory that CUDA does not know.
+API int cuPointerGetAttributes(unsigned count, const int *attributes, void **values, const void *address) {
+    LOCKED;
+    int status = SUCCESS;
+    for (unsigned i = 0; i < count && status == SUCCESS && known_to_cuda(address); i++)
+        status = cuPointerGetAttribute(values[i], attributes[i], address);
+    return status;
 }
 
 API int cuMemGetAddressRange_v2(uintptr_t *base, size_t *bytes, const void *address) {

@@ -2,6 +2,7 @@
 
 #include "stacks.h"
 #include "trace_threads.h"
+#include "xla.h"
 
 #include <inttypes.h>
 #include <pthread.h>
@@ -108,7 +109,9 @@ static void submit(Call made) {
         release(call);
         return;
     }
+    xla_before_call(call->op, call->has_place ? &call->place : NULL);
     int trace_thread = trace_thread_begin_call(&call->head);
+    xla_after_call(call->op);
     text_add(&call->head, "{\"thread\":%d", trace_thread);
     *(queue.first ? &queue.last->next : &queue.first) = call;
     queue.last = call;
@@ -117,6 +120,7 @@ static void submit(Call made) {
 
 static void write_call(const char *op, const Place *place, const char *name, const char *at, const Text *fields) {
     Call call = {.op = op, .has_place = place, .place = place ? *place : (Place){0}};
+    xla_label(&name, &at);
     text_add_field(&call.fields, "name", name);
     text_add_lines(&call.fields, "at", at);
     if (!at && !self.paused && !trace_threads_handed_over())

@@ -112,14 +112,17 @@ void capture_forbid_query(const char *call) {
         capture_forbid(call);
 }
 
-static int begin_capture(Stream *stream, int mode) {
+// With `into`, the captured nodes are added to that graph, the first of them after the `count` nodes of `after`.
+static int begin_capture(Stream *stream, int mode, Graph *into, Node *const *after, size_t count) {
     if (!stream || mode < MODE_GLOBAL || mode > MODE_RELAXED)
         return fault(stream ? INVALID_VALUE : INVALID_HANDLE);
     if (!stream->place.id || stream->capture)
         return fault(stream->capture ? ILLEGAL_STATE : CAPTURE_UNSUPPORTED);
-    Graph *graph = stream->capture = graph_new();
+    Graph *graph = stream->capture = into ? into : graph_new();
+    for (size_t i = 0; i < count; i++)
+        node_set_add(&stream->tails, after[i]->index);
     graph->paused = call_is_paused();
-    graph->logged = !graph->paused;
+    graph->logged = !graph->paused && !graph->count;
     graph->gpu = stream->place.gpu;
     APPEND(captures.all, captures.count, (Capture){graph, stream, mode, &thread_mode, 0});
     TEXT fields = {0};
@@ -127,8 +130,13 @@ static int begin_capture(Stream *stream, int mode) {
     call_write("capture_begin", &stream->place, NULL, &fields);
     return SUCCESS;
 }
-STREAM_API(cudaStreamBeginCapture, begin_capture(stream_of(stream), mode), Handle stream, int mode)
+STREAM_API(cudaStreamBeginCapture, begin_capture(stream_of(stream), mode, NULL, NULL, 0), Handle stream, int mode)
 STREAM_ALIAS(cuStreamBeginCapture_v2, cudaStreamBeginCapture)
+STREAM_API(cudaStreamBeginCaptureToGraph,
+           edges ? session_refuse("a capture with edge data")
+                 : begin_capture(stream_of(stream), mode, graph, after, count),
+           Handle stream, Graph *graph, Node *const *after, const void *edges, size_t count, int mode)
+STREAM_ALIAS(cuStreamBeginCaptureToGraph, cudaStreamBeginCaptureToGraph)
 
 // Work that was not joined is for the check to report.
 static int end_capture(Stream *stream, Graph **out) {

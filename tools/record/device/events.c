@@ -4,6 +4,7 @@
 #include "capture.h"
 #include "processes.h"
 #include "trace_threads.h"
+#include "xla.h"
 
 #include <inttypes.h>
 
@@ -76,6 +77,7 @@ static Text name_event(const Event *event) {
 
 static Text name_awaited(const Event *event) {
     Text fields = name_event(event);
+    xla_await_event(event);
     if (from_plus_1)
         text_add(&fields, ",\"from\":%d", from_plus_1 - 1);
     from_plus_1 = 0;
@@ -92,6 +94,7 @@ int event_record(Event *event, Stream *stream, unsigned flags) {
     }
     TEXT fields = name_event(event);
     stream_call(stream, "record", NULL, &fields);
+    xla_recorded_event(event);
     progress_clear(&event->follows);
     event->polls = polls_none();
     event->capture = stream->capture ? stream->capture->id : 0;

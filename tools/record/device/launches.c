@@ -3,6 +3,7 @@
 
 #include "capture.h"
 #include "modules.h"
+#include "xla.h"
 
 enum { MISSING_CONFIGURATION = 52, MOST_NESTED_LAUNCHES = 16, MOST_WORKSPACES = 8 };
 
@@ -196,7 +197,7 @@ int launch_kernel(const Launch *launch, Stream *stream) {
         session_assume("A framework's own dependent launches touch their tensors only after the kernel before them.");
     if (self.declared)
         write_declared(stream, self.name ? NULL : analyser()->kernel_name(function_kernel(function)));
-    else if (!join_scope(stream) && (!call_is_paused() || call_is_diverted()))
+    else if (!join_scope(stream) && (!call_is_paused() || call_is_diverted()) && !xla_write_kernel(launch, stream))
         write_analysed(launch, function, stream);
     return SUCCESS;
 }
@@ -305,7 +306,7 @@ static int launch_host(Handle handle, HostFunction host, bool takes_status) {
         Node *node = stream->capture->nodes[stream->capture->count - 1];
         node->type = NODE_HOST;
         node->host = host;
-    } else {
+    } else if (!xla_defer_callback(stream, host, takes_status ? &handle : NULL)) {
         callback_run(stream, host, takes_status ? &handle : NULL);
     }
     return SUCCESS;

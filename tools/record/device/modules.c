@@ -3,6 +3,7 @@
 #include "modules.h"
 
 #include "copies.h"
+#include "cubin.h"
 #include "memory.h"
 #include "ordinals.h"
 
@@ -149,9 +150,28 @@ ALIAS(cuKernelGetFunction, __cudaGetKernel)
 
 // NOLINTEND(bugprone-reserved-identifier)
 
+static void add_variable(void *context, const char *name, size_t bytes) {
+    Module *module = context;
+    Variable variable = {.name = duplicate_string(name), .bytes = bytes, .next = module->variables};
+    module->variables = duplicate(&variable, sizeof variable);
+}
+
+API int cuModuleGetGlobal_v2(void **address, size_t *bytes, const Module *module, const char *name) {
+    LOCKED;
+    Variable *variable = module->variables;
+    while (variable && strcmp(variable->name, name) != 0)
+        variable = variable->next;
+    if (variable && address)
+        *address = place_variable(variable, current_gpu());
+    if (variable && bytes)
+        *bytes = variable->bytes;
+    return variable ? SUCCESS : NOT_FOUND;
+}
+
 API int cuModuleLoadData(Module **module, const void *image) {
     LOCKED;
     *module = module_new(NULL, analyser()->kernel_module_new(image, true));
+    cubin_list_variables(image, add_variable, *module);
     return SUCCESS;
 }
 // These have options after the same two parameters.

@@ -7,6 +7,8 @@ int device_count(void);
 // Both give -1 for what the program cannot see.
 int device_gpu(int ordinal);
 int device_ordinal(int gpu);
+// Its CUcontext, from properties.c, or NULL for -1.
+const void *device_context(int ordinal);
 int current_gpu(void);
 int current_ordinal(void);
 // `ordinal` is one that the program can see.

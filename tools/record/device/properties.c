@@ -168,6 +168,10 @@ API int cudaDeviceDisablePeerAccess(int peer) {
 // A context is the address of its device's byte here.
 static const char CONTEXTS[RECORD_MAX_GPUS];
 
+const void *device_context(int ordinal) {
+    return ordinal < 0 ? NULL : &CONTEXTS[ordinal];
+}
+
 static int ordinal_of(const char *context) {
     return (int)MIN((uintptr_t)context - (uintptr_t)CONTEXTS, RECORD_MAX_GPUS);
 }

@@ -1,4 +1,4 @@
-"""Attaches the recorder to PyTorch, Triton and multiprocessing as the program imports them."""
+"""Attaches the recorder to PyTorch, Triton, JAX and multiprocessing as the program imports them."""
 
 from __future__ import annotations
 
@@ -12,6 +12,10 @@ from . import _device
 
 # A module, and the function of ours to call with it once it has been imported.
 _HOOKS = {
+    "jaxlib": ("_jax", "attach_jaxlib"),
+    "jax._src.hardware_utils": ("_jax", "attach_hardware"),
+    "jax_plugins.xla_cuda12": ("_jax", "attach_plugin"),
+    "jax_plugins.xla_cuda13": ("_jax", "attach_plugin"),
     "torch": ("_torch", "attach"),
     "torch._dynamo.trace_rules": ("_torch", "attach_compiler"),
     "multiprocessing.queues": ("_processes", "attach_queues"),
