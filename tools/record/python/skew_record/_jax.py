@@ -39,6 +39,8 @@ def attach_plugin(device: Device, plugin: ModuleType) -> None:
     os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {ours}".strip()
     os.environ["NVTX_INJECTION64_PATH"] = os.path.join(_HOME, "libcuda.so.1")
     os.environ["JAX_SKIP_CUDA_CONSTRAINTS_CHECK"] = "1"
+    # XLA's allocator fills a table of a thirty-second of what it reserves, which would be 2 GiB of RAM for each GPU.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     # A program from the cache is not dumped, and one compiled here must not reach a real GPU.
     sys.modules["jax"].config.update("jax_enable_compilation_cache", False)
     ctypes.CDLL(None).skew_python_start_xla(os.fsencode(dump))
