@@ -92,6 +92,8 @@ int event_record(Event *event, Stream *stream, unsigned flags) {
         capture_add_node(stream, NODE_RECORD)->event = event;
         return SUCCESS;
     }
+    if (xla_is_started()) // its pools pass an event from stream to stream, so each record is an event of the trace
+        event->id = session_new_id();
     TEXT fields = name_event(event);
     stream_call(stream, "record", NULL, &fields);
     xla_recorded_event(event);

@@ -193,8 +193,11 @@ API int cuCtxSetCurrent(const char *context) {
     return context ? cudaSetDevice(ordinal_of(context)) : SUCCESS;
 }
 
+// XLA enables access twice, and then asks the runtime for its last error, which a call to the driver does not set.
 API int cuCtxEnablePeerAccess(const char *context, UNUSED unsigned flags) {
-    return set_peer_access(ordinal_of(context), true);
+    int earlier = take_last_fault(false), status = set_peer_access(ordinal_of(context), true);
+    fault(earlier);
+    return status;
 }
 
 static _Thread_local int pushed[MOST_PUSHED], push_count;
