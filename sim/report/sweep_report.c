@@ -22,6 +22,7 @@ typedef enum {
     COLUMN_HBM,
     COLUMN_FITS,
     COLUMN_FASTEST,
+    COLUMN_STEP,
     COLUMN_COUNT
 } Column;
 
@@ -40,6 +41,7 @@ static const struct {
     {"hbm_bytes", "HBM", SHOW_BYTES},
     {"fits", "fits", SHOW_FLAG},
     {"fastest", NULL, SHOW_FLAG},
+    {"step_us", "step", SHOW_TIME},
 };
 
 static double known(double value) {
@@ -61,7 +63,10 @@ static double figure(const SkewSweep *sweep, size_t number, Column column) {
         [COLUMN_HBM] = known(point->yield.hbm_bytes),
         [COLUMN_FITS] = point->yield.hbm_bytes > 0 ? (double)point->yield.fits : NAN,
         [COLUMN_FASTEST] = sweep->contests->len ? (double)point->fastest : NAN,
+        [COLUMN_STEP] = known(point->yield.step_us),
     };
+    if (point->out_of_memory && column == COLUMN_FITS)
+        return false;
     return point_ran(point) ? figures[column] : NAN;
 }
 
@@ -104,7 +109,7 @@ static ShortText for_programs(double value, Show show) {
 static char *value_at(const SkewSweep *sweep, uint32_t axis, size_t number) {
     const SweepPoint *point = &sweep->points[number];
     const char *given = axis_value(grid_axis(&sweep->grid, axis), number);
-    if (*given || !point_ran(point))
+    if (*given || !point->system)
         return g_strdup(given);
     return axis == AXIS_GPUS ? g_strdup_printf("%u", point->gpus) : g_strdup(point->system);
 }
@@ -128,6 +133,10 @@ void sweep_point_json(cJSON *row, const SkewSweep *sweep, size_t number) {
     add_place(row, sweep, number, UINT32_MAX);
     if (point->error)
         cJSON_AddStringToObject(row, "error", point->error);
+    if (point->out_of_memory) {
+        cJSON_AddFalseToObject(row, "fits");
+        cJSON_AddTrueToObject(row, "out_of_memory");
+    }
     if (!point_ran(point))
         return;
     for (Column column = 0; column < COLUMN_COUNT; column++) {
@@ -211,7 +220,7 @@ static Table *make_table(const SkewSweep *sweep, bool csv) {
             add_safe_cell(table, grid_axis(&sweep->grid, axis)->key);
     bool shown[COLUMN_COUNT];
     for (Column column = 0; column < COLUMN_COUNT; column++)
-        if ((shown[column] = csv || shows_column(sweep, column)))
+        if ((shown[column] = (csv && column != COLUMN_STEP) || shows_column(sweep, column)))
             table_cell(table, "%s", csv ? COLUMNS[column].key : COLUMNS[column].title);
     if (csv)
         table_cell(table, "error");

@@ -49,7 +49,11 @@ static void describe_contest(GString *line, const SkewSweep *sweep, uint32_t ind
         return;
     }
     append_place(line, ": ", sweep, number, AXES_OF_LAYOUT, NULL);
-    g_string_append_printf(line, ", in %s", text_time(point->time_us).text);
+    if (point->yield.step_us > 0)
+        g_string_append_printf(line, ", in %s a step, at %s/s a GPU", text_time(point->yield.step_us).text,
+                               text_flops(point->yield.flops_per_s).text);
+    else
+        g_string_append_printf(line, ", in %s", text_time(point->time_us).text);
     if (point->yield.tokens_per_s >= 1 && point->yield.tokens_per_s < 1e18)
         g_string_append_printf(line, ", at %s tokens/s", text_count((uint64_t)(point->yield.tokens_per_s + 0.5)).text);
     if (point->verdict == SKEW_FAULTY)
@@ -72,12 +76,13 @@ GPtrArray *sweep_conclusions(const SkewSweep *sweep) {
     GPtrArray *lines = g_ptr_array_new_with_free_func(g_free);
     add_lines(lines, sweep, sweep->thresholds->len, describe_threshold);
     add_lines(lines, sweep, sweep->contests->len, describe_contest);
-    size_t hung = 0, beyond = 0, faulty = 0, wrong = 0;
+    size_t hung = 0, beyond = 0, faulty = 0, wrong = 0, too_large = 0;
     const char *why = NULL;
     for (const SweepPoint *point = sweep->points; point < sweep->points + sweep->grid.count; point++) {
         hung += point_ran(point) && !point->finished;
         faulty += point->verdict == SKEW_FAULTY;
         wrong += point->wrong;
+        too_large += point->out_of_memory;
         beyond += point->extrapolated != NULL;
         why = why ? why : point->extrapolated;
     }
@@ -85,6 +90,9 @@ GPtrArray *sweep_conclusions(const SkewSweep *sweep) {
     if (faulty && !wrong)
         g_ptr_array_add(
             lines, g_strdup("no point is wrong, but the program is faulty; `skew explore` finds delays that show it"));
+    if (too_large)
+        g_ptr_array_add(lines, g_strdup_printf("out of GPU memory: %s of %s points, which have no time",
+                                               text_count(too_large).text, all.text));
     if (hung)
         g_ptr_array_add(lines, g_strdup_printf("did not finish: %s of %s points, whose time is when they stopped",
                                                text_count(hung).text, all.text));

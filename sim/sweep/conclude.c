@@ -16,11 +16,16 @@ static bool has_speed(const SweepPoint *point) {
     return point_ran(point) && point->finished && point->time_us > 0;
 }
 
-// Work a second and GPU, over that of `base`. Work is tokens, or else FLOPs, or else the same for every GPU.
+// Work a second and GPU, over that of `base`. Work is tokens, or else FLOPs, or else the same for every GPU. Of a
+// recording with steps, only the steady step counts.
 static double efficiency(const SweepPoint *point, const SweepPoint *base) {
     double growth = (double)point->gpus / base->gpus;
     if (point->yield.tokens_per_s > 0 && base->yield.tokens_per_s > 0)
         return point->yield.tokens_per_s / base->yield.tokens_per_s / growth;
+    if (point->yield.flops_per_s > 0 && base->yield.flops_per_s > 0)
+        return point->yield.flops_per_s / base->yield.flops_per_s;
+    if (point->yield.step_us > 0 && base->yield.step_us > 0)
+        return base->yield.step_us / point->yield.step_us;
     double work = point->flops > 0 && base->flops > 0 ? point->flops / base->flops / growth : 1;
     return work * base->time_us / point->time_us;
 }
@@ -45,6 +50,8 @@ static void set_efficiencies(SkewSweep *sweep) {
 static bool is_faster(const SweepPoint *point, const SweepPoint *other) {
     if (point->yield.tokens_per_s > 0 && other->yield.tokens_per_s > 0)
         return point->yield.tokens_per_s > other->yield.tokens_per_s;
+    if (point->yield.flops_per_s > 0 && other->yield.flops_per_s > 0)
+        return point->yield.flops_per_s > other->yield.flops_per_s;
     return point->time_us < other->time_us;
 }
 

@@ -109,7 +109,27 @@ static bool describe_system_key(Axis *axis, GError **error) {
     return true;
 }
 
-static bool add_key(Grid *grid, const char *vary, GError **error) {
+static bool has_blank(char **command, const char *name) {
+    g_autofree char *blank = g_strconcat("{", name, "}", NULL);
+    for (; command && *command; command++)
+        if (strstr(*command, blank))
+            return true;
+    return false;
+}
+
+static void describe_blank(Axis *axis) {
+    axis->fills_command = axis->whole = axis->shapes_input = axis->is_layout = true;
+    axis->numbers = g_array_new(false, false, sizeof(double));
+    for (uint32_t i = 0; axis->numbers && i < axis->values->len; i++) {
+        guint64 number = 0;
+        if (g_ascii_string_to_unsigned(axis->values->pdata[i], 10, 0, UINT32_MAX, &number, NULL))
+            g_array_append_vals(axis->numbers, &(double){(double)number}, 1);
+        else
+            g_clear_pointer(&axis->numbers, g_array_unref);
+    }
+}
+
+static bool add_key(Grid *grid, const char *vary, char **command, GError **error) {
     g_auto(GStrv) parts = g_strsplit(vary, "=", 2);
     if (g_strv_length(parts) != 2 || !*parts[1])
         return fail(error, "`%.80s` has no values; write KEY=V1,V2, as in nvlink.gb_per_s=50,450", vary);
@@ -123,6 +143,13 @@ static bool add_key(Grid *grid, const char *vary, GError **error) {
     if (!values)
         return false;
     Axis *axis = add_axis(grid, key, values);
+    if (has_blank(command, key)) {
+        describe_blank(axis);
+        return true;
+    }
+    if (command && (!strchr(key, '.') || g_str_has_prefix(key, WORKLOAD_KEY_PREFIX)))
+        return fail(error, "`%.80s` is no key of a system; to vary a flag of the program, write {%.80s} in its command",
+                    key, key);
     return g_str_has_prefix(key, WORKLOAD_KEY_PREFIX) ? describe_workload_key(axis, error)
                                                       : describe_system_key(axis, error);
 }
@@ -141,18 +168,20 @@ static bool number_points(Grid *grid, GError **error) {
     return true;
 }
 
-bool grid_init(Grid *grid, const SkewSweepOptions *options, GError **error) {
+bool grid_init(Grid *grid, const SkewSweepOptions *options, char **command, GError **error) {
     *grid = (Grid){.axes = g_array_new(false, false, sizeof(Axis)),
                    .systems = g_ptr_array_new_with_free_func((GDestroyNotify)skew_system_free)};
     g_array_set_clear_func(grid->axes, axis_clear);
     if (!add_systems(grid, options->systems, error) || !add_gpus(grid, options, error))
         return false;
+    if (command && !grid_axis(grid, AXIS_GPUS)->numbers)
+        return fail(error, "a sweep of a program needs its GPU counts; add them, as in --gpus 8,64,512");
     g_autoptr(SkewSystem) trial =
         grid->systems->len ? system_copy(grid->systems->pdata[0]) : skew_system_open(NULL, error);
     if (!trial || !grid_apply_settings(trial, options->input.settings, error))
         return false;
     for (const char *const *vary = options->vary; vary && *vary; vary++)
-        if (!add_key(grid, *vary, error) || !number_points(grid, error))
+        if (!add_key(grid, *vary, command, error) || !number_points(grid, error))
             return false;
     return number_points(grid, error);
 }

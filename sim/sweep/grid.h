@@ -14,6 +14,7 @@ typedef struct {
     const char *unit;  // may be ""
     bool whole;        // it has no values between whole numbers
     bool shapes_input; // the input is opened anew for each value
+    bool fills_command; // its key is a {name} in the command of a swept program
     bool is_layout;    // a choice that costs no other hardware, among which the fastest is worth naming
     size_t stride;
 } Axis;
@@ -24,8 +25,8 @@ typedef struct {
     size_t count;
 } Grid;
 
-// Refuses a bad system, key or value before any point runs.
-bool grid_init(Grid *grid, const SkewSweepOptions *options, GError **error);
+// Refuses a bad system, key or value before any point runs. `command` is that of a swept program, or NULL.
+bool grid_init(Grid *grid, const SkewSweepOptions *options, char **command, GError **error);
 void grid_clear(Grid *grid);
 
 static inline const Axis *grid_axis(const Grid *grid, uint32_t axis) {

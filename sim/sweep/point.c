@@ -16,6 +16,7 @@
 typedef struct {
     GPtrArray *settings; // KEY=VALUE, ending with NULL
     GString *shape;      // those that the input depends on
+    GHashTable *blanks;  // the values of a command's {names}
     SkewRunOptions run;
     uint32_t runs;
 } Setup;
@@ -23,6 +24,7 @@ typedef struct {
 static void setup_clear(Setup *setup) {
     g_ptr_array_unref(setup->settings);
     g_string_free(setup->shape, true);
+    g_hash_table_unref(setup->blanks);
 }
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Setup, setup_clear)
@@ -30,6 +32,7 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Setup, setup_clear)
 static void setup_init(Setup *setup, const WorkerState *bench, const Job *job) {
     *setup = (Setup){.settings = g_ptr_array_new_with_free_func(g_free),
                      .shape = g_string_new(NULL),
+                     .blanks = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free),
                      .runs = job->probe ? 0 : bench->options->runs};
     memcpy(&setup->run, &bench->options->run, sizeof setup->run);
     for (const char *const *setting = bench->options->input.settings; setting && *setting; setting++)
@@ -39,9 +42,11 @@ static void setup_init(Setup *setup, const WorkerState *bench, const Job *job) {
         char digits[G_ASCII_DTOSTR_BUF_SIZE];
         const char *value = job->probe && job->axis == i ? g_ascii_formatd(digits, sizeof digits, "%.12g", job->value)
                                                          : axis_value(axis, job->point);
+        if (i == AXIS_GPUS || axis->fills_command)
+            g_hash_table_insert(setup->blanks, axis->key, g_strdup(value));
         if (i == AXIS_GPUS)
             setup->run.gpus = (uint32_t)g_ascii_strtoull(value, NULL, 10);
-        else
+        else if (!axis->fills_command)
             g_ptr_array_add(setup->settings, g_strconcat(axis->key, "=", value, NULL));
         if (axis->shapes_input)
             g_string_append_printf(setup->shape, "%s,", value);
@@ -56,13 +61,13 @@ static void forget_input(WorkerState *bench) {
     g_clear_error(&bench->trace_error);
 }
 
-static void open_input(WorkerState *bench, const SkewInputOptions *input) {
+static void open_input(WorkerState *bench, const char *path, const SkewInputOptions *input) {
     if (!bench->build) {
-        bench->trace = skew_trace_open(bench->path, input, &bench->trace_error);
+        bench->trace = skew_trace_open(path, input, &bench->trace_error);
         return;
     }
     Digest digest = digest_begin();
-    bench->trace = trace_open_copying(bench->path, input, digest.in, &bench->trace_error);
+    bench->trace = trace_open_copying(path, input, digest.in, &bench->trace_error);
     bench->trace_digest = digest_end(digest);
 }
 
@@ -77,26 +82,44 @@ static bool fetch_input(WorkerState *bench, const Setup *setup, GError **error) 
         SkewInputOptions input = bench->options->input;
         input.gpus = setup->run.gpus;
         input.settings = (const char *const *)setup->settings->pdata;
-        open_input(bench, &input);
+        open_input(bench, bench->path, &input);
     }
     return has_input(bench, error);
 }
 
-bool workbench_init(WorkerState *bench, const char *path, const SkewSweepOptions *options, const Grid *grid,
+// False with no error if the program ran out of memory.
+static bool fetch_recording(WorkerState *bench, const Setup *setup, const SkewSystem *system, GError **error) {
+    g_autofree char *shape = g_strdup_printf("%s%u", setup->shape->str, (uint32_t)system->node.gpus);
+    if (g_strcmp0(bench->shape, shape) != 0) {
+        forget_input(bench);
+        bench->shape = g_steal_pointer(&shape);
+        g_autofree char *path = recordings_fetch(&bench->recordings, bench->build, setup->blanks, setup->run.gpus,
+                                                 (uint32_t)system->node.gpus, &bench->trace_error);
+        if (path)
+            open_input(bench, path, &(SkewInputOptions){0});
+    }
+    return (bench->trace || bench->trace_error) && has_input(bench, error);
+}
+
+bool workbench_init(WorkerState *bench, const char *path, const SweptProgram *program, const SkewSweepOptions *options, const Grid *grid,
                     GError **error) {
     struct stat file;
     *bench = (WorkerState){.path = path, .options = options, .grid = grid};
-    bench->read_once =
-        strcmp(path, "-") == 0 || (stat(path, &file) == 0 && !S_ISREG(file.st_mode) && !S_ISDIR(file.st_mode));
+    if (program)
+        recordings_init(&bench->recordings, program, options, grid);
+    else
+        bench->read_once =
+            strcmp(path, "-") == 0 || (stat(path, &file) == 0 && !S_ISREG(file.st_mode) && !S_ISDIR(file.st_mode));
     if (options->out && !(bench->build = digest_of_build(error)))
         return false;
     if (bench->read_once)
-        open_input(bench, &options->input);
+        open_input(bench, path, &options->input);
     return !bench->read_once || has_input(bench, error);
 }
 
 void workbench_clear(WorkerState *bench) {
     forget_input(bench);
+    recordings_clear(&bench->recordings);
     g_free(bench->build);
 }
 
@@ -104,7 +127,7 @@ static SkewSystem *make_system(const WorkerState *bench, const Job *job, const S
     const GPtrArray *systems = bench->grid->systems;
     g_autoptr(SkewSystem) system =
         systems->len ? system_copy(systems->pdata[axis_place(grid_axis(bench->grid, AXIS_SYSTEM), job->point)])
-                     : skew_system_open(skew_trace_system(bench->trace), error);
+                     : skew_system_open(bench->recordings.program ? NULL : skew_trace_system(bench->trace), error);
     bool set = system && grid_apply_settings(system, (const char *const *)setup->settings->pdata, error);
     return set ? g_steal_pointer(&system) : NULL;
 }
@@ -165,6 +188,8 @@ static cJSON *describe_run(const SkewRun *run) {
     cJSON_AddNumberToObject(result, "mfu", yield.mfu);
     cJSON_AddNumberToObject(result, "hbm_bytes", yield.hbm_bytes);
     cJSON_AddBoolToObject(result, "fits", yield.fits);
+    cJSON_AddNumberToObject(result, "step_us", yield.step_us);
+    cJSON_AddNumberToObject(result, "flops_per_s", yield.flops_per_s);
     return result;
 }
 
@@ -238,13 +263,25 @@ static cJSON *find_or_simulate(const WorkerState *bench, const Setup *setup, con
     return result;
 }
 
+static cJSON *describe_out_of_memory(const Setup *setup, const SkewSystem *system) {
+    cJSON *result = cJSON_CreateObject();
+    cJSON_AddTrueToObject(result, "out_of_memory");
+    cJSON_AddStringToObject(result, "system", system->name);
+    json_add_integer(result, "gpus", setup->run.gpus);
+    return result;
+}
+
 char *point_make(WorkerState *bench, const Job *job) {
     g_auto(Setup) setup = {0};
     setup_init(&setup, bench, job);
     g_autoptr(GError) error = NULL;
-    g_autoptr(SkewSystem) system = fetch_input(bench, &setup, &error) ? make_system(bench, job, &setup, &error) : NULL;
+    bool records = bench->recordings.program;
+    g_autoptr(SkewSystem) system =
+        records || fetch_input(bench, &setup, &error) ? make_system(bench, job, &setup, &error) : NULL;
     g_autoptr(cJSON) result = NULL;
-    if (system)
+    if (system && records && !fetch_recording(bench, &setup, system, &error))
+        result = error ? NULL : describe_out_of_memory(&setup, system);
+    else if (system)
         result = bench->build ? find_or_simulate(bench, &setup, system, job->when, &error)
                               : simulate_point(bench, &setup, system, &error);
     if (!result)
@@ -273,6 +310,7 @@ SweepPoint point_read(const char *line, GStringChunk *strings) {
     return (SweepPoint){
         .done = cJSON_GetArraySize(result) > 0,
         .reused = flag_of(result, "reused"),
+        .out_of_memory = flag_of(result, "out_of_memory"),
         .error = text_of(result, "error", strings),
         .store_error = text_of(result, "store_error", strings),
         .system = text_of(result, "system", strings),
@@ -291,7 +329,7 @@ SweepPoint point_read(const char *line, GStringChunk *strings) {
         .exposed_comm_us = number_of(result, "exposed_comm_us"),
         .flops = number_of(result, "flops"),
         .yield = {number_of(result, "tokens_per_s"), number_of(result, "mfu"), number_of(result, "hbm_bytes"),
-                  flag_of(result, "fits")},
+                  flag_of(result, "fits"), number_of(result, "step_us"), number_of(result, "flops_per_s")},
         .efficiency = NAN,
     };
 }

@@ -1,7 +1,7 @@
 // One point of a sweep: how a worker makes its result, or finds it stored, and how that comes back.
 #pragma once
 
-#include "sim/sweep/grid.h"
+#include "sim/sweep/recordings.h"
 #include "sim/sweep/store.h"
 
 typedef struct {
@@ -17,6 +17,7 @@ typedef struct {
 typedef struct {
     bool done;                       // it ran, or failed
     bool reused;                     // from the store
+    bool out_of_memory;              // the program did, so there is nothing but `system` and `gpus`
     const char *error, *store_error; // the other members hold only without an `error`
     const char *system, *title;
     const char *assumptions, *warnings; // each ends with a line break
@@ -37,16 +38,17 @@ typedef struct {
     const char *path;
     const SkewSweepOptions *options;
     const Grid *grid;
+    Recordings recordings; // with no `program` unless one is swept
     char *build; // its digest; NULL with no store
     bool read_once;
     char *shape; // the values that `trace` or `trace_error` came from
     SkewTrace *trace;
-    GError *trace_error;
+    GError *trace_error; // with neither, the program ran out of memory
     char *trace_digest;
 } WorkerState;
 
 // Reads now an input that cannot be read twice.
-bool workbench_init(WorkerState *bench, const char *path, const SkewSweepOptions *options, const Grid *grid,
+bool workbench_init(WorkerState *bench, const char *path, const SweptProgram *program, const SkewSweepOptions *options, const Grid *grid,
                     GError **error);
 void workbench_clear(WorkerState *bench);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(WorkerState, workbench_clear)

@@ -147,9 +147,8 @@ static bool check_tasks(const SkewSweepOptions *options, GError **error) {
                 options->tasks);
 }
 
-SkewSweep *skew_sweep(const char *path, const SkewSweepOptions *options, GError **error) {
-    const SkewSweepOptions defaults = {0};
-    options = options ? options : &defaults;
+static SkewSweep *sweep_input(const char *path, const SweptProgram *program, const SkewSweepOptions *options,
+                              GError **error) {
     g_autoptr(SkewSweep) sweep = g_new(SkewSweep, 1);
     *sweep = (SkewSweep){.thresholds = g_array_new(false, false, sizeof(Threshold)),
                          .contests = g_array_new(false, false, sizeof(size_t)),
@@ -159,8 +158,8 @@ SkewSweep *skew_sweep(const char *path, const SkewSweepOptions *options, GError 
                          .settings = g_strdupv((char **)options->input.settings),
                          .run_options = options->run};
     g_auto(WorkerState) bench = {0};
-    if (!grid_init(&sweep->grid, options, error) || !check_tasks(options, error) ||
-        !workbench_init(&bench, path, options, &sweep->grid, error) ||
+    if (!grid_init(&sweep->grid, options, program ? program->command : NULL, error) || !check_tasks(options, error) ||
+        !workbench_init(&bench, path, program, options, &sweep->grid, error) ||
         (options->out && !store_prepare(options->out, error)))
         return NULL;
     sweep->points = g_new0(SweepPoint, sweep->grid.count);
@@ -171,6 +170,15 @@ SkewSweep *skew_sweep(const char *path, const SkewSweepOptions *options, GError 
     }
     sweep_conclude(sweep, path);
     return g_steal_pointer(&sweep);
+}
+
+SkewSweep *skew_sweep(const char *path, const SkewSweepOptions *options, GError **error) {
+    return sweep_input(path, NULL, options ? options : &(SkewSweepOptions){0}, error);
+}
+
+SkewSweep *sweep_program(const SweptProgram *program, const SkewSweepOptions *options, GError **error) {
+    g_autofree char *words = g_strjoinv(" ", program->command), *title = g_utf8_make_valid(words, -1);
+    return sweep_input(title, program, options, error);
 }
 
 void skew_sweep_free(SkewSweep *sweep) {

@@ -27,8 +27,11 @@ struct SkewSweep {
 };
 
 static inline bool point_ran(const SweepPoint *point) {
-    return point->done && !point->error;
+    return point->done && !point->error && !point->out_of_memory;
 }
+
+// As skew_sweep, for the recordings of a program. A `vary` key may be a {name} in its command.
+SkewSweep *sweep_program(const SweptProgram *program, const SkewSweepOptions *options, GError **error);
 
 // The share of its random runs that went wrong: 0 for a clean point, which needs none, and NAN if it is not known.
 double point_wrong_share(const SweepPoint *point);

@@ -4,6 +4,7 @@ const SERIES_COLOURS = 8;
 const MOST_LINES = 32;
 const MOST_TABLE_ROWS = 1000;
 const SWEEP_FIGURES = [
+  {key: 'step_us', label: 'Steady step', show: showTime},
   {key: 'time_us', label: 'Time', show: showTime},
   {key: 'tokens_per_s', label: 'Tokens a second', show: showLarge},
   {key: 'efficiency', label: 'Scaling efficiency', show: showShare, least: 1},
@@ -17,7 +18,7 @@ const sameBut = (places, others, free) => places.every((place, axis) => free.inc
 
 // The stretches of x in which one line's runs are wrong. They end at the thresholds, or else halfway to the next point.
 function wrongStretches(dots, thresholds, scale) {
-  const ran = dots.filter((dot) => !dot.point.error);
+  const ran = dots.filter((dot) => 'wrong' in dot.point);
   const edge = (wrong, right) => {
     const [low, high] = [Math.min(wrong.x, right.x), Math.max(wrong.x, right.x)];
     return thresholds.map((threshold) => (scale.x(threshold.wrong_at) + scale.x(threshold.right_at)) / 2)

@@ -3,7 +3,6 @@
 #include "sim/import/recording/merge.h"
 #include "sim/trace/trace.h"
 #include "tools/cli/cli.h"
-#include "tools/cli/terminal/signals.h"
 #include "tools/record/command/ranks.h"
 #include "tools/record/kernel/kernel.h"
 
@@ -11,18 +10,6 @@
 #include <sys/wait.h>
 
 enum { DEFAULT_GPUS = 8, DEFAULT_MOST_RUNNING = 64, MOST_GAPS_SHOWN = 20 };
-
-typedef char LogsFolder;
-static char *make_logs_folder(void *error) {
-    return logs_folder_new(error);
-}
-
-static void remove_logs_folder(LogsFolder *folder) {
-    temporary_remove(folder);
-    temporary_forget(folder);
-    g_free(folder);
-}
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(LogsFolder, remove_logs_folder)
 
 static bool check_annotations(const char *path, GError **error) {
     g_autofree char *message = NULL;
@@ -89,7 +76,7 @@ static void print_summary(const MergeSummary *summary, const char *path) {
 // Sets `exit_status` to the program's, as a shell gives it.
 static bool run_and_merge(const RecordedCommand *recorded, const WorldLaunch *launch, Outfile *output, Emitter *emitter,
                           int *exit_status, GError **error) {
-    g_autoptr(LogsFolder) folder = temporary_make(make_logs_folder, error);
+    g_autoptr(LogsFolder) folder = logs_folder_new(error);
     RecordedEnd end = {0};
     g_autoptr(World) world = folder ? world_new(folder, launch->size, recorded->gpus) : NULL;
     // A program that fakes its process group makes a world by itself.

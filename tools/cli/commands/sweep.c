@@ -1,5 +1,7 @@
+#include "sim/sweep/sweep.h"
 #include "tools/cli/cli.h"
 #include "tools/cli/terminal/progress.h"
+#include "tools/record/command/launcher.h"
 
 #include <string.h>
 
@@ -39,13 +41,38 @@ static bool find_task(SkewSweepOptions *grid, const char *input, GError **error)
                 grid->tasks);
 }
 
+static bool is_program(const char *word) {
+    g_autofree char *path = g_find_program_in_path(word);
+    char start[5] = "";
+    FILE *file = path && g_file_test(path, G_FILE_TEST_IS_REGULAR) ? fopen(path, "re") : NULL;
+    bool read = file && fgets(start, sizeof start, file);
+    if (file)
+        fclose(file);
+    return read && (g_str_has_prefix(start, "#!") || g_str_has_prefix(start, "\177ELF"));
+}
+
+// One word after `--` is still a trace, unless it names a program.
+static bool has_command(int argc, char **argv) {
+    int first = 1;
+    while (first < argc && strcmp(argv[first++], "--") != 0)
+        continue;
+    return first + 1 < argc || (first < argc && is_program(argv[first]));
+}
+
+static SkewSweep *sweep_command(char **command, const SkewSweepOptions *grid, GError **error) {
+    g_autoptr(LogsFolder) temporary = grid->out ? NULL : logs_folder_new(error);
+    if (!grid->out && !temporary)
+        return NULL;
+    return sweep_program(&(SweptProgram){command, "/proc/self/exe", grid->out ? grid->out : temporary}, grid, error);
+}
+
 static Status sweep(const Command *command, int argc, char **argv, GError **error) {
     g_auto(Options) options = {0};
     g_autofree char *gpus = NULL, *jobs = NULL, *runs = NULL, *out = NULL;
     const GOptionEntry own[] = {
         {"gpus", 0, 0, G_OPTION_ARG_FILENAME, &gpus, "The GPU counts, such as 2,4,8 or 8..1024", "VALUES"},
         {"vary", 0, 0, G_OPTION_ARG_FILENAME_ARRAY, &options.varied,
-         "The values of any --set key: 50,450, 25..400 (doubling), 1..4:0.5 or 1..100:x10; may be repeated",
+         "The values of any --set key, or of a {name} in the command: 50,450, 25..400 (doubling), 1..4:0.5 or 1..100:x10; may be repeated",
          "KEY=VALUES"},
         {"runs", 0, 0, G_OPTION_ARG_FILENAME, &runs, "Random runs at each point that can go wrong (default 20)", "N"},
         {"jobs", 'j', 0, G_OPTION_ARG_FILENAME, &jobs, "How many points to run at once (default: all processors)", "N"},
@@ -54,7 +81,10 @@ static Status sweep(const Command *command, int argc, char **argv, GError **erro
         {0},
     };
     SkewSweepOptions grid = {.runs = DEFAULT_RUNS};
-    if (!cli_parse(command, argc, argv, own, &options, error) || !options_run(&options, &grid.run, error) ||
+    bool records = has_command(argc, argv);
+    Command form = *command;
+    form.takes &= records ? ~(unsigned)TAKES_TRACE : ~0U;
+    if (!cli_parse(&form, argc, argv, own, &options, error) || !options_run(&options, &grid.run, error) ||
         !cli_count("--jobs", jobs, &grid.jobs, error))
         return STATUS_BAD_INPUT;
     if (!cli_whole("--runs", runs, 0, &grid.runs, error))
@@ -72,7 +102,8 @@ static Status sweep(const Command *command, int argc, char **argv, GError **erro
 
     if (grid.task == 0)
         grid.progress = progress_begin(NULL, "points");
-    g_autoptr(SkewSweep) result = skew_sweep(options.arguments[0], &grid, error);
+    g_autoptr(SkewSweep) result =
+        records ? sweep_command(options.arguments, &grid, error) : skew_sweep(options.arguments[0], &grid, error);
     if (!result)
         return STATUS_BAD_INPUT;
     if (grid.task != 0)
@@ -88,11 +119,12 @@ static Status sweep(const Command *command, int argc, char **argv, GError **erro
 
 const Command SWEEP_COMMAND = {
     .name = "sweep",
-    .arguments = "TRACE",
+    .arguments = "TRACE | -- COMMAND...",
     .summary = "Runs a grid of GPU counts, systems and values, and finds where races bite and what is fastest",
     .examples =
         "  skew sweep traces/latent-race.jsonl --gpus 2..16 --vary nvlink.gb_per_s=50,150,450\n"
         "  skew sweep traces/latent-race.jsonl --system h100-sxm,a100-sxm --csv\n"
+        "  skew sweep --gpus 8,64,512 --vary tp=1,8 -- python train.py --tp {tp}\n"
         "  mpirun -n 3 skew sweep gen:llama-3d --gpus 64 --vary work.tp=1..8 --vary work.pp=1..8 --out points\n",
     .takes = TAKES_TRACE | TAKES_TIMING | TAKES_JSON | TAKES_HTML | TAKES_CSV,
     .run = sweep,

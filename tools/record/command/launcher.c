@@ -2,6 +2,7 @@
 
 #include "sim/import/recording/log.h"
 #include "tools/cli/home.h"
+#include "tools/cli/terminal/signals.h"
 #include "tools/record/command/keeper.h"
 
 #include <string.h>
@@ -10,12 +11,22 @@
 
 #define DEVICE_FILE "libcuda.so.1"
 
-char *logs_folder_new(GError **error) {
+static char *make_folder(void *error) {
     g_autoptr(GError) cause = NULL;
     g_autofree char *folder = g_dir_make_tmp("skew-record-XXXXXX", &cause);
     if (!folder)
         fail(error, "%s; set TMPDIR to a folder that you can write", cause->message);
     return folder ? g_canonicalize_filename(folder, NULL) : NULL;
+}
+
+LogsFolder *logs_folder_new(GError **error) {
+    return temporary_make(make_folder, error);
+}
+
+void logs_folder_remove(LogsFolder *folder) {
+    temporary_remove(folder);
+    temporary_forget(folder);
+    g_free(folder);
 }
 
 static char *find_device(GError **error) {

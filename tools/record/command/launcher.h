@@ -13,8 +13,11 @@ typedef struct {
     bool output_to_stderr; // where standard output is for the trace or a report
 } RecordedCommand;
 
-// Returns the new temporary folder for the logs, or NULL.
-char *logs_folder_new(GError **error);
+// The path of a temporary folder for files, which a signal that ends skew removes too.
+typedef char LogsFolder;
+LogsFolder *logs_folder_new(GError **error);
+void logs_folder_remove(LogsFolder *folder);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(LogsFolder, logs_folder_remove)
 
 typedef struct {
     int status;       // as waitpid gives it

@@ -29,6 +29,15 @@ static void job_clear(Job *job) {
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Job, job_clear)
 
+// Where skew itself is a task of mpirun or Slurm, frameworks would take that task's place for the rank's.
+static char **without_outer_launcher(char **environment) {
+    g_autoptr(GStrvBuilder) kept = g_strv_builder_new();
+    for (char **entry = environment; *entry; entry++)
+        if (!g_regex_match_simple("^(OMPI|PMIX?|SLURM)_", *entry, 0, 0))
+            g_strv_builder_add(kept, *entry);
+    return g_strv_builder_end(kept);
+}
+
 // The variables that torchrun sets, and the world's own.
 static char **environment_of(const Job *job, uint32_t rank) {
     uint32_t size = job->launch->size, gpus = job->launcher.recorded->gpus, node = rank / gpus;
@@ -47,7 +56,7 @@ static char **environment_of(const Job *job, uint32_t rank) {
                    {"MASTER_PORT", 29500}, // which nothing opens, since the store has a stand-in
                    {"TORCHELASTIC_RESTART_COUNT", 0},
                    {"TORCHELASTIC_MAX_RESTARTS", 0}};
-    char **environment = g_strdupv(job->launcher.environment);
+    char **environment = without_outer_launcher(job->launcher.environment);
     for (size_t i = 0; i < G_N_ELEMENTS(numbers); i++)
         environment = g_environ_setenv(environment, numbers[i].name, text_format("%u", numbers[i].value).text, true);
     environment = g_environ_setenv(environment, "MASTER_ADDR", "127.0.0.1", true);

@@ -7,6 +7,7 @@ have stand-ins. Outside a world, nothing here changes what a program does.
 
 from __future__ import annotations
 
+import atexit
 import ctypes
 import functools
 import inspect
@@ -14,6 +15,7 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from ctypes import c_int, c_uint64, c_void_p
+from types import ModuleType
 from typing import Any
 
 from . import _private, _world_gloo, _world_store
@@ -132,7 +134,16 @@ def _around(owner: Any, name: str, wrapper: Callable[[Callable[..., Any], dict[s
     _rebind(name, function, wrapped)
 
 
+def _list_modules(path: str) -> None:
+    """For a sweep, which records the program again when one of these files has changed."""
+    names = (vars(module).get("__file__") for module in list(sys.modules.values()) if type(module) is ModuleType)
+    with open(path, "ab") as file:
+        file.write(b"".join(os.fsencode(name) + b"\n" for name in names if isinstance(name, str)))
+
+
 def attach(device: Device) -> None:
+    if os.environ.get("RANK") == "0" and (path := os.environ.get("SKEW_RECORD_MODULES")):
+        atexit.register(_list_modules, path)
     if not torch.distributed.is_available():
         return
     world = _World(device)
