@@ -21,6 +21,7 @@ _HOOKS = {
     "multiprocessing.queues": ("_processes", "attach_queues"),
     "multiprocessing.synchronize": ("_processes", "attach_semaphores"),
     "triton.compiler.compiler": ("_triton", "attach_compiler"),
+    "torch._inductor.runtime.triton_heuristics": ("_host_calls", "attach_inductor"),
     "triton.backends": ("_triton", "attach_driver"),
     "torch._inductor.runtime.static_cuda_launcher": ("_triton", "attach_static_launcher"),
     "torch._inductor.runtime.static_triton_launcher": ("_triton", "attach_static_launcher"),

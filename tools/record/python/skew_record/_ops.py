@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from . import _backward, _blocks, _collectives, _decisions, _frames, _operands, _private, _ranges, _schemas, _stand_ins
-from . import _values, _work
+from . import _host_calls, _memory, _values, _work
 from ._device import READ, WRITE, Access, Device
 from ._private import torch
 from ._values import Call, Use
@@ -102,6 +102,7 @@ class Recorder(_private.DispatchMode):  # type: ignore[misc]
         schema = _schemas.schema_of(op)
         if schema.composite and not any(isinstance(value, torch.Tensor) and value.is_nested for value in args):
             return self._seeing_inside(_private.composite_kernel(op), *args, **kwargs)
+        _host_calls.count(op, schema.idle, args)
         if schema.idle:
             return self._run_idle(op, schema, args, kwargs)
         used = [(t, kinds) for value, kinds in _schemas.arguments(schema, args, kwargs) for t in tensors_in(value)]
@@ -135,6 +136,7 @@ class Recorder(_private.DispatchMode):  # type: ignore[misc]
                     self._note_new_pinned([tensor])
                 elif not _values.is_capturing():
                     _operands.clear(self.device, tensor)
+            _memory.note(list(tensors_in(result)))
         elif self.forward_lines.is_new() and _private.backward_pass() < 0:
             self._stack()  # a view has a backward pass too
         return result
@@ -240,6 +242,7 @@ class Recorder(_private.DispatchMode):  # type: ignore[misc]
                     device.name(tensor.data_ptr(), names[id(tensor)])
             result = self._call(call)
             made = _made(result, used)
+            _memory.note(made, stack.at)
             self._note_new_pinned([tensor for tensor in made if not tensor.is_cuda])
             if launched := device.launches():
                 if len(made) == 1 and (target := stack.target()) not in names.values():

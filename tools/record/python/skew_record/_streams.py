@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
-from . import _blocks, _frames, _private
+from . import _blocks, _frames, _host_calls, _private
 from ._device import Device
 from ._private import torch
 
@@ -72,6 +72,7 @@ def _watch_switches(device: Device) -> None:
             if _unnamed.get(key):
                 _look_for_name(device, key, stack)
             device.host("set_stream", stack.at, [])
+        _host_calls.count_stream_call()
         switch(**stream)
 
     _private.hide_from_compiler(set_stream.__code__)

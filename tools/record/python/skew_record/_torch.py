@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from . import _blocks, _collectives, _frames, _ops, _pinned, _private, _processes, _streams, _threads, _value_hooks
+from . import _host_calls
 from ._device import Device
 from ._world import attach as attach_world
 
@@ -30,6 +31,7 @@ def _locate(device: Device, owner: Any, name: str) -> None:
 
     @functools.wraps(method)
     def located(*args: Any, **kwargs: Any) -> Any:
+        _host_calls.count_stream_call()
         device.begin("", _frames.Stack().at, describes=False)
         try:
             return method(*args, **kwargs)

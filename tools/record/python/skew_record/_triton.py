@@ -35,11 +35,17 @@ def _launch(
         for part in _ranges.of_tensor(tensor)
         for kind in kinds
     ]
+    work = None
+    if known and directions:
+        from . import _private, _work  # a program may import Triton before PyTorch
+
+        with _private.without_modes():
+            work = _work.triton_fields(name, list(zip(tensors, directions)), stack.at)
     device.begin(name, stack.at, describes=known)
     try:
         return launch()
     finally:
-        device.end(accesses)
+        device.end(accesses, work=work)
         if known and directions:
             _note_uses(device, name, list(zip(tensors, directions)))
 

@@ -1,62 +1,20 @@
-"""What an op computes, as the fields of a trace's kernel: its `shape` where the format has one, and else its FLOPs."""
+"""What an op computes, as the fields of a trace's kernel. One that gets no `shape` is reported as having no model."""
 
 from __future__ import annotations
 
 import functools
 import importlib
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from . import _private
+from . import _host_calls, _memory, _private, _product_shapes, _streaming_shapes
+from ._device import WRITE
 
-_DTYPES = {"float64": "fp64", "float32": "fp32", "float16": "fp16", "bfloat16": "bf16", "int8": "int8"}
+_DTYPES = {"float64": "fp64", "float32": "fp32", "float16": "fp16", "bfloat16": "bf16", "int64": "int64"}
+_DTYPES |= {"int32": "int32", "int16": "fp16", "int8": "int8", "uint8": "uint8", "bool": "uint8"}
 
-# By the op's name without its underscores: the names of its two operands.
-_MATMULS = {
-    **dict.fromkeys(("mm", "bmm", "int_mm", "scaled_mm", "scaled_mm_v2"), ("self", "mat2")),
-    **dict.fromkeys(("addmm", "addmm_activation"), ("mat1", "mat2")),
-    **dict.fromkeys(("baddbmm", "addbmm"), ("batch1", "batch2")),
-    "mv": ("self", "vec"),
-    "addmv": ("mat", "vec"),
-}
-
-
-def _is_transposed(operand: Any) -> bool:
-    return bool(operand.dim() > 1 and operand.stride(-1) != 1 and operand.stride(-2) == 1)
-
-
-def _matmul(left: Any, right: Any) -> dict[str, Any]:
-    shape = {"kind": "matmul", "m": left.shape[-2], "n": right.shape[-1] if right.dim() > 1 else 1, "k": left.shape[-1]}
-    layout = "nt"[_is_transposed(left)] + "nt"[_is_transposed(right)]
-    return {**shape, "batch": max(math.prod(left.shape[:-2]), 1), "layout": layout}
-
-
-def _attention(name: str, values: dict[str, Any]) -> dict[str, Any]:
-    query, key = values["query"], values["key"]
-    return {
-        "kind": "attention",
-        "batch": query.shape[0],
-        "heads": query.shape[1],
-        "kv_heads": key.shape[1],
-        "queries": query.shape[2],
-        "keys": key.shape[2],
-        "head": query.shape[3],
-        "causal": bool(values.get("is_causal")),
-        "backward": name.endswith("_backward"),
-        "backend": name.split("_")[3],
-    }
-
-
-def _shape(name: str, values: dict[str, Any]) -> tuple[dict[str, Any], Any] | None:
-    """The op's shape, and the operand whose dtype it computes in."""
-    if name in _MATMULS:
-        left, right = (values[operand] for operand in _MATMULS[name])
-        dense = all(operand.layout == _private.torch.strided and not operand.is_nested for operand in (left, right))
-        return (_matmul(left, right), left) if dense else None
-    if name.startswith(tuple(f"scaled_dot_product_{backend}_attention" for backend in ("cudnn", "flash", "efficient"))):
-        return None if values["query"].is_nested else (_attention(name, values), values["query"])
-    return None
+# The names that inductor gives its pointwise kernels, its two kinds of reduction and its foreach kernels.
+_FUSED = ("triton_poi_", "triton_red_", "triton_per_", "triton_for_", "triton_unk_")
 
 
 @functools.cache
@@ -74,18 +32,44 @@ def _flops(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) 
         return 0
 
 
-def _dtype(name: str, tensor: Any) -> dict[str, str]:
+def _dtype(tensor: Any, kind: str) -> dict[str, str]:
     text = str(tensor.dtype).removeprefix("torch.")
-    if text == "float32" and _private.uses_tf32("conv" in name):
+    if text == "float32" and kind in ("matmul", "convolution") and _private.uses_tf32(kind == "convolution"):
         return {"dtype": "tf32"}
-    dtype = "fp8" if text.startswith("float8") else _DTYPES.get(text)
+    dtype = "fp8" if text.startswith("float8") else "fp4" if text.startswith("float4") else _DTYPES.get(text)
     return {"dtype": dtype} if dtype else {}
+
+
+def _work(op: Any, name: str, values: dict[str, Any], call: tuple[Any, Any], result: Any) -> dict[str, Any]:
+    tensors = _streaming_shapes.tensors_of([*values.values(), result])
+    if not tensors:
+        return {}
+    if all(tensor.layout == _private.torch.strided and not tensor.is_nested for tensor in tensors):
+        bare = name.strip("_")
+        shaped = _product_shapes.of(bare, values, result) or _streaming_shapes.of(op, bare, values, result)
+        if shaped:
+            # A flag that is false says nothing, and an empty tensor has sizes of 0 where a shape needs 1 or more.
+            shape = {key: value for key, value in shaped[0].items() if value is not False}
+            if any(value == 0 for value in shape.values()):
+                shape = {
+                    "kind": "elementwise",
+                    "elements": sum(t.numel() for t in _streaming_shapes.tensors_of(result)),
+                }
+            return {"shape": shape, **_dtype(shaped[1], shape["kind"])}
+    flops = _flops(op, *call, result)
+    return {"flops": flops, **_dtype(tensors[0], "matmul")} if flops else {}
 
 
 def fields(op: Any, name: str, values: dict[str, Any], call: tuple[Any, Any], result: Any) -> dict[str, Any]:
     """`values` has the op's arguments by name, and `call` has them as they were passed."""
-    if shaped := _shape(name.strip("_"), values):
-        return {"shape": shaped[0], **_dtype(name, shaped[1])}
-    flops = _flops(op, *call, result)
-    first = next((value for value in values.values() if isinstance(value, _private.torch.Tensor)), None)
-    return {"flops": flops, **_dtype(name, first)} if flops and first is not None else {}
+    work = _work(op, name, values, call, result)
+    return {**work, **_host_calls.take(work.get("shape", {}).get("kind", ""))}
+
+
+def triton_fields(name: str, uses: Sequence[tuple[Any, tuple[int, ...]]], at: str) -> dict[str, Any]:
+    """`uses` has each tensor of a Triton kernel with its kinds of access."""
+    _host_calls.count_launch()
+    _memory.note([tensor for tensor, kinds in uses if kinds == (WRITE,)], at)
+    size = sum(_streaming_shapes.stored_bytes(tensor) * len(kinds) for tensor, kinds in uses)
+    shape = {"shape": {"kind": "fused", "bytes": size}} if size and name.startswith(_FUSED) else {}
+    return {**shape, **_host_calls.take("")}
