@@ -1,6 +1,6 @@
 # Each NAME_test.c is one GLib test program. The other C files of these folders are helpers that all share.
 file(GLOB helper_sources CONFIGURE_DEPENDS */*.c)
-list(FILTER helper_sources EXCLUDE REGEX "(_test|schema_probe)\\.c$")
+list(FILTER helper_sources EXCLUDE REGEX "_(test|probe)\\.c$")
 add_library(test_helpers STATIC ${helper_sources})
 target_include_directories(test_helpers PUBLIC ${PROJECT_SOURCE_DIR})
 target_compile_definitions(test_helpers PUBLIC _GNU_SOURCE SOURCE_DIR="${PROJECT_SOURCE_DIR}" SKEW_PROGRAM="$<TARGET_FILE:skew>")
@@ -30,6 +30,8 @@ endif()
 if(NOT SKEW_SANITIZE)
   add_executable(schema_probe trace/schema_probe.c)
   target_link_libraries(schema_probe PRIVATE test_helpers)
+  add_executable(twin_probe programs/twin_probe.c)
+  target_link_libraries(twin_probe PRIVATE test_helpers)
   add_library(example OBJECT EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/examples/overlap.c) # gives the lint its flags
   target_link_libraries(example PRIVATE libskew)
   # The system's own Python comes first, since it has the system's packages.

@@ -155,25 +155,42 @@ def marked_lines_race(trace):
     return found == wanted
 
 
-def random_programs_agree(seed=1, count=300):
-    """Each racy program has a finding, and each finding is a pair of lines that the naive search found too."""
-    trace, answers = TRACES / "random.jsonl", TRACES / "random.json"
-    command = [BUILD / "skew", "record", "-o", trace, "--check", "--json", "--", "python", "random_programs.py"]
-    done = subprocess.run(
-        [*command, str(seed), str(count), answers], cwd=HERE, capture_output=True, text=True, check=False
-    )
-    report = json.loads(done.stdout)
-    wanted = {(name, *pair) for name, answer in json.loads(answers.read_text()).items() for pair in answer["races"]}
-    found = set()
+def twin_races(path, answer):
+    """The twin's races in one random program, as pairs of its lines: all of them, and those that a check must report."""
+    places = [json.loads(line).get("at") for line in path.with_suffix(".jsonl").read_text().splitlines()]
+
+    def pairs(texts):
+        lines = (re.search(r"lines? (\d+).* and (?:line )?(\d+)", text).groups() for text in texts)
+        return {(path.name, *sorted(int(places[int(line) - 1]) for line in pair)) for pair in lines}
+
+    return pairs(answer["findings"]), pairs(answer["neighbours"])
+
+
+def random_programs_agree(count=300):
+    """For each program, the recording has the races that the twin finds in a trace which is written from the same calls."""
+    seed, folder = os.environ.get("SKEW_TEST_SEED", "1"), TRACES / "random"
+    folder.mkdir(exist_ok=True)
+    command = [BUILD / "skew", "record", "-o", folder / "recorded.jsonl", "--check", "--json", "--", "python"]
+    command += [HERE / "random_programs.py", seed, str(count), folder]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    (folder / "log").write_text(done.stderr)
+    report, found = json.loads(done.stdout), set()
     for finding in report["findings"]:
         (name, first), (_, second) = (
             re.search(r"(\S+):(\d+)", finding[end]["at"]).groups() for end in ("first", "second")
         )
         found.add((name, *sorted((int(first), int(second)))))
-    racy = {race[0] for race in wanted}
-    wrong = sorted(found - wanted) + sorted(racy - {race[0] for race in found})
-    right = report["complete"] and not wrong and count / 4 < len(racy) < count * 3 / 4
-    print("ok     " if right else f"FAILED  {wrong[:5]} of {answers}:", f"{len(racy)} of {count} random programs race")
+    paths = [folder / f"program{number}.py" for number in range(count)]
+    traces = "\f".join(path.with_suffix(".jsonl").read_text() for path in paths)
+    answers = subprocess.check_output([BUILD / "tests/twin_probe"], input=traces, text=True).splitlines()
+    true, needed, faulty = set(), set(), set()
+    for path, answer in zip(paths, map(json.loads, answers), strict=True):
+        races, neighbours = twin_races(path, answer)
+        true, needed = true | races, needed | neighbours
+        faulty |= {path.name} if answer["verdict"] != "clean" else set()
+    wrong = sorted(found - true) + sorted(needed - found) + sorted(faulty ^ {race[0] for race in found})
+    right = report["complete"] and not wrong and count / 4 < len(faulty) < count * 3 / 4
+    print("ok     " if right else f"FAILED  {wrong[:8]} in {folder}:", f"{len(faulty)} of {count} random programs race")
     return right
 
 

@@ -153,6 +153,12 @@ API void skew_python_block_freed_at(const void *address, const char *at) {
         block->freed_at = duplicate_string(at);
 }
 
+API bool skew_python_is_allocated(const void *address) {
+    LOCKED;
+    const Allocation *segment = memory_find(address);
+    return segment && !segment->freed;
+}
+
 API void skew_python_private_pools(int change) {
     LOCKED;
     cache.private_pools = MAX(cache.private_pools + change, 0);

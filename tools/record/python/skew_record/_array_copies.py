@@ -20,27 +20,38 @@ from ._private import torch
 # Functions that copy their first argument, through NumPy's C interface or the buffer protocol.
 _COPIERS = {"array", "asarray_chkfinite", "bytes", "bytearray", "tensor", "write", "writelines", "send", "sendall"}
 _COPIERS |= {"tofile", "md5", "sha1", "sha256", "crc32"}
+# Functions that fill their first argument in those ways.
+_FILLERS = {"readinto", "readinto1", "recv_into", "shuffle"}
 
 _ARITHMETIC = (ast.Name, ast.Load, ast.Constant, ast.BinOp, ast.UnaryOp, ast.Add, ast.Sub, ast.Mult, ast.Mod, ast.USub)
 
 
+def _called(call: ast.Call) -> str:
+    return str(getattr(call.func, "attr", getattr(call.func, "id", "")))
+
+
+def _operands(call: ast.Call) -> tuple[ast.expr | None, ast.expr | None]:
+    """The argument that a call copies, and the one that it fills."""
+    first, out = next(iter(call.args), None), next((word.value for word in call.keywords if word.arg == "out"), None)
+    return first if _called(call) in _COPIERS else None, first if _called(call) in _FILLERS else out
+
+
 @functools.cache
-def _sources(path: str) -> dict[int, list[ast.Assign | ast.expr]]:
-    """By line: its assignments to items, and the first arguments of its calls that copy."""
-    found: dict[int, list[ast.Assign | ast.expr]] = defaultdict(list)
+def _sources(path: str) -> dict[int, list[ast.Assign | ast.Call]]:
+    """By line: its assignments to items, and its calls that may copy or fill an array."""
+    found: dict[int, list[ast.Assign | ast.Call]] = defaultdict(list)
     for node in ast.walk(ast.parse("".join(linecache.getlines(path)))):
         if isinstance(node, ast.Assign) and any(isinstance(target, ast.Subscript) for target in node.targets):
             found[node.lineno].append(node)
-        elif isinstance(node, ast.Call) and node.args:
-            if getattr(node.func, "attr", getattr(node.func, "id", "")) in _COPIERS:
-                found[node.lineno].append(node.args[0])
+        elif isinstance(node, ast.Call) and any(_operands(node)):
+            found[node.lineno].append(node)
     return dict(found)
 
 
 class Tracer:
     """`view` gives the array over a pinned tensor, or None. `picked` gives the part of an array that an index picks."""
 
-    def __init__(self, kind: Any, view: Callable[[Any], Any], picked: Any, report: Callable[[str, Any], None]) -> None:
+    def __init__(self, kind: Any, view: Callable[[Any], Any], picked: Any, report: Callable[..., None]) -> None:
         self.kind, self.view, self.picked, self.report = kind, view, picked, report
         self.traced: dict[CodeType, bool] = {}
         _private.hide_from_compiler(self._on_call.__code__)
@@ -75,32 +86,45 @@ class Tracer:
         return self._on_line
 
     def _look_at(self, frame: FrameType) -> None:
-        """Reports what the frame's line is about to copy."""
+        """Reports what the frame's line is about to copy or fill."""
         for node in _sources(frame.f_code.co_filename).get(frame.f_lineno, ()):
-            if isinstance(node, ast.Assign):
-                target = (
-                    self._value(node.targets[0].value, frame) if isinstance(node.targets[0], ast.Subscript) else None
-                )
-                if type(target) is not self.kind.__base__:  # a list only keeps the array, and a watched one reports
-                    continue
-            self.report("copy", self._value(node.value if isinstance(node, ast.Assign) else node, frame))
+            if isinstance(node, ast.Call):
+                self.report(_called(node), *(self._value(operand, frame) for operand in _operands(node)))
+            elif isinstance(target := node.targets[0], ast.Subscript):
+                # A list only keeps the array, and a watched array reports by itself.
+                if type(self._value(target.value, frame)) is self.kind.__base__:
+                    self.report("copy", self._value(node.value, frame))
 
     def _value(self, node: ast.expr | None, frame: FrameType) -> Any:
         """The value of an expression, as far as it can be had without running any of the program's code. Else None."""
         if isinstance(node, ast.Name):
-            return frame.f_locals.get(node.id, frame.f_globals.get(node.id))
+            value = frame.f_locals.get(node.id, frame.f_globals.get(node.id))
+            return self._viewed(value) if type(value) is memoryview else value
         if isinstance(node, ast.Constant):
             return node.value
         if isinstance(node, (ast.Tuple, ast.List)):
             return tuple(self._value(item, frame) for item in node.elts)
         if isinstance(node, ast.Attribute):
-            return getattr(self._value(node.value, frame), "__dict__", {}).get(node.attr)
+            owner = self._value(node.value, frame)
+            if isinstance(owner, self.kind):
+                return owner if node.attr in ("data", "T") else None
+            return getattr(owner, "__dict__", {}).get(node.attr)
+        if isinstance(node, ast.Call) and _called(node) == "memoryview" and node.args:
+            return self._value(node.args[0], frame)
         if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr == "numpy":
             owner = self._value(node.func.value, frame)
             return owner if isinstance(owner, self.kind) else self.view(owner)
         if isinstance(node, ast.Subscript):
             return self._item(self._value(node.value, frame), self._index(node.slice, frame))
         return None
+
+    def _viewed(self, view: memoryview) -> Any:
+        """The array of which a memoryview shows all, or None."""
+        try:
+            owner: Any = view.obj
+        except ValueError:  # it has been released
+            return None
+        return owner if isinstance(owner, self.kind) and owner.nbytes == view.nbytes else None
 
     def _index(self, node: ast.expr | None, frame: FrameType) -> Any:
         """NotImplemented for one that is not known."""

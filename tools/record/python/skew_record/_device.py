@@ -63,6 +63,7 @@ class Device:
         self.new_thread = bind("new_thread", None)
         self.acquire_all = bind("acquire_all", None)
         self.is_pinned = bind("is_pinned", c_bool, c_void_p)
+        self.is_allocated = bind("is_allocated", c_bool, c_void_p)
         self.settle = bind("settle", None, c_void_p, c_size_t, blocks=True)
         self.zero = bind("zero", None, c_void_p, c_size_t, blocks=True)
         self.launches = bind("launches", c_size_t)

@@ -10,15 +10,19 @@ import bisect
 import dis
 import functools
 import inspect
+import itertools
+import linecache
 import os
 import re
 import sys
 from _thread import get_ident
-from types import CodeType, FrameType
+from collections import deque
+from types import CodeType, FrameType, ModuleType
 from typing import Any
 
 _FRAMES_OF_EACH_KIND = 3
 _MOST_VARIABLES = 500
+_LONGEST_NAME = 47  # that the device takes
 
 _OWN = os.path.dirname(__file__) + os.sep
 _STANDARD = os.path.dirname(os.__file__) + os.sep
@@ -29,6 +33,9 @@ _PLUMBING = re.compile(
 )
 _STORES = ("STORE_FAST", "STORE_NAME", "STORE_GLOBAL", "STORE_DEREF")
 _LOADS = ("LOAD_FAST", "LOAD_NAME", "LOAD_GLOBAL", "LOAD_DEREF")
+# Such as `self.buffers[slot]` or `parameter.grad`.
+_PATH = re.compile(r"(?<![\w.\])])([A-Za-z_]\w*)((?:\.[A-Za-z_]\w*|\[(?:-?\d+|[A-Za-z_]\w*|\"\w+\"|'\w+')\])*)")
+_PATH_STEP = re.compile(r"\.\w+|\[[^\]]+\]")
 
 # By a thread's identity: the thread that waits for it in `backward`, and the program's line that started it.
 _waiting: dict[int, int] = {}
@@ -78,6 +85,19 @@ class _Code:
         parts = getattr(code, "co_qualname", code.co_name).split(".")  # Python 3.10 has only the last part
         self.function = ".".join(part for part in parts if not part.startswith("<")) or "<module>"
         self.places: dict[int, str] = {}  # by the offset of an instruction
+        self.paths: dict[int, list[tuple[str, list[str]]]] = {}  # likewise
+
+    def paths_at(self, frame: FrameType) -> list[tuple[str, list[str]]]:
+        """What the lines of the frame's call mention: each variable, with the attributes and items taken of it."""
+        if frame.f_lasti not in self.paths:
+            first = last = frame.f_lineno
+            if sys.version_info >= (3, 11):
+                last = next(itertools.islice(self.code.co_positions(), frame.f_lasti // 2, None))[1] or first
+            text = "".join(linecache.getlines(self.code.co_filename)[first - 1 : min(last, first + 8)])
+            known = {*self.code.co_names, *self.code.co_varnames, *self.code.co_freevars, *self.code.co_cellvars}
+            found = dict.fromkeys(_PATH.findall(text))
+            self.paths[frame.f_lasti] = [(root, _PATH_STEP.findall(rest)) for root, rest in found if root in known]
+        return self.paths[frame.f_lasti]
 
 
 _codes: dict[int, _Code] = {}
@@ -107,14 +127,69 @@ def _stores(code: CodeType) -> tuple[list[int], list[str]]:
 _stores_by_code: dict[int, tuple[list[int], list[str]]] = {}
 
 
+def _local(frame: FrameType) -> dict[str, Any]:
+    found = frame.f_locals
+    if not frame.f_code.co_flags & inspect.CO_OPTIMIZED:
+        return found
+    copy = dict(found)
+    # Before Python 3.13 it is a copy that the frame keeps, which would keep deleted tensors alive.
+    if type(found) is dict and not sys.gettrace():
+        found.clear()
+    return copy
+
+
 def variables(frame: FrameType) -> list[tuple[str, Any]]:
     """A frame's variables, or none if it has very many."""
-    found = frame.f_locals
-    items = list(found.items()) if len(found) < _MOST_VARIABLES else []
-    # Before Python 3.13 this is a copy that the frame keeps, which would keep deleted tensors alive.
-    if type(found) is dict and frame.f_code.co_flags & inspect.CO_OPTIMIZED and not sys.gettrace():
-        found.clear()
-    return items
+    found = _local(frame)
+    return list(found.items()) if len(found) < _MOST_VARIABLES else []
+
+
+def _follow(value: Any, step: str, local: dict[str, Any]) -> Any:
+    """An attribute or an item, as far as it can be had without running any of the program's code. Else None."""
+    kind = type(value)
+    if step[0] == "[":
+        if kind not in (list, tuple, dict, deque):
+            return None
+        text = step[1:-1]
+        key = text[1:-1] if text[0] in "'\"" else local.get(text) if text.isidentifier() else int(text)
+        if kind is dict:
+            return value.get(key) if type(key) in (int, str) else None
+        return value[key] if type(key) is int and -len(value) <= key < len(value) else None
+    if kind is ModuleType or not kind.__dictoffset__:
+        return None
+    try:
+        attributes, name = object.__getattribute__(value, "__dict__"), step[1:]
+    except AttributeError:  # a type written in C may keep its attributes to itself
+        return None
+    if name in attributes:
+        return attributes[name]
+    if name == "grad" and kind.__name__ == "Parameter":
+        return value.grad
+    for table in ("_parameters", "_buffers", "_modules") if "_modules" in attributes else ():  # of an nn.Module
+        if name in attributes[table]:
+            return attributes[table][name]
+    return None
+
+
+def _add_names(frame: FrameType, wanted: set[int], names: dict[int, str]) -> None:
+    """Moves from `wanted` to `names` what the frame can name, by what its line mentions first."""
+    local = _local(frame)
+    for name, steps in _codes[id(frame.f_code)].paths_at(frame):
+        value = local[name] if name in local else frame.f_globals.get(name)
+        for step in steps:
+            if id(value) in wanted or (value := _follow(value, step, local)) is None:
+                break
+            name += step
+        if id(value) in wanted and len(name) <= _LONGEST_NAME:
+            names[id(value)] = name
+            wanted.remove(id(value))
+            if not wanted:
+                return
+    if len(local) < _MOST_VARIABLES and not wanted.isdisjoint(map(id, local.values())):
+        for name, value in local.items():
+            if id(value) in wanted and len(name) <= _LONGEST_NAME:
+                names[id(value)] = name
+                wanted.remove(id(value))
 
 
 def note_thread_start(at: str) -> None:
@@ -134,6 +209,7 @@ class Stack:
         self._places: list[str] = []
         self._libraries, self._own = 0, 0
         self.own = ""  # the innermost place in the program's own code
+        self._own_frame: FrameType | None = None
         self._add(sys._getframe(1))
         self.is_direct = bool(self.frames)  # whether this thread has frames to show
         ident = get_ident()
@@ -155,7 +231,8 @@ class Stack:
                     place = code.places[frame.f_lasti] = f"{code.file}:{frame.f_lineno} in {code.function}"
                 self._own += code.is_own
                 self._libraries += not code.is_own
-                self.own = self.own or (place if code.is_own else "")
+                if code.is_own and not self.own:
+                    self.own, self._own_frame = place, frame
                 self._places.append(place)
                 self.frames.append(frame)
             frame = frame.f_back
@@ -178,7 +255,11 @@ class Stack:
         return target if attributes or "." not in target else ""
 
     def names(self, wanted: set[int]) -> dict[int, str]:
-        """The variables of the innermost frame that hold the objects with these ids."""
-        if not self.frames or not wanted:
-            return {}
-        return {id(value): name for name, value in reversed(variables(self.frames[0])) if id(value) in wanted}
+        """What the program calls the objects with these ids, or else what the innermost library calls them."""
+        names: dict[int, str] = {}
+        left = set(wanted)
+        if left and self._own_frame:
+            _add_names(self._own_frame, left, names)
+        if left and self.frames and self.frames[0] is not self._own_frame:
+            _add_names(self.frames[0], left, names)
+        return names

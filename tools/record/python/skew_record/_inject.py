@@ -1,4 +1,4 @@
-"""Attaches the recorder to PyTorch, Triton, JAX and multiprocessing as the program imports them."""
+"""Attaches the recorder to PyTorch, Triton, JAX, NumPy and multiprocessing as the program imports them."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ _HOOKS = {
     "jax._src.hardware_utils": ("_jax", "attach_hardware"),
     "jax_plugins.xla_cuda12": ("_jax", "attach_plugin"),
     "jax_plugins.xla_cuda13": ("_jax", "attach_plugin"),
+    "numpy": ("_plain_arrays", "attach"),
     "torch": ("_torch", "attach"),
     "torch._dynamo.trace_rules": ("_torch", "attach_compiler"),
     "multiprocessing.queues": ("_processes", "attach_queues"),

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from . import _backward, _blocks, _collectives, _decisions, _frames, _operands, _private, _ranges, _schemas, _stand_ins
-from . import _host_calls, _memory, _values, _work
+from . import _host_calls, _memory, _picks, _values, _work
 from ._device import READ, WRITE, Access, Device
 from ._private import torch
 from ._values import Call, Use
@@ -31,6 +31,18 @@ def tensors_in(value: Any) -> Iterator[Any]:
             yield value
     elif value.layout in (torch.sparse_csr, torch.sparse_bsr):
         yield from (value.crow_indices(), value.col_indices(), value.values())
+    elif value.layout in (torch.sparse_csc, torch.sparse_bsc):
+        yield from (value.ccol_indices(), value.row_indices(), value.values())
+
+
+def names_of(stack: _frames.Stack, uses: list[Use]) -> dict[int, str]:
+    """By a tensor's id. A view that has no name takes that of the tensor which it is a view of."""
+    bases = {id(tensor): id(base) for tensor, _ in uses if (base := _private.base_of(tensor)) is not None}
+    names = stack.names({*(id(tensor) for tensor, _ in uses), *bases.values()})
+    for view, base in bases.items():
+        if base in names:
+            names.setdefault(view, names[base])
+    return names
 
 
 def accesses_of(uses: list[Use], names: dict[int, str]) -> list[Access]:
@@ -154,7 +166,7 @@ class Recorder(_private.DispatchMode):  # type: ignore[misc]
     def _log_host(self, name: str, uses: list[Use]) -> None:
         if uses:
             stack = self._stack()
-            names = stack.names({id(tensor) for tensor, _ in uses})
+            names = names_of(stack, uses)
             self.device.host(name, stack.at, accesses_of(uses, names), self.trace_thread)
 
     def _run_on_host(self, call: Call) -> Any:
@@ -183,7 +195,7 @@ class Recorder(_private.DispatchMode):  # type: ignore[misc]
         collective.publish()
         result = call.op(*call.args, **call.kwargs)
         stack = self._stack()
-        at, accesses = stack.at, accesses_of(pinned, stack.names({id(tensor) for tensor, _ in pinned}))
+        at, accesses = stack.at, accesses_of(pinned, names_of(stack, pinned))
 
         def finish() -> None:
             collective.follow()
@@ -233,7 +245,7 @@ class Recorder(_private.DispatchMode):  # type: ignore[misc]
         host_operands = self._host_operands(call)
         if host_operands:
             self._log_host(schema.name, [use for use in host_operands if WRITE not in use[1]])
-        names = stack.names({id(tensor) for tensor, _ in used})
+        names = names_of(stack, used)
         self.trace_thread = device.begin(schema.name, stack.at, self.trace_thread)
         description: dict[str, Any] = {}
         try:
@@ -263,10 +275,14 @@ class Recorder(_private.DispatchMode):  # type: ignore[misc]
         return result
 
     def _describe(self, call: Call, result: Any, made: list[Any], names: dict[int, str]) -> dict[str, Any]:
-        uses = [use for use in call.used + [(tensor, (WRITE,)) for tensor in made] if use[0].is_cuda]
+        uses = call.used + [(tensor, (WRITE,)) for tensor in made]
+        # The kernels of an op that is not PyTorch's own may reach pinned memory in place.
+        uses = [use for use in uses if use[0].is_cuda] + (self._pinned(call.used) if call.schema.opens else [])
         work = _work.fields(call.op, call.schema.name, call.values(), (call.args, call.kwargs), result)
         description: dict[str, Any] = {"accesses": accesses_of(uses, names), "work": work}
-        if call.schema.picks:
-            self.device.assume("An op that indexes a tensor is taken to touch all of it.")
+        if call.schema.picks and uses and uses[0] is call.used[0]:
+            parts, kinds = _picks.touched(self.device, call)
+            picked = [Access(kind, part, names.get(id(uses[0][0]), "")) for kind in kinds for part in parts]
+            description["accesses"] = picked + accesses_of(uses[1:], names)
             description["mem_bytes"] = 2 * sum(tensor.nbytes for tensor, _ in uses[1:])
         return description

@@ -6,6 +6,7 @@ No other file of the package may use one, so a new release that moves a name is 
 from __future__ import annotations
 
 import importlib
+import operator
 from collections.abc import Callable
 from types import CodeType
 from typing import Any
@@ -28,6 +29,7 @@ push_mode = _C._push_on_torch_dispatch_stack
 without_modes = _C._DisableTorchDispatch
 
 has_storage = _C._has_storage
+base_of = operator.attrgetter("_base")  # the tensor that a view is of, or None
 current_stream_handle = _C._cuda_getCurrentRawStream
 
 # What torch.jit.trace is tracing on this thread, or None.
@@ -132,6 +134,14 @@ def backend_kernel(op: Any, backend: str) -> Callable[..., Any]:
 
 def has_data(tensor: Any) -> bool:
     return not tensor._is_zerotensor() and has_storage(tensor)
+
+
+def alias(tensor: Any) -> Any:
+    """A tensor over the same memory, which does not keep that memory from being freed."""
+    storage = tensor.untyped_storage()
+    borrowed = _C._construct_storage_from_data_pointer(storage.data_ptr(), tensor.device, storage.nbytes())
+    empty = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
+    return empty.set_(borrowed, tensor.storage_offset(), tensor.shape, tensor.stride())
 
 
 def coo_parts(tensor: Any) -> tuple[Any, Any]:

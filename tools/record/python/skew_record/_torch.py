@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from . import _blocks, _collectives, _frames, _ops, _pinned, _private, _processes, _streams, _threads, _value_hooks
-from . import _host_calls
+from . import _graph_values, _host_calls
 from ._device import Device
 from ._world import attach as attach_world
 
@@ -132,4 +132,5 @@ def attach(device: Device, torch: Any) -> None:
         for name in names:
             _locate(device, owner, name)
     _value_hooks.attach(device)
+    _graph_values.attach(device)
     _collectives.attach()

@@ -5,8 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from . import _decisions, _made_up, _operands, _private, _values
-from ._contents import CONTENTS
+from . import _decisions, _frames, _made_up, _operands, _private
 from ._device import Device
 from ._private import torch
 
@@ -29,7 +28,7 @@ def _watch_reader(device: Device, name: str) -> None:
     setattr(torch.Tensor, name, read)
 
 
-def _excuse_comparisons() -> None:
+def _excuse_comparisons(device: Device) -> None:
     """A test's check of made-up values says nothing, and is taken to pass."""
     owner, name = _private.tensor_comparison()
     compare = getattr(owner, name)
@@ -41,39 +40,13 @@ def _excuse_comparisons() -> None:
         except Exception:
             if not (_is_made_up(actual) or _is_made_up(expected)):
                 raise
+            device.assume(f"A comparison of made-up values is taken to pass at {_frames.Stack().summary()}.")
 
     setattr(owner, name, compare_if_known)
-
-
-def _watch_graphs() -> None:
-    graph = torch.cuda.CUDAGraph
-    begin, end, replay = graph.capture_begin, graph.capture_end, graph.replay
-
-    @functools.wraps(begin)
-    def capture_begin(self: Any, *args: Any, **kwargs: Any) -> None:
-        begin(self, *args, **kwargs)
-        self.skew_written, self.skew_replays = [], 0
-        _values.captures.append(self.skew_written)
-
-    @functools.wraps(end)
-    def capture_end(self: Any) -> None:
-        _values.captures[:] = [other for other in _values.captures if other is not getattr(self, "skew_written", None)]
-        end(self)
-
-    @functools.wraps(replay)
-    def replay_and_make_up(self: Any) -> None:
-        replay(self)
-        self.skew_replays += 1
-        for start, stop, recipe in self.skew_written:
-            CONTENTS.set(start, stop, recipe._replace(seed=hash((recipe.seed, self.skew_replays))))
-
-    _private.hide_from_compiler(replay_and_make_up.__code__)
-    graph.capture_begin, graph.capture_end, graph.replay = capture_begin, capture_end, replay_and_make_up
 
 
 def attach(device: Device) -> None:
     torch.cuda.manual_seed_all(_made_up.UNSEEDED)
     _watch_reader(device, "tolist")
     _watch_reader(device, "numpy")
-    _excuse_comparisons()
-    _watch_graphs()
+    _excuse_comparisons(device)

@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from . import _cpu_forms, _decisions, _made_up, _operands, _schemas
-from ._contents import Recipe
+from . import _cpu_forms, _decisions, _made_up, _operands, _private, _schemas
+from ._contents import CONTENTS, Recipe, Span
 from ._device import READ, WRITE, Device
 from ._operands import Operand
 from ._private import torch
@@ -24,7 +24,7 @@ _FREE_COST = 1 << 17  # up to this, an op is always computed
 _MOST_COST = {"float": 1 << 23, "integer": 1 << 25}
 _MOST_FLOATS = 1 << 20  # in one tensor
 _MOST_COST_FROM_RECIPES = 1 << 12  # beyond this, floats that come from made-up floats are not worth computing
-_budget = {"float": 1 << 28, "integer": 1 << 31}  # what is left for this process's other ops
+_budget = {"float": 1 << 28, "integer": 1 << 31, "replay": 1 << 16}  # what is left for this process's other ops
 
 _MATMULS = {"mm": 0, "bmm": 0, "addmm": 1, "baddbmm": 1, "addbmm": 1, "_addmm_activation": 1, "_int_mm": 0}
 _COPIES = {"clone", "_to_copy", "copy_"}
@@ -42,8 +42,24 @@ class Call(NamedTuple):
         return _schemas.by_name(self.schema, self.args, self.kwargs)
 
 
-# For each capture that is under way, the bytes that it writes. Nothing runs then, and each replay makes them up anew.
-captures: list[list[tuple[int, int, Recipe]]] = []
+class Step(NamedTuple):
+    """An op of a graph. One that is cheap has its call, over tensors that own no memory."""
+
+    written: list[Span]
+    call: Call | None = None
+    result: Any = None
+    made: Sequence[Any] = ()
+
+
+class Capture:
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        self.replays = 0
+        # While it is under way, its ops see each other's recipes. These are the entries that they have replaced.
+        self.overwritten: list[tuple[int, int, list[Span]]] = []
+
+
+captures: list[Capture] = []  # that are under way
 
 
 def is_capturing() -> bool:
@@ -158,8 +174,9 @@ def _give_recipe(device: Device, output: Operand, recipe: Recipe, dim: Any = -1)
     tensor = output.tensor
     if is_capturing():
         if tensor.is_cuda:
+            captures[-1].overwritten.append((output.start, output.end, CONTENTS.within(output.start, output.end)))
             output.note_recipe(recipe)
-            captures[-1].append((output.start, output.end, recipe._replace(origin=output.start)))
+            captures[-1].steps[-1].written.extend(CONTENTS.within(output.start, output.end))
     elif recipe.kind == "distinct" and 0 < tensor.numel() <= _made_up.MOST_DISTINCT_INDICES:
         indices = _made_up.distinct_indices(tensor.shape, dim, recipe.value[1], recipe.seed)
         output.on_host(device, overwritten=True).copy_(indices)
@@ -190,23 +207,70 @@ def _make_up(device: Device, call: Call, inputs: list[Operand], outputs: list[Op
         _give_recipe(device, output, recipe, values.get("dim", -1))
 
 
+def _operands_of(call: Call, made: Sequence[Any]) -> tuple[list[Operand], list[Operand]]:
+    inputs = [Operand(tensor) for tensor, kinds in call.used if READ in kinds]
+    return inputs, [Operand(tensor) for tensor, kinds in call.used if WRITE in kinds] + [Operand(t) for t in made]
+
+
+def _captured(device: Device, call: Call, result: Any, made: list[Any]) -> Step:
+    tensors = [tensor for tensor, _ in call.used] + made
+    if call.schema.random or sum(tensor.numel() for tensor in tensors) > _FREE_COST:
+        return Step([])
+    aliases = {
+        id(t): _private.alias(t) if t.is_cuda or device.is_pinned(t.data_ptr()) else t.clone() for t in tensors
+    }
+
+    def aliased(value: Any) -> Any:
+        return [aliased(item) for item in value] if isinstance(value, (list, tuple)) else aliases.get(id(value), value)
+
+    kwargs = {name: aliased(value) for name, value in call.kwargs.items()}
+    used = [(aliases[id(tensor)], kinds) for tensor, kinds in call.used]
+    return Step([], call._replace(args=aliased(call.args), kwargs=kwargs, used=used), aliased(result), aliased(made))
+
+
+def compute_again(device: Device, call: Call, result: Any, made: Sequence[Any]) -> bool:
+    """Computes an op of a graph that is replayed, if its inputs are true and its memory is still there."""
+    if _budget["replay"] <= 0:
+        return False
+    _budget["replay"] -= 1
+    inputs, outputs = _operands_of(call, made)
+    if any(operand.is_made_up() for operand in inputs) or not _is_affordable(call, inputs, outputs):
+        return False
+    borrowed = (each for each in inputs + outputs if each.start and not each.tensor.untyped_storage().resizable())
+    if not all(device.is_allocated(operand.start) for operand in borrowed):
+        return False
+    try:
+        _compute(device, call, result, inputs, outputs)
+    except FAILURES as error:
+        _note_failure(device, call, error)
+        return False
+    return True
+
+
+def _note_failure(device: Device, call: Call, error: Exception) -> None:
+    why = str(error).partition("\n")[0].partition(". ")[0][:160]
+    device.assume(f"The results of `{call.schema.name}` are made up, since on the CPU it fails: {why}.")
+
+
 def fill_in(device: Device, call: Call, result: Any, made: list[Any]) -> Any:
     """Gives values to what an op has written and `made`, and returns its result."""
-    inputs = [Operand(tensor) for tensor, kinds in call.used if READ in kinds]
-    outputs = [Operand(tensor) for tensor, kinds in call.used if WRITE in kinds] + [Operand(tensor) for tensor in made]
-    if call.schema.plain and not is_capturing() and _is_affordable(call, inputs, outputs):
+    inputs, outputs = _operands_of(call, made)
+    if is_capturing():
+        captures[-1].steps.append(_captured(device, call, result, made))
+    elif _is_affordable(call, inputs, outputs):
         try:
             return _compute(device, call, result, inputs, outputs)
         except FAILURES as error:
             if not any(operand.is_made_up() for operand in inputs):
-                why = str(error).partition("\n")[0].partition(". ")[0][:160]
-                device.assume(f"The results of `{call.schema.name}` are made up, since on the CPU it fails: {why}.")
+                _note_failure(device, call, error)
     _make_up(device, call, inputs, outputs)
     return _decisions.answer(device, call.schema.name, result) if isinstance(result, (bool, int, float)) else result
 
 
 def note_kernel(device: Device, name: str, read: Sequence[Any], written: Sequence[Any]) -> None:
     """Makes up what a kernel that is not PyTorch's own has written."""
+    if is_capturing():
+        captures[-1].steps.append(Step([]))
     seeds = [] if is_capturing() else [Operand(tensor).seed(device) for tensor in read]
     for number, tensor in enumerate(written):
         seed = hash((_made_up.seed_of_name(name), number, *seeds))

@@ -1,0 +1,51 @@
+"""The values that a CUDA graph writes. Nothing runs during its capture, and each replay computes or makes them up anew."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from . import _private, _values
+from ._contents import CONTENTS
+from ._device import Device
+from ._private import torch
+
+
+def _replay(device: Device, capture: _values.Capture) -> None:
+    capture.replays += 1
+    with _private.without_modes():
+        for step in capture.steps:
+            if not (step.call and _values.compute_again(device, step.call, step.result, step.made)):
+                for start, end, recipe in step.written:
+                    CONTENTS.set(start, end, recipe._replace(seed=hash((recipe.seed, capture.replays))))
+
+
+def attach(device: Device) -> None:
+    graph = torch.cuda.CUDAGraph
+    begin, end, replay = graph.capture_begin, graph.capture_end, graph.replay
+
+    @functools.wraps(begin)
+    def capture_begin(self: Any, *args: Any, **kwargs: Any) -> None:
+        begin(self, *args, **kwargs)
+        self.skew_capture = _values.Capture()
+        _values.captures.append(self.skew_capture)
+
+    @functools.wraps(end)
+    def capture_end(self: Any) -> None:
+        if (capture := getattr(self, "skew_capture", None)) in _values.captures:
+            _values.captures.remove(capture)
+            while capture.overwritten:
+                start, stop, spans = capture.overwritten.pop()
+                CONTENTS.set(start, stop, None)
+                for span in spans:
+                    CONTENTS.set(*span)
+        end(self)
+
+    @functools.wraps(replay)
+    def replay_with_values(self: Any) -> None:
+        replay(self)
+        if not _values.is_capturing():
+            _replay(device, self.skew_capture)
+
+    _private.hide_from_compiler(replay_with_values.__code__)
+    graph.capture_begin, graph.capture_end, graph.replay = capture_begin, capture_end, replay_with_values
