@@ -101,7 +101,8 @@ bool fuzz_axes(const GString *input) {
     SkewSweepOptions options = {.gpus = lines[0], .vary = (const char *const *)lines + (lines[0] != NULL)};
     Grid grid;
     GError *error = NULL;
-    bool taken = fuzz_judge(grid_init(&grid, &options, &error), &error), small = taken && grid.count <= MOST_SWEPT;
+    bool taken = fuzz_judge(grid_init(&grid, &options, NULL, &error), &error),
+         small = taken && grid.count <= MOST_SWEPT;
     for (size_t point = 0; small && point < grid.count; point++)
         small = g_ascii_strtod(axis_value(grid_axis(&grid, AXIS_GPUS), point), NULL) <= 64;
     grid_clear(&grid);
