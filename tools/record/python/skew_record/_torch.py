@@ -134,3 +134,4 @@ def attach(device: Device, torch: Any) -> None:
     _value_hooks.attach(device)
     _graph_values.attach(device)
     _collectives.attach()
+    _host_calls.attach(device)
