@@ -1,8 +1,8 @@
 // Transfers in flight on a machine's links.
 //
 // A transfer that has its links to itself ends at a time that its pattern gives. As soon as another meets one of
-// them, both become SimGrid flows for what they have left, and share the links there. SimGrid starts on that first
-// need, so a process can have only one fabric that contends.
+// them, both become flows for what they have left, and share the links (sharing.h). SimGrid starts when it is first
+// needed for that, so a process can have only one fabric that contends.
 #pragma once
 
 #include "models/fabric/pattern.h"
@@ -15,15 +15,15 @@ typedef struct {
     Picos busy; // with a transfer on it
 } LinkUse;
 
-// With `always_share`, even a lone transfer goes through SimGrid, which must give the same times, and a crowd of flows
-// is shared out anew at every start and end.
+// With `always_share`, even a lone transfer becomes flows, which must give the same times, and a crowd of flows is
+// shared out anew at every start and end.
 Fabric *fabric_new(const Topology *topology, bool always_share);
 void fabric_free(Fabric *fabric);
 
 // The pattern of a copy, which the fabric keeps. The route must have links.
 Pattern *fabric_copy_pattern(Fabric *fabric, Location from, Location to);
 
-// Makes the fabric use these patterns of copies (see pattern_of_copy) in place of its own.
+// For a folded simulation: the fabric takes the patterns of copies from `copies` (see pattern_of_copy).
 void fabric_borrow_copies(Fabric *fabric, IdMap *copies);
 
 typedef struct {
@@ -42,7 +42,7 @@ typedef struct {
 
 // `now` never goes back, nor past fabric_next.
 void fabric_start(Fabric *fabric, Picos now, const TransferRequest *shipment, TransferOwner receipt);
-// When the next transfer may end, or PICOS_NEVER.
+// When the next transfer may end, which may be past, or PICOS_NEVER.
 Picos fabric_next(Fabric *fabric);
 // Removes a transfer that has ended by now, and gives its receipt. Returns whether there is one.
 bool fabric_finish(Fabric *fabric, Picos now, TransferOwner *receipt);
@@ -53,5 +53,5 @@ void fabric_watch(Fabric *fabric, FabricWatcher *watcher, void *context);
 
 // By link.
 const LinkUse *fabric_use(const Fabric *fabric);
-// Whether transfers have met. If they have and SimGrid could not be loaded, they never end, and this sets `error`.
+// Whether SimGrid has shared any links. If it was needed and could not be loaded, this sets `error`.
 bool fabric_used_simgrid(const Fabric *fabric, GError **error);

@@ -8,21 +8,19 @@ static const double SAME_LOAD = 1 + 1e-9;
 
 Pattern *pattern_new(uint32_t crowd) {
     Pattern *pattern = g_new(Pattern, 1);
-    *pattern =
-        (Pattern){.loads = g_array_new(false, false, sizeof(Load)), .crowd = crowd, .first_route = -1, .images = 1};
+    *pattern = (Pattern){.loads = g_array_new(false, false, sizeof(Load)), .crowd = crowd, .images = 1};
     return pattern;
 }
 
 void pattern_free(Pattern *pattern) {
     g_array_unref(pattern->loads);
-    g_clear_pointer(&pattern->flows, g_array_unref);
-    g_clear_pointer(&pattern->flow_loads, g_array_unref);
+    g_free(pattern->flows);
     g_free(pattern);
 }
 
 void pattern_add(Pattern *pattern, const Route *route, double share) {
     for (uint32_t i = 0; i < route->count && share > 0; i++)
-        g_array_append_vals(pattern->loads, &(Load){route->links[i], share, 0}, 1);
+        g_array_append_vals(pattern->loads, &(Load){route->links[i], share}, 1);
 }
 
 // The share of a link's rate that is payload. A bridge loses more, the more GPUs stream through the host at once.
@@ -53,9 +51,9 @@ static int by_link(const void *a, const void *b) {
     return (left->link > right->link) - (left->link < right->link);
 }
 
-static int by_wire(const void *a, const void *b) {
+static int by_payload(const void *a, const void *b) {
     const Load *left = a, *right = b;
-    return (left->wire > right->wire) - (left->wire < right->wire);
+    return (left->payload > right->payload) - (left->payload < right->payload);
 }
 
 Pattern *pattern_seal(Pattern *pattern, const Topology *topology) {
@@ -107,17 +105,21 @@ void pattern_add_image(Pattern *folded, Pattern *image, const uint32_t *kept_lin
 }
 
 void pattern_make_flows(Pattern *pattern, const Topology *topology) {
-    pattern->flow_loads = g_array_copy(pattern->loads);
-    Load *loads = (Load *)pattern->flow_loads->data;
-    uint32_t count = pattern->loads->len;
+    uint32_t count = pattern->loads->len, flows = 1;
+    g_autofree Load *wires = g_memdup2(pattern->loads->data, count * sizeof(Load));
     for (uint32_t i = 0; i < count; i++)
-        loads[i].wire = loads[i].payload / efficiency(pattern, topology->system, link_kind(topology, loads[i].link));
-    g_array_sort(pattern->flow_loads, by_wire);
-    pattern->flows = g_array_new(false, false, sizeof count);
-    for (uint32_t i = 0; i < count; i++)
-        if (!i || loads[i].wire > loads[i - 1].wire * SAME_LOAD)
-            g_array_append_val(pattern->flows, i);
-    g_array_append_val(pattern->flows, count);
+        wires[i].payload /= efficiency(pattern, topology->system, link_kind(topology, wires[i].link));
+    qsort(wires, count, sizeof *wires, by_payload);
+    for (uint32_t i = 1; i < count; i++)
+        flows += wires[i].payload > wires[i - 1].payload * SAME_LOAD;
+    pattern->flows = g_malloc(flows * sizeof(PatternFlow) + count * sizeof(uint32_t));
+    uint32_t *links = (uint32_t *)(pattern->flows + flows);
+    for (uint32_t i = 0; i < count; i++) {
+        if (!i || wires[i].payload > wires[i - 1].payload * SAME_LOAD)
+            pattern->flows[pattern->flow_count++] = (PatternFlow){wires[i].payload, 0, links + i};
+        pattern->flows[pattern->flow_count - 1].count++;
+        links[i] = wires[i].link;
+    }
 }
 
 LinkKind pattern_slowest(const Pattern *pattern, const Topology *topology) {

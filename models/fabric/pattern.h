@@ -11,16 +11,21 @@
 typedef struct {
     uint32_t link;
     double payload; // bytes of data
-    double wire;    // in `flow_loads`: the capacity that they take, with the overhead
 } Load;
+
+// The links that a pattern loads alike.
+typedef struct {
+    double wire; // the capacity that it takes of each, with the overhead
+    uint32_t count;
+    const uint32_t *links;
+} PatternFlow;
 
 typedef struct Pattern {
     GArray *loads;           // Load; once sealed, one a link, and never changed
     uint32_t crowd;          // 0 for a copy engine; for NCCL, how many GPUs of a node take part
+    uint32_t flow_count;     // 0 until pattern_make_flows
+    PatternFlow *flows;      // with their links in the same block
     double peak[LINK_KINDS]; // the greatest payload of a link of that kind, over its share of the kind's rate
-    GArray *flow_loads;      // a copy with `wire`, in order of that; NULL until needed, as is the next
-    GArray *flows;           // uint32_t: where each flow begins in `flow_loads`, and then their end
-    int64_t first_route;     // for the fabric: the number of its first flow in SimGrid, or -1
 
     // In a folded simulation, a transfer stands for its images, and one link for each class of alike links.
     struct Pattern *folded; // what all its images ask of those links; otherwise NULL

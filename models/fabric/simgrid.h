@@ -1,30 +1,19 @@
-// SimGrid behind a C interface: links, and flows that share them max-min fairly. A process can have one, once.
+// SimGrid behind a C interface: it shares links among flows, max-min fairly. A process can have one, once.
 #pragma once
 
-#include <glib.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "models/fabric/max_min.h"
 
 G_BEGIN_DECLS
+
+// The size of its platform, and so of the largest problem that it takes.
+enum { SIMGRID_FLOWS = 32, SIMGRID_LINKS = 128 };
 
 typedef struct SimGrid SimGrid;
 
 typedef struct {
     SimGrid *(*create)(void);
-    // Links are numbered from 0 as they are added, and all come before the first route.
-    void (*add_link)(SimGrid *simgrid, const char *name, double bytes_per_s);
-    // Routes are numbered likewise.
-    int64_t (*add_route)(SimGrid *simgrid, const uint32_t *links, size_t count);
-
-    // Starts a flow that goes no faster than `most_bytes_per_s`.
-    void (*start)(SimGrid *simgrid, int64_t route, double bytes, double most_bytes_per_s, void *owner);
-    // The seconds until the next flow ends. There must be one.
-    double (*next)(SimGrid *simgrid);
-    // Flows that would end within `early_seconds` after that end then too.
-    void (*advance)(SimGrid *simgrid, double seconds, double early_seconds);
-    // The owner of a flow that has ended, once for each; NULL when there are no more.
-    void *(*ended)(SimGrid *simgrid);
-
+    // Sets the rate of each flow, in bytes a second. Returns false if the platform has no room for another route.
+    bool (*share)(SimGrid *simgrid, const ShareProblem *problem, double *rates);
     void (*version)(int *major, int *minor, int *patch);
 } SimGridCalls;
 
