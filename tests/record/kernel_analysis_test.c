@@ -11,7 +11,7 @@ static const uint64_t A = 0x7f0000000000, B = 0x7f0100000000, C = 0x7f0200000000
 
 // Each access as "A w 0..256". `?` marks an uncertain one, `=` an exact one, and a missing number no bound.
 static char *describe(Kernel *kernel, const uint64_t *words, const KernelAnnotations *annotations) {
-    KernelLaunch launch = {{2, 1, 1}, {32, 1, 1}, words, 64};
+    KernelLaunch launch = {{2, 1, 1}, {32, 1, 1}, words, .packed_bytes = 64};
     KernelTouches touches = kernel_touches(kernel, &launch, annotations);
     GString *text = g_string_new(NULL);
     for (size_t i = 0; i < touches.count; i++) {
@@ -145,7 +145,7 @@ static void ranges_hold_their_members(void) {
     for (int round = 0; round < 300000; round++) {
         Instruction instruction = {g_rand_int_range(random, CODE_MOVE, CODE_COMPARE + 1),
                                    {16 << g_rand_int_range(random, 0, 3), g_rand_boolean(random), false},
-                                   .outcomes = OUTCOME_LESS};
+                                   .outcomes = g_rand_int_range(random, 1, OUTCOME_UNORDERED)};
         int64_t x, y;
         Value a = random_range(random, &x), b = random_range(random, &y);
         Value one = value_as(value_compute(&instruction, value_number(x), value_number(y)), instruction.type);

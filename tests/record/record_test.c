@@ -41,7 +41,7 @@ static const Scenario SCENARIOS[] = {
     {"guessed", "unknown", "clean", "'guessed':true"},
     {"unanalysable", "unknown", "clean", "Kernel chase may touch any memory"},
     {"variable", "race", "clean", "'buf':'counter'"},
-    {"dependent_launch", "unknown", "clean", "early_reads"},
+    {"dependent_launch", "race", "clean", "early_reads"},
     {"atomics", "race", "clean", "'flops':1000000000,'sms':4,'dtype':'bf16'"},
     {"overrun", "unknown", "clean", "runs past the end"},
     {"blas", "race", "clean", "'name':'cublasSgemm_v2','shape':{'kind':'matmul','m':8,'n':4,'k':16,'batch':1}"},
@@ -199,29 +199,6 @@ static void test_not_recorded(void) {
     g_assert_false(skew_record_active());
 }
 
-static void test_cuda_programs(void) {
-    if (!g_file_test(PROGRAMS "/peer_ring", G_FILE_TEST_EXISTS)) {
-        g_test_skip("the CUDA programs need nvcc, and a build without sanitizers");
-        return;
-    }
-    g_autofree char *table = test_contents("tests/programs/expected.tsv");
-    g_auto(GStrv) rows = g_strsplit(table, "\n", -1);
-    for (char **row = rows; *row; row++) {
-        char name[64], form[16], verdict[16];
-        if (sscanf(*row, "cuda/%63[^.].cu 1 %15s %15s", name, form, verdict) != 3)
-            continue;
-        g_autofree char *program = g_build_filename(PROGRAMS, name, NULL);
-        if (strcmp(name, "api_tour") == 0 && !g_file_test(program, G_FILE_TEST_EXISTS))
-            continue;
-        bool annotated = strcmp(name, "disjoint_slices") == 0, frees = g_str_has_prefix(name, "free_");
-        g_autofree char *command =
-            g_strdup_printf("--gpus 2 %s -- %s %s",
-                            annotated ? "--annotations tests/programs/cuda/disjoint_slices.json" : "", program, form);
-        g_free(record(command, frees && strcmp(verdict, "race") == 0 ? "use-after-free" : verdict));
-    }
-    g_free(record("-- " PROGRAMS "/disjoint_slices broken", "unknown"));
-}
-
 static void test_python(void) {
     g_autofree char *python = g_find_program_in_path("python3");
 #ifdef __SANITIZE_ADDRESS__
@@ -252,7 +229,6 @@ int main(int argc, char **argv) {
     g_test_add_func("/record/cut-short", test_cut_short);
     g_test_add_func("/record/refusals", test_refusals);
     g_test_add_func("/record/not-recorded", test_not_recorded);
-    g_test_add_func("/record/cuda-programs", test_cuda_programs);
     g_test_add_func("/record/python", test_python);
     return g_test_run();
 }

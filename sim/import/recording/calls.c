@@ -246,7 +246,8 @@ static void (*const WRITERS[OP_KIND_COUNT])(Translation *t) = {
     [OP_BARRIER] = write_other,       [OP_STREAM_SYNC] = write_other, [OP_NOTIFY] = write_other,
     [OP_AWAIT] = write_other,         [OP_GROUP_START] = write_other, [OP_GROUP_END] = write_other,
     [OP_CAPTURE_BEGIN] = write_other, [OP_CAPTURE_END] = write_other, [OP_GRAPH_LAUNCH] = write_other,
-    [OP_CACHE_ALLOC] = write_work,    [OP_CACHE_FREE] = write_work};
+    [OP_SIGNAL] = write_other,        [OP_WAIT_SIGNAL] = write_other, [OP_CACHE_ALLOC] = write_work,
+    [OP_CACHE_FREE] = write_work};
 
 void call_translate(TraceWriter *writer, TraceThread *trace_thread, const cJSON *call) {
     const char *op = line_text(call, "op");

@@ -67,7 +67,7 @@ static void arrive(Merge *merge, Head *head) {
         await_arrival(head, &recording_followed(recording, process_trace_thread_of(head->process, call), call)->calls);
     } else if (line_has(call, "peer")) {
         arrive_at_message(merge, head, channel, own, comm ? call_partner(comm, call, "peer") : line_gpu(call, "peer"),
-                          line_is(call, "recv") || line_is(call, "await"));
+                          line_is(call, "recv") || line_is(call, "await") || line_is(call, "wait_signal"));
     } else if ((comm && !line_is(call, "device_sync")) || ranks) {
         head->needed = ++*arrivals(merge, channel, own, -1);
         for (uint32_t i = 0; comm && i < comm->gpus->len; i++)

@@ -8,7 +8,7 @@
 
 #include <inttypes.h>
 
-enum { PITCH_ALIGNMENT = 512, ALREADY_REGISTERED = 712, NOT_REGISTERED = 713, GRANULARITY = 2 << 20 };
+enum { PITCH_ALIGNMENT = 512, ALREADY_REGISTERED = 712, NOT_REGISTERED = 713 };
 
 enum { ATTACH_FLAGS = 7, HOST_FLAGS = 15 };
 
@@ -247,66 +247,6 @@ API int cudaIpcOpenMemHandle(void **address, MemoryHandle handle, UNUSED unsigne
 ALIAS(cuIpcOpenMemHandle_v2, cudaIpcOpenMemHandle)
 ALIAS(cudaIpcCloseMemHandle, cudaHostUnregister)
 ALIAS(cuIpcCloseMemHandle, cudaHostUnregister)
-
-// Virtual memory management. A reserved range is one buffer, of the GPU whose memory is first mapped into it.
-
-typedef struct {
-    int type, handle_types, location_type, ordinal;
-} Properties;
-
-typedef struct {
-    int gpu;
-    bool mapped;
-} Physical;
-
-API int cuMemGetAllocationGranularity(size_t *granularity, UNUSED const Properties *properties, UNUSED int option) {
-    *granularity = GRANULARITY;
-    return SUCCESS;
-}
-
-API int cuMemAddressReserve(void **address, size_t bytes, UNUSED size_t alignment, UNUSED void *wanted,
-                            UNUSED uint64_t flags) {
-    LOCKED;
-    const Allocation *allocation = memory_new(bytes, SPACE_DEVICE, current_gpu());
-    *address = allocation ? (void *)allocation->base : NULL;
-    return allocation ? SUCCESS : OUT_OF_MEMORY;
-}
-
-API int cuMemAddressFree(void *address, UNUSED size_t bytes) {
-    LOCKED;
-    Allocation *allocation = memory_live_at(address);
-    if (allocation)
-        memory_retire(allocation);
-    return allocation ? SUCCESS : INVALID_VALUE;
-}
-
-API int cuMemCreate(Physical **handle, UNUSED size_t bytes, const Properties *properties, UNUSED uint64_t flags) {
-    LOCKED;
-    if (device_gpu(properties->ordinal) < 0)
-        return INVALID_DEVICE;
-    *handle = duplicate(&(Physical){.gpu = device_gpu(properties->ordinal)}, sizeof(Physical));
-    return SUCCESS;
-}
-
-API int cuMemRelease(Physical *handle) {
-    free(handle);
-    return SUCCESS;
-}
-
-API int cuMemMap(void *address, UNUSED size_t bytes, UNUSED size_t offset, Physical *handle, UNUSED uint64_t flags) {
-    LOCKED;
-    Allocation *allocation = memory_find(address);
-    if (!allocation || !handle)
-        return INVALID_VALUE;
-    if (handle->mapped)
-        session_gap("cuMemMap maps the same memory twice, and the trace takes the two addresses to be apart");
-    handle->mapped = true;
-    if (!allocation->id) {
-        allocation->gpu = handle->gpu;
-        memory_announce(allocation);
-    }
-    return SUCCESS;
-}
 
 // Questions about pointers.
 

@@ -74,6 +74,10 @@ void capture_keep_call(Stream *stream, const char *op) {
                  {"wait_signal", NODE_KERNEL}};
     if (strcmp(op, "record") == 0 || strcmp(op, "wait") == 0)
         return;
+    if (stream->continues) {
+        call_keep_next(&stream->capture->nodes[stream->tails.all[0]]->calls);
+        return;
+    }
     for (size_t i = 0; i < COUNT(types); i++) {
         if (strcmp(op, types[i].op) == 0) {
             call_keep_next(&capture_add_node(stream, types[i].type)->calls);

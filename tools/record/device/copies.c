@@ -105,6 +105,8 @@ static int copy(Rows to, Rows from, size_t width, size_t height, Stream *stream,
          written = side_of(target, stream, true);
     Space from_space = read.space, to_space = written.space;
     write_copy_in_order(&read, &written, stream, form);
+    if (is_in_graph(stream) || from_space == SPACE_DEVICE)
+        values_note_unknown_write(target, "memcpy", is_in_graph(stream));
     if (is_in_graph(stream))
         return SUCCESS;
     CopyRule rule = copy_rule(from_space, to_space, sync);
@@ -119,7 +121,7 @@ static int copy(Rows to, Rows from, size_t width, size_t height, Stream *stream,
     // before.
     if (moved && height == 1 && from_space == SPACE_DEVICE && to_space != SPACE_DEVICE && scope_launches())
         memset(to.address, 0, width);
-    if (from_space == SPACE_PAGEABLE)
+    if (from_space != SPACE_DEVICE)
         values_note_overwrite(stream, to.address, range_reach(target));
     return SUCCESS;
 }
@@ -175,8 +177,10 @@ int fill_rows(Rows to, uint32_t value, size_t element_bytes, size_t width, size_
     TEXT fields = {0};
     region_add(&fields, "dst", range, allocation);
     stream_call(stream, "memset", NULL, &fields);
-    if (is_in_graph(stream))
+    if (is_in_graph(stream)) {
+        values_note_unknown_write(range, "memset", true);
         return SUCCESS;
+    }
     mail_cancel(to.address, range_reach(range));
     if (!value && height == 1 && !allocation->borrowed)
         memory_zero(to.address, range.bytes);

@@ -1,6 +1,7 @@
 // What a kernel touches comes from the first that applies: a declaration, the scope that it is in, or its own code.
 #include "launches.h"
 
+#include "analysis.h"
 #include "capture.h"
 #include "modules.h"
 #include "xla.h"
@@ -75,21 +76,6 @@ static bool join_scope(Stream *stream) {
     return true;
 }
 
-static void write_kernel(Stream *stream, Accesses *accesses, SkewWork work) {
-    TEXT fields = {0};
-    work.mem_bytes = accesses->bytes;
-    cost_add(&fields, &work);
-    accesses_finish(accesses, &fields);
-    stream_call(stream, "kernel", work.name, &fields);
-}
-
-static void add_unanalysable(Accesses *accesses, const Stream *stream, const char *name, const char *why) {
-    TEXT sentence = {0};
-    text_add(&sentence, "Kernel %s may touch any memory, since %s.", name, why);
-    session_assume(sentence.bytes);
-    accesses_add_everything(accesses, stream->place.gpu);
-}
-
 void launch_note_workspace(Range range) {
     for (size_t i = 0; i < self.workspace_count; i++)
         if (self.workspaces[i].address == range.address && self.workspaces[i].bytes >= range.bytes)
@@ -111,79 +97,12 @@ int launch_library(Stream *stream, Accesses *accesses, const SkewWork *work) {
         write_declared(stream, work->name);
     } else if (stream && !join_scope(stream)) {
         if (!accesses)
-            add_unanalysable(&unknown, stream, work->name, "the virtual device does not know its operands");
-        write_kernel(stream, accesses ? accesses : &unknown, *work);
+            kernel_add_unanalysable(&unknown, stream, work->name, "the virtual device does not know its operands");
+        kernel_write(stream, accesses ? accesses : &unknown, *work);
     }
     TEXT unused = {0};
     accesses_finish(accesses ? accesses : &unknown, &unused);
     return stream ? SUCCESS : INVALID_HANDLE;
-}
-
-static void add_touch(Accesses *accesses, const KernelAccess *touch, uintptr_t pointer, bool early) {
-    static const SkewAccessKind kinds[] = {
-        [KERNEL_READ] = SKEW_READ, [KERNEL_WRITE] = SKEW_WRITE, [KERNEL_ATOMIC] = SKEW_ATOMIC};
-    static const Certainty certainties[] = {
-        [KERNEL_EXACT] = EXACT, [KERNEL_GUESSED] = GUESSED, [KERNEL_POSSIBLE] = POSSIBLE};
-    const Allocation *allocation = memory_find((const void *)pointer);
-    Range range = {pointer + (uintptr_t)touch->offset, touch->bytes, touch->count, touch->stride,
-                   certainties[touch->extent],         NULL};
-    if (!allocation || (range.certainty != EXACT && range.address >= allocation->base + allocation->bytes))
-        return;
-    if (range.certainty != EXACT && range.address < allocation->base) {
-        range.bytes -= MIN(range.bytes, allocation->base - range.address);
-        range.address = allocation->base;
-        range.certainty = POSSIBLE;
-    }
-    accesses_add(accesses, kinds[touch->direction], range);
-    range.certainty = POSSIBLE;
-    if (early && touch->direction == KERNEL_READ)
-        accesses_add(accesses, SKEW_EARLY_READ, range);
-}
-
-// The caller frees what it returns.
-static void *pack_arguments(const Launch *launch, Kernel *kernel, size_t *bytes) {
-    enum { BUFFER_POINTER = 1, BUFFER_SIZE };
-    const void *buffer = NULL;
-    *bytes = 0;
-    for (void **item = launch->arguments ? NULL : launch->extra; item && *item; item += 2) {
-        if (*item == (void *)BUFFER_POINTER)
-            buffer = item[1];
-        else if (*item == (void *)BUFFER_SIZE)
-            *bytes = *(const size_t *)item[1];
-    }
-    if (buffer)
-        return duplicate(buffer, *bytes);
-    *bytes = launch->arguments ? analyser()->kernel_layout(kernel).bytes : 0;
-    void *packed = allocate(*bytes);
-    if (*bytes)
-        analyser()->kernel_pack(kernel, launch->arguments, packed);
-    return packed;
-}
-
-static void write_analysed(const Launch *launch, const Function *function, Stream *stream) {
-    Kernel *kernel = function_kernel(function);
-    const char *name = analyser()->kernel_name(kernel);
-    KernelLaunch shape = {
-        {launch->grid.x, launch->grid.y, launch->grid.z}, {launch->block.x, launch->block.y, launch->block.z}, NULL, 0};
-    void *packed = pack_arguments(launch, kernel, &shape.packed_bytes);
-    shape.packed = packed;
-    KernelTouches touches = analyser()->kernel_touches(kernel, &shape, annotations());
-    Accesses accesses = {0};
-    for (const KernelAccess *touch = touches.accesses; touch && touch < touches.accesses + touches.count; touch++) {
-        void *variable = touch->symbol ? variable_address(function->module, touch->symbol, stream->place.gpu) : NULL;
-        if (touch->symbol && !variable && touch->direction != KERNEL_READ)
-            session_gap("kernel %s writes a variable of a module that was loaded at run time", name);
-        add_touch(&accesses, touch, touch->symbol ? (uintptr_t)variable : touch->pointer, launch->early);
-    }
-    if (touches.error)
-        session_gap("%s", touches.error);
-    if (touches.unanalysable)
-        add_unanalysable(&accesses, stream, name, touches.unanalysable);
-    session_assume("Plain CUDA kernels are timed by the bytes that they may touch, and the host's own accesses count "
-                   "only where declared.");
-    write_kernel(stream, &accesses, (SkewWork){.name = name});
-    analyser()->kernel_touches_clear(&touches);
-    free(packed);
 }
 
 int launch_kernel(const Launch *launch, Stream *stream) {
@@ -198,7 +117,7 @@ int launch_kernel(const Launch *launch, Stream *stream) {
     if (self.declared)
         write_declared(stream, self.name ? NULL : analyser()->kernel_name(function_kernel(function)));
     else if (!join_scope(stream) && (!call_is_paused() || call_is_diverted()) && !xla_write_kernel(launch, stream))
-        write_analysed(launch, function, stream);
+        kernel_write_analysed(launch, function, stream);
     return SUCCESS;
 }
 

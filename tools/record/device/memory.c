@@ -162,6 +162,10 @@ Allocation *memory_find(const void *address) {
     return inside ? memory.all[at] : NULL;
 }
 
+uint64_t memory_offset(const Allocation *allocation, uintptr_t address) {
+    return allocation->start + (address - allocation->base);
+}
+
 const Allocation *memory_at(size_t index) {
     return index < memory.count ? memory.all[index] : NULL;
 }

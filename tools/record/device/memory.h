@@ -8,6 +8,7 @@
 typedef struct {
     uintptr_t base, mapping; // the second is where its pages begin, unless they are the program's
     uint64_t bytes, id;      // the id is 0 until the buffer is announced
+    uint64_t start;          // where `base` lies in the buffer, for a window on another range
     int gpu;
     Space space;
     bool of_graph;        // a graph allocates it anew at each launch
@@ -27,6 +28,8 @@ void memory_zero(void *address, uint64_t bytes);
 
 // NULL for memory that CUDA does not know.
 Allocation *memory_find(const void *address);
+// Where an address of the allocation lies in its buffer.
+uint64_t memory_offset(const Allocation *allocation, uintptr_t address);
 // The allocations in no order, and then NULL.
 const Allocation *memory_at(size_t index);
 uint64_t memory_used(int gpu);

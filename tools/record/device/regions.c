@@ -18,7 +18,7 @@ static void add_region(Text *text, Range range, const Allocation *allocation) {
         [EXACT] = "", [GUESSED] = ",\"guessed\":true", [POSSIBLE] = ",\"possible\":true"};
     bool solid = range.count <= 1 || range.stride <= range.bytes;
     text_add(text, "{\"buf\":%" PRIu64 ",\"offset\":%" PRIu64 ",\"bytes\":%" PRIu64 "%s", allocation->id,
-             (uint64_t)(range.address - allocation->base), solid ? range_reach(range) : range.bytes,
+             memory_offset(allocation, range.address), solid ? range_reach(range) : range.bytes,
              marks[range.certainty]);
     if (!solid)
         text_add(text, ",\"count\":%" PRIu64 ",\"stride\":%" PRIu64, range.count, range.stride);
@@ -60,12 +60,12 @@ void accesses_add_workspace(Accesses *accesses, Range range) {
     accesses->bytes = bytes;
 }
 
-void accesses_add_everything(Accesses *accesses, int gpu) {
+void accesses_add_everything(Accesses *accesses, SkewAccessKind kind, int gpu) {
     double bytes = accesses->bytes;
     const Allocation *allocation = NULL;
     for (size_t i = 0; (allocation = memory_at(i)); i++)
-        if (!allocation->freed && memory_reachable(allocation, gpu))
-            accesses_add(accesses, SKEW_WRITE,
+        if ((!allocation->freed || allocation->of_graph) && memory_reachable(allocation, gpu))
+            accesses_add(accesses, kind,
                          (Range){.address = allocation->base, .bytes = allocation->bytes, .certainty = POSSIBLE});
     accesses->bytes = bytes;
     accesses->unanalysed = true;

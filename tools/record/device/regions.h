@@ -34,8 +34,8 @@ typedef struct {
 void accesses_add(Accesses *accesses, SkewAccessKind kind, Range range);
 // A write that costs no time, since how much of the range is used is not known.
 void accesses_add_workspace(Accesses *accesses, Range range);
-// Possible writes to all that a kernel of `gpu` can reach.
-void accesses_add_everything(Accesses *accesses, int gpu);
+// Possible accesses to all that a kernel of `gpu` can reach.
+void accesses_add_everything(Accesses *accesses, SkewAccessKind kind, int gpu);
 // Adds the fields to `text`, and frees the lists.
 void accesses_finish(Accesses *accesses, Text *text);
 

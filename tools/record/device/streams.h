@@ -33,6 +33,7 @@ struct Stream {
     Graph *capture;   // or NULL
     NodeSet tails;    // those of the capture that its next op follows
     bool triggers;    // its latest op is a kernel that lets a dependent launch begin before it ends
+    bool continues;   // its next call is part of the same kernel, and so of the same node of a capture
     Polls polls;
     uint64_t callbacks, callbacks_done; // host functions
     int callback_trace_thread;          // plus 1

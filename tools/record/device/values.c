@@ -11,13 +11,27 @@ enum { AT_LEAST, EQUAL, COMPARISON_BITS = 3, FLUSHES = 1 << 30 };
 typedef struct {
     const char *address;
     size_t bytes;
+    const char *kernel; // that uses it in this call, or NULL
 } Word;
 
+// Bytes that may hold a flag, and are written with values that are not known.
+typedef struct {
+    uintptr_t address;
+    uint64_t bytes;
+    const char *writer;
+} Opaque;
+
 static struct {
-    Word *all;
-    size_t count;
-    Map seen;
+    Word *all, *awaited;
+    Opaque *opaque;
+    size_t count, awaited_count, opaque_count;
+    Map seen, seen_awaited, seen_opaque;
+    Map adders; // a counter to the stream whose kernels add to it
 } words;
+
+static void note_unknown_value(const char *writer) {
+    session_gap("`%s` may write a flag that is waited for, and what the flag then holds is not known", writer);
+}
 
 static void write_call(Stream *stream, const char *op, Word word, uint64_t value, const char *more) {
     const Allocation *allocation = memory_find(word.address);
@@ -25,8 +39,8 @@ static void write_call(Stream *stream, const char *op, Word word, uint64_t value
         session_gap("a stream memory operation has a value of 2^53 or more, which a trace cannot hold");
     TEXT fields = {0};
     text_add(&fields, ",\"buf\":%" PRIu64 ",\"offset\":%" PRIu64 ",\"value\":%" PRIu64 "%s", allocation->id,
-             (uint64_t)((uintptr_t)word.address - allocation->base), MIN(value, LARGEST_VALUE), more);
-    stream_call(stream, op, NULL, &fields);
+             memory_offset(allocation, (uintptr_t)word.address), MIN(value, LARGEST_VALUE), more);
+    stream_call(stream, op, word.kernel, &fields);
 }
 
 static uint64_t value_of(Word word) {
@@ -43,7 +57,7 @@ static int check_word(Stream *stream, Word word) {
         return INVALID_VALUE;
     if (!map_get(&words.seen, word.address)) {
         map_put(&words.seen, word.address, &words);
-        APPEND(words.all, words.count, word);
+        APPEND(words.all, words.count, (Word){word.address, word.bytes, NULL});
         if (value_of(word)) // a trace's words begin at 0
             write_call(stream, "write_value", word, value_of(word), "");
     }
@@ -55,21 +69,78 @@ static int write_value(Stream *stream, Word word, uint64_t value, unsigned flags
     int status = check_word(stream, word);
     if (status == SUCCESS)
         write_call(stream, "write_value", word, value, "");
-    if (status == SUCCESS && !stream->capture)
+    if (status == SUCCESS && !stream->capture && !call_is_diverted())
         memcpy((void *)word.address, &value, word.bytes); // for a host that watches it
     return status;
+}
+
+static void note_awaited(Word word) {
+    if (map_get(&words.seen_awaited, word.address))
+        return;
+    map_put(&words.seen_awaited, word.address, &words);
+    APPEND(words.awaited, words.awaited_count, word);
+    for (size_t i = 0; i < words.opaque_count; i++)
+        if ((uintptr_t)word.address - words.opaque[i].address < words.opaque[i].bytes)
+            note_unknown_value(words.opaque[i].writer);
+}
+
+void values_note_unknown_write(Range range, const char *writer, bool as_flag) {
+    const Allocation *allocation = memory_find((const void *)range.address);
+    uint64_t bytes = allocation ? MIN(range_reach(range), allocation->base + allocation->bytes - range.address) : 0;
+    for (size_t i = 0; i < words.awaited_count; i++)
+        if ((uintptr_t)words.awaited[i].address - range.address < bytes)
+            note_unknown_value(writer);
+    if (as_flag && bytes && !map_get(&words.seen_opaque, (const void *)range.address)) {
+        map_put(&words.seen_opaque, (const void *)range.address, &words);
+        APPEND(words.opaque, words.opaque_count, (Opaque){range.address, bytes, writer});
+    }
 }
 
 static int wait_value(Stream *stream, Word word, uint64_t value, unsigned flags) {
     int status = check_word(stream, word);
     if (status != SUCCESS)
         return status;
+    note_awaited(word);
     session_check_flags("a stream's wait for a word", flags, COMPARISON_BITS | FLUSHES);
     if ((flags & COMPARISON_BITS) > EQUAL)
         session_gap("a stream waits for a word's bits, which a trace cannot say");
     else
         write_call(stream, "wait_value", word, value, flags & EQUAL ? ",\"cmp\":\"==\"" : "");
     return SUCCESS;
+}
+
+// A trace only sets words. So a counter is followed where the recording knows each sum: one stream of the process that
+// owns it adds to it, outside graphs.
+static bool is_followed_counter(const Stream *stream, const void *address) {
+    const Allocation *allocation = memory_find(address);
+    if (!map_get(&words.adders, address))
+        map_put(&words.adders, address, (void *)stream);
+    return allocation && !allocation->borrowed && !stream->capture && !call_is_diverted() &&
+           map_get(&words.adders, address) == stream;
+}
+
+void values_begin_adding(Stream *stream, const char *kernel, void *address, const KernelFlag *flag) {
+    Word word = {address, flag->bytes, kernel};
+    if (flag->value > 1 && is_followed_counter(stream, address) && check_word(stream, word) == SUCCESS)
+        write_call(stream, "write_value", word, value_of(word) + flag->value - 1, "");
+}
+
+static int add_value(Stream *stream, Word word, uint64_t value) {
+    const Allocation *allocation = memory_find(word.address);
+    if (is_followed_counter(stream, word.address))
+        return write_value(stream, word, value_of(word) + value, 0);
+    if (allocation && allocation->borrowed)
+        note_unknown_value(word.kernel);
+    values_note_unknown_write((Range){.address = (uintptr_t)word.address, .bytes = word.bytes}, word.kernel, true);
+    return allocation ? SUCCESS : INVALID_VALUE;
+}
+
+int values_write_flag(Stream *stream, const char *kernel, void *address, const KernelFlag *flag) {
+    Word word = {address, flag->bytes, kernel};
+    if (kernel_flag_waits(flag))
+        return wait_value(stream, word, flag->value, flag->action == KERNEL_WAITS_EQUAL ? EQUAL : AT_LEAST);
+    return flag->action == KERNEL_SETS ? write_value(stream, word, flag->value, 0)
+                                       : add_value(stream, word, flag->value);
 }
 
 void values_note_overwrite(Stream *stream, const void *address, size_t bytes) {
@@ -80,10 +151,10 @@ void values_note_overwrite(Stream *stream, const void *address, size_t bytes) {
 
 #define VALUE_CALLS(bits)                                                                                              \
     STREAM_API(cuStreamWriteValue##bits##_v2,                                                                          \
-               write_value(stream_of(stream), (Word){address, sizeof value}, value, flags), Handle stream,             \
+               write_value(stream_of(stream), (Word){address, sizeof value, NULL}, value, flags), Handle stream,       \
                const char *address, uint##bits##_t value, unsigned flags)                                              \
     STREAM_API(cuStreamWaitValue##bits##_v2,                                                                           \
-               wait_value(stream_of(stream), (Word){address, sizeof value}, value, flags), Handle stream,              \
+               wait_value(stream_of(stream), (Word){address, sizeof value, NULL}, value, flags), Handle stream,        \
                const char *address, uint##bits##_t value, unsigned flags)                                              \
     STREAM_ALIAS(cuStreamWriteValue##bits, cuStreamWriteValue##bits##_v2)                                              \
     STREAM_ALIAS(cuStreamWaitValue##bits, cuStreamWaitValue##bits##_v2)
@@ -103,7 +174,7 @@ static int run_batch(Stream *stream, unsigned count, const Operation *operations
     int status = SUCCESS;
     for (const Operation *op = operations; op < operations + count && status == SUCCESS; op++) {
         bool narrow = op->kind < FLUSH;
-        Word word = {op->address, narrow ? sizeof(uint32_t) : sizeof(uint64_t)};
+        Word word = {op->address, narrow ? sizeof(uint32_t) : sizeof(uint64_t), NULL};
         uint64_t value = narrow ? (uint32_t)op->value : op->value;
         if (op->kind == WAIT_32 || op->kind == WAIT_64)
             status = wait_value(stream, word, value, op->flags);

@@ -104,7 +104,8 @@ static void forget_results(const Decoder *decoder) {
     const Statement *statement = decoder->statement;
     for (uint32_t i = 0; statement->count && !statement->operands[0].is_address && i < statement->operands[0].count;
          i++)
-        emit(decoder, (Instruction){CODE_UNKNOWN, .result = statement_register(statement, 0, i)});
+        emit(decoder, (Instruction){CODE_UNKNOWN, .result = statement_register(statement, 0, i),
+                                    .a = operand(decoder, 1), .b = operand(decoder, 2), .c = operand(decoder, 3)});
 }
 
 static uint8_t outcomes_of(Token comparison) {
@@ -194,8 +195,13 @@ static bool decode_arithmetic(const Decoder *decoder) {
 // A load or store, one lane at a time. Those with a memory order are atomics.
 static void decode_transfer(const Decoder *decoder, bool load) {
     Code *code = decoder->code;
-    Instruction lane = {load ? CODE_LOAD : CODE_STORE, decoder->type, .direction = load ? KERNEL_READ : KERNEL_WRITE,
-                        .polls = load && has(decoder, " volatile relaxed acquire ")};
+    Instruction lane = {load ? CODE_LOAD : CODE_STORE,
+                        decoder->type,
+                        .direction = load ? KERNEL_READ : KERNEL_WRITE,
+                        .polls = load && has(decoder, " volatile relaxed acquire "),
+                        .acquires = has(decoder, " acquire "),
+                        .releases = has(decoder, " release "),
+                        .update = !load && has(decoder, " volatile relaxed release ") ? UPDATE_SET : UPDATE_NONE};
     if (has(decoder, " relaxed acquire release "))
         lane.direction = KERNEL_ATOMIC;
     // A load may overwrite its own address.
@@ -211,8 +217,25 @@ static void decode_transfer(const Decoder *decoder, bool load) {
 }
 
 static void touch(const Decoder *decoder, KernelDirection direction, uint32_t address, uint32_t bytes) {
-    emit(decoder, (Instruction){CODE_TOUCH, .direction = direction, .a = operand(decoder, address), .b = bytes,
-                                .polls = has(decoder, " acquire acq_rel ")});
+    emit(decoder, (Instruction){CODE_TOUCH, .direction = direction, .a = operand(decoder, address), .b = bytes});
+}
+
+static void decode_atomic(const Decoder *decoder, uint32_t address) {
+    Update update = has(decoder, " exch ")     ? UPDATE_SET
+                    : has(decoder, " add ")    ? UPDATE_ADD
+                    : has(decoder, " or xor ") ? UPDATE_BITS
+                    : has(decoder, " cas ")    ? UPDATE_SWAP_IF_EQUAL
+                                               : UPDATE_OTHER;
+    if (decoder->lanes > 1)
+        forget_results(decoder);
+    emit(decoder,
+         (Instruction){CODE_TOUCH, decoder->type, .polls = address > 0, .acquires = has(decoder, " acquire acq_rel "),
+                       .releases = has(decoder, " release acq_rel "), .update = update, .direction = KERNEL_ATOMIC,
+                       .result = address ? operand(decoder, 0) : 0, .a = operand(decoder, address),
+                       .b = code_number(decoder->code, decoder->lanes * decoder->type.bits / 8),
+                       .c = operand(decoder, address + 1), .swapped = operand(decoder, address + 2)});
+    for (uint32_t i = address + 1; i < decoder->statement->count; i++)
+        emit(decoder, (Instruction){CODE_ESCAPE, .a = operand(decoder, i)});
 }
 
 // `address` is the first operand that is one. False if the instruction's accesses are not known.
@@ -226,10 +249,6 @@ static bool decode_memory(const Decoder *decoder, uint32_t address) {
         touch(decoder, shared < global ? KERNEL_READ : outward, shared < global, operand(decoder, 2));
     } else if (is(decoder, " wmma ")) {
         touch(decoder, has(decoder, " load ") ? KERNEL_READ : KERNEL_WRITE, address, 0);
-    } else if (is(decoder, " atom red ")) {
-        touch(decoder, KERNEL_ATOMIC, address, code_number(decoder->code, decoder->lanes * decoder->type.bits / 8));
-        for (uint32_t i = address + 1; i < decoder->statement->count; i++)
-            emit(decoder, (Instruction){CODE_ESCAPE, .a = operand(decoder, i)});
     } else {
         return false;
     }
@@ -247,6 +266,10 @@ void decode(Code *code, const Statement *statement) {
             decode_transfer(&decoder, !is(&decoder, " st "));
             return;
         }
+        if (is(&decoder, " atom red ") && !has(&decoder, " shared mbarrier ")) {
+            decode_atomic(&decoder, address);
+            return;
+        }
         if (!decode_memory(&decoder, address))
             code_give_up(code, statement, "it reaches memory through `%.*s`", (int)MIN(statement->opcode.length, 60),
                          statement->opcode.text);
@@ -254,6 +277,15 @@ void decode(Code *code, const Statement *statement) {
         emit(&decoder, (Instruction){.operation = CODE_EXIT});
     } else if (is(&decoder, " membar fence ") && has(&decoder, " gl gpu sys ") && !has(&decoder, " proxy ")) {
         emit(&decoder, (Instruction){.operation = CODE_FENCE});
+    } else if (is(&decoder, " griddepcontrol ")) {
+        emit(&decoder, (Instruction){.operation = has(&decoder, " wait ") ? CODE_AWAIT_KERNEL : CODE_TRIGGER});
+    } else if (is(&decoder, " bar barrier ") && has(&decoder, " sync ") && !has(&decoder, " warp ") &&
+               statement->count == 1) {
+        emit(&decoder, (Instruction){.operation = CODE_BARRIER});
+        return;
+    } else if (is(&decoder, " bar ") && has(&decoder, " warp ")) {
+        emit(&decoder, (Instruction){.operation = CODE_WARP_BARRIER});
+        return;
     } else if (decode_arithmetic(&decoder) || (is(&decoder, " bar barrier nanosleep ") && !has(&decoder, " red "))) {
         return;
     }

@@ -16,7 +16,7 @@ typedef struct {
 
 static const char *const DIMENSIONS[] = {"gridDim.x",  "gridDim.y",  "gridDim.z",
                                          "blockDim.x", "blockDim.y", "blockDim.z"};
-static const char *const FUNCTIONS[] = {"min", "max", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "ptr"};
+static const char *const FUNCTIONS[] = {"min", "max", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "ptr", "load"};
 
 static int64_t read_sum(Parser *parser);
 
@@ -82,12 +82,27 @@ static int64_t read_parameter(Parser *parser, const char *name, int64_t offset, 
     return is_signed ? (int64_t)(word << spare) >> spare : (int64_t)word;
 }
 
+// A table that is not filled in yet, as where a graph is captured first, must not pass for one of null pointers.
+static int64_t read_load(Parser *parser) {
+    const KernelLaunch *launch = parser->bindings->launch;
+    uint64_t address = (uint64_t)read_sum(parser), word = 0;
+    expect(parser, ")");
+    if (!launch)
+        return 1;
+    if (!launch->load || !launch->load(address, &word) || !word)
+        return stop(parser, "load() finds no pointer at %#" G_GINT64_MODIFIER "x; copy one there before the launch",
+                    address);
+    return (int64_t)word;
+}
+
 static int64_t read_call(Parser *parser, const char *function) {
     int index = find(function, FUNCTIONS, G_N_ELEMENTS(FUNCTIONS));
     if (index < 0) {
         g_autofree char *cure = text_suggest(function, FUNCTIONS, G_N_ELEMENTS(FUNCTIONS));
         return stop(parser, "`%s` is not a function; %s", function, cure);
     }
+    if (strcmp(function, "load") == 0)
+        return read_load(parser);
     bool of_field = *function != 'm';
     g_autofree char *name = of_field ? read_name(parser) : NULL;
     int64_t first = of_field ? 0 : read_sum(parser);
@@ -111,6 +126,8 @@ static int64_t read_word(Parser *parser) {
                    : stop(parser, "`%s` is not a whole number below 2^63; write one in decimal", name);
     if (take(parser, "("))
         return read_call(parser, name);
+    if (parser->bindings->index && strcmp(name, "i") == 0)
+        return *parser->bindings->index;
     int axis = find(name, DIMENSIONS, G_N_ELEMENTS(DIMENSIONS));
     const KernelLaunch *launch = parser->bindings->launch;
     if (axis < 0)

@@ -8,6 +8,7 @@ typedef struct {
     char **names; // of the parameters, ending with NULL
     KernelLayout layout;
     const KernelLaunch *launch; // NULL to check the expression's form and names only
+    const int64_t *index;       // the value of `i`, or NULL where it has none
 } Bindings;
 
 // The error has no place; the caller adds it.

@@ -3,8 +3,6 @@
 // may be dereferenced is taken to touch the byte that it points at.
 #include "tools/record/kernel/flow.h"
 
-#include "tools/record/kernel/machine.h"
-
 #include <string.h>
 
 enum { DIRECTIONS = KERNEL_ATOMIC + 1, MAX_CERTAIN = 8, PRECISE_PASSES = 3 };
@@ -22,8 +20,9 @@ typedef struct {
 typedef struct {
     Machine machine;
     Use uses[BASE_LIMIT][DIRECTIONS];
-    uint32_t unproved; // uses with no certain byte
-    bool undecided;    // data decided a single thread's way, or it ran too long
+    uint32_t begin, end; // the instructions whose accesses count
+    uint32_t unproved;   // uses with no certain byte
+    bool undecided;      // data decided a single thread's way, or it ran too long
 } Flow;
 
 static const Instruction *instruction_at(const Flow *flow, uint32_t index) {
@@ -41,6 +40,11 @@ static void note_possible(Flow *flow, KernelDirection direction, Reach reach) {
         flow->unproved += !use->used;
         use->used = true;
     }
+}
+
+static Reach step(Flow *flow, uint32_t index) {
+    Reach reach = machine_step(&flow->machine, instruction_at(flow, index));
+    return flow->begin <= index && index < flow->end ? reach : (Reach){0};
 }
 
 static void mark(Machine *machine, bool *reached) {
@@ -61,13 +65,14 @@ static void run_pass(Flow *flow, bool *reached) {
         if (guard.high && instruction->operation == CODE_JUMP)
             mark(machine, &reached[instruction->target]);
         else if (guard.high)
-            note_possible(flow, instruction->direction, machine_step(machine, instruction));
+            note_possible(flow, instruction->direction, step(flow, i));
     }
 }
 
-static void run_all_threads(Flow *flow) {
+// Returns which instructions were reached. The caller frees that.
+static bool *run_all_threads(Flow *flow) {
     Machine *machine = &flow->machine;
-    g_autofree bool *reached = g_new0(bool, machine->code->instructions->len + 1);
+    bool *reached = g_new0(bool, machine->code->instructions->len + 1);
     reached[0] = true;
     for (machine->mode = MODE_EXACT; machine->mode <= MODE_LOOSE; machine->mode++) {
         machine->changed = true;
@@ -79,6 +84,48 @@ static void run_all_threads(Flow *flow) {
         if (machine->work > MAX_WORK)
             machine_give_up(machine, "it is too large to follow");
     }
+    return reached;
+}
+
+Survey flow_survey(const Code *code, const KernelLaunch *launch) {
+    g_autofree Flow *flow = g_new0(Flow, 1);
+    machine_init(&flow->machine, code, launch);
+    bool *reached = run_all_threads(flow);
+    flow->machine.mode = MODE_LOOSE;
+    return (Survey){flow->machine, reached};
+}
+
+void survey_clear(Survey *survey) {
+    machine_clear(&survey->machine);
+    g_free(survey->reached);
+}
+
+Value survey_value(const Survey *survey, uint32_t in) {
+    Value value = survey->machine.registers[in];
+    return value.flags ? value : value_unknown(0);
+}
+
+Value survey_guard(const Survey *survey, uint32_t index) {
+    return machine_guard((Machine *)&survey->machine, code_at(survey->machine.code, index));
+}
+
+bool survey_may_run(const Survey *survey, uint32_t index) {
+    return survey->reached[index] && survey_guard(survey, index).high;
+}
+
+bool survey_does(const Survey *survey, uint32_t index, Operation operation) {
+    return code_at(survey->machine.code, index)->operation == operation && survey_may_run(survey, index);
+}
+
+bool survey_is_global(const Survey *survey, uint32_t index) {
+    const Instruction *access = code_at(survey->machine.code, index);
+    return access->operation >= CODE_LOAD && access->operation <= CODE_TOUCH && survey_may_run(survey, index) &&
+           survey_value(survey, access->a).bases >> BASE_FIRST_GLOBAL;
+}
+
+bool survey_is_one_word(const Survey *survey, uint32_t index) {
+    const Instruction *access = code_at(survey->machine.code, index);
+    return value_is_known(survey_value(survey, access->a)) && access->type.bits <= 64 && !access->type.is_float;
 }
 
 // Whether the access was to global memory.
@@ -122,7 +169,7 @@ static void run_thread(Flow *flow, uint32_t position) {
             i = instruction->target - 1;
             continue;
         }
-        Reach reach = machine_step(machine, instruction);
+        Reach reach = step(flow, i);
         noted[i] = noted[i] || note_certain(flow, instruction->direction, reach);
     }
 }
@@ -147,7 +194,7 @@ static void append(GArray *accesses, const Base *base, KernelDirection direction
     low = CLAMP(low - base->address, -FLOW_LIMIT / 2, FLOW_LIMIT / 2);
     high = CLAMP(high - base->address, -FLOW_LIMIT / 2, FLOW_LIMIT / 2);
     KernelAccess access = {
-        base->symbol ? 0 : base->address, base->symbol, low, high - low, 1, high - low, direction, extent};
+        base->symbol ? 0 : base->address, base->symbol, low, high - low, 1, high - low, direction, .extent = extent};
     if (low < high)
         g_array_append_val(accesses, access);
 }
@@ -174,11 +221,14 @@ static void report(const Flow *flow, const Base *base, KernelDirection direction
             append(accesses, base, direction, KERNEL_GUESSED, use.certain[i], use.certain[i] + 1);
 }
 
-const char *flow_accesses(const Code *code, const KernelLaunch *launch, GArray *accesses) {
+const char *flow_accesses(const Code *code, const KernelLaunch *launch, uint32_t begin, uint32_t end,
+                          GArray *accesses) {
     static const uint32_t positions[] = {0, 1, UINT32_MAX};
     g_autofree Flow *flow = g_new0(Flow, 1);
     machine_init(&flow->machine, code, launch);
-    run_all_threads(flow);
+    flow->begin = begin;
+    flow->end = end;
+    g_free(run_all_threads(flow));
     for (size_t i = 0; i < G_N_ELEMENTS(positions) && !is_settled(flow); i++)
         run_thread(flow, positions[i]);
     for (uint32_t base = BASE_FIRST_GLOBAL; base < flow->machine.base_count; base++)

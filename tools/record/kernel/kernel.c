@@ -12,11 +12,6 @@
 
 enum { MAX_ANSWERS = 1024 };
 
-typedef struct {
-    GArray *accesses;
-    const char *unanalysable;
-} Answer;
-
 struct KernelModule {
     GMutex lock;
     const void *image;
@@ -36,12 +31,18 @@ struct Kernel {
     KernelLayout layout;
     const PtxFunction *function;
     Code *code;
-    GHashTable *answers; // a launch's dimensions and parameters -> Answer
+    GHashTable *answers; // a launch's dimensions and parameters -> Parts
 };
 
+static Parts parts_new(void) {
+    return (Parts){g_array_new(false, false, sizeof(KernelAccess)),
+                   .flags = g_array_new(false, false, sizeof(KernelFlag))};
+}
+
 static void answer_free(void *data) {
-    Answer *answer = data;
+    Parts *answer = data;
     g_array_unref(answer->accesses);
+    g_array_unref(answer->flags);
     g_free(answer);
 }
 
@@ -145,16 +146,21 @@ void kernel_pack(Kernel *kernel, void *const *arguments, void *packed) {
 static GBytes *launch_key(const KernelLaunch *launch) {
     GString *key = g_string_new_len((const char *)launch->grid, sizeof launch->grid);
     g_string_append_len(key, (const char *)launch->block, sizeof launch->block);
+    g_string_append_len(key, (const char *)launch->only_blocks, sizeof launch->only_blocks);
+    g_string_append_len(key, (const char *)launch->only_threads, sizeof launch->only_threads);
+    g_string_append_c(key, (char)launch->is_dependent);
     return g_string_free_to_bytes(g_string_append_len(key, launch->packed, (gssize)launch->packed_bytes));
 }
 
 // Programs repeat their launches, and a large kernel takes milliseconds to follow.
-static const char *analyse(Kernel *kernel, const KernelLaunch *launch, GArray *accesses) {
+static Parts analyse(Kernel *kernel, const KernelLaunch *launch) {
     KernelModule *module = kernel->module;
-    if (!kernel->function)
-        return module->no_ptx;
-    if (launch->packed_bytes < kernel->layout.bytes)
-        return "its launch passed too few bytes of parameters";
+    if (!kernel->function || launch->packed_bytes < kernel->layout.bytes) {
+        Parts none = parts_new();
+        none.unanalysable = kernel->function ? "its launch passed too few bytes of parameters" : module->no_ptx;
+        none.early_unanalysable = launch->is_dependent;
+        return none;
+    }
     g_autoptr(GBytes) key = launch_key(launch);
     g_mutex_lock(&module->lock);
     if (!kernel->code) {
@@ -162,41 +168,47 @@ static const char *analyse(Kernel *kernel, const KernelLaunch *launch, GArray *a
         kernel->answers =
             g_hash_table_new_full(g_bytes_hash, g_bytes_equal, (GDestroyNotify)g_bytes_unref, answer_free);
     }
-    Answer *answer = g_hash_table_lookup(kernel->answers, key);
+    Parts *answer = g_hash_table_lookup(kernel->answers, key);
     if (!answer) {
-        answer = g_new(Answer, 1);
-        answer->accesses = g_array_new(false, false, sizeof(KernelAccess));
-        answer->unanalysable = flow_accesses(kernel->code, launch, answer->accesses);
+        answer = g_new(Parts, 1);
+        *answer = parts_new();
+        parts_find(kernel->code, launch, answer);
         if (g_hash_table_size(kernel->answers) == MAX_ANSWERS)
             g_hash_table_remove_all(kernel->answers);
         g_hash_table_insert(kernel->answers, g_steal_pointer(&key), answer);
     }
-    g_array_append_vals(accesses, answer->accesses->data, answer->accesses->len);
-    const char *unanalysable = answer->unanalysable;
+    Parts parts = *answer;
+    parts.accesses = g_array_copy(answer->accesses);
+    parts.flags = g_array_copy(answer->flags);
     g_mutex_unlock(&module->lock);
-    return unanalysable;
+    return parts;
 }
 
 KernelTouches kernel_touches(Kernel *kernel, const KernelLaunch *launch, const KernelAnnotations *annotations) {
     KernelLayout layout = kernel_layout(kernel);
-    GArray *accesses = g_array_new(false, false, sizeof(KernelAccess));
-    const char *reason = analyse(kernel, launch, accesses);
-    bool complete = false;
+    Parts parts = analyse(kernel, launch);
     g_autoptr(GError) error = NULL;
     if (annotations)
-        annotations_apply(annotations, kernel->mangled, kernel->name, layout, launch, accesses, &complete, &error);
-    KernelTouches touches = {.error = error ? g_strdup(error->message) : NULL};
-    if (reason && !complete) {
-        touches.unanalysable = text_printable(reason);
-        flow_candidates(launch, accesses);
+        annotations_apply(annotations, kernel->mangled, kernel->name, layout, launch, &parts, &error);
+    KernelTouches touches = {.opaque = parts.opaque,
+                             .annotated = parts.annotated,
+                             .triggers = parts.triggers,
+                             .early_unanalysable = parts.early_unanalysable,
+                             .error = error ? g_strdup(error->message) : NULL};
+    if (parts.unanalysable) {
+        touches.unanalysable = text_printable(parts.unanalysable);
+        flow_candidates(launch, parts.accesses);
     }
-    touches.count = accesses->len;
-    touches.accesses = (void *)g_array_free(accesses, false);
+    touches.count = parts.accesses->len;
+    touches.accesses = (void *)g_array_free(parts.accesses, false);
+    touches.flag_count = parts.flags->len;
+    touches.flags = (void *)g_array_free(parts.flags, false);
     return touches;
 }
 
 void kernel_touches_clear(KernelTouches *touches) {
     g_free(touches->accesses);
+    g_free(touches->flags);
     g_free(touches->unanalysable);
     g_free(touches->error);
     *touches = (KernelTouches){0};

@@ -37,9 +37,18 @@ KernelLayout kernel_layout(Kernel *kernel);
 void kernel_pack(Kernel *kernel, void *const *arguments, void *packed);
 
 typedef struct {
+    uint32_t first, count;
+} KernelSpan;
+
+typedef struct {
     uint32_t grid[3], block[3];
     const void *packed; // from kernel_pack, or CU_LAUNCH_PARAM_BUFFER_POINTER
     size_t packed_bytes;
+    bool is_dependent; // it may begin before the kernel before it ends
+    // To ask about a part of the launch: its blocks on each axis, and the threads of each. A count of 0 is all.
+    KernelSpan only_blocks[3], only_threads[3];
+    // For annotations: reads the 8 bytes at a device address, or returns false. It may be NULL.
+    bool (*load)(uint64_t address, uint64_t *word);
 } KernelLaunch;
 
 typedef enum { KERNEL_READ, KERNEL_WRITE, KERNEL_ATOMIC } KernelDirection;
@@ -59,11 +68,48 @@ typedef struct {
     uint64_t bytes, count, stride;
     KernelDirection direction;
     KernelExtent extent;
+    uint32_t part; // how many of the kernel's flags come before it
+    bool early;    // a dependent launch makes it before its wait. It is listed once more without this
 } KernelAccess;
+
+typedef enum {
+    KERNEL_SETS,
+    KERNEL_ADDS, // `value` in all, a little at a time
+    KERNEL_WAITS_AT_LEAST,
+    KERNEL_WAITS_EQUAL,
+    KERNEL_MEETS, // a barrier has one of these for each member, in a row: `value` counts those after it
+} KernelFlagAction;
+
+// A word that the kernel sets after all of its earlier accesses, or waits for before all of its later ones.
+typedef struct {
+    uint64_t pointer;
+    const char *symbol;
+    int64_t offset;
+    uint64_t bytes, value;
+    KernelFlagAction action;
+} KernelFlag;
+
+static inline bool kernel_flag_waits(const KernelFlag *flag) {
+    return flag->action == KERNEL_WAITS_AT_LEAST || flag->action == KERNEL_WAITS_EQUAL;
+}
+
+// A word that the kernel seems to use as a flag, in a way that is not understood.
+typedef struct {
+    const char *why; // NULL if there is none
+    KernelFlag flag; // only its place, and not even that if the kernel loads the pointer from memory
+    bool waits;      // the kernel spins on this word or on another
+    bool may_be_own; // and it may write that one itself, as where its own blocks wait for each other
+} KernelOpaqueFlag;
 
 typedef struct {
     KernelAccess *accesses;
     size_t count;
+    KernelFlag *flags;
+    size_t flag_count;
+    KernelOpaqueFlag opaque;
+    bool annotated;
+    bool triggers;           // it goes on to touch memory after it has let a dependent launch begin
+    bool early_unanalysable; // a dependent launch may touch anything before its wait
     // NULL, or why the kernel may also touch anything else, such as "it follows a pointer that it loads from memory".
     // Then each word of the parameters that may be a pointer is listed as a KERNEL_POSSIBLE write.
     char *unanalysable;

@@ -38,6 +38,11 @@ static Value pointer_to(Machine *machine, int64_t address, const char *symbol) {
     return (Value){address, address, (uint64_t)1 << base, VALUE_DEFINED};
 }
 
+KernelSpan launch_span(const KernelLaunch *launch, bool blocks, int axis) {
+    KernelSpan only = (blocks ? launch->only_blocks : launch->only_threads)[axis];
+    return only.count ? only : (KernelSpan){0, MAX((blocks ? launch->grid : launch->block)[axis], 1)};
+}
+
 static Value preset_value(Machine *machine, const Preset *preset, uint32_t position) {
     if (preset->kind == PRESET_NUMBER)
         return value_number(preset->number);
@@ -49,9 +54,10 @@ static Value preset_value(Machine *machine, const Preset *preset, uint32_t posit
     int64_t size = MAX((of_block ? machine->launch->block : machine->launch->grid)[preset->number], 1);
     if (preset->kind == PRESET_THREADS || preset->kind == PRESET_BLOCKS)
         return value_number(size);
+    KernelSpan span = launch_span(machine->launch, !of_block, (int)preset->number);
     if (machine->mode != MODE_SINGLE)
-        return (Value){0, size - 1, 0, VALUE_DEFINED};
-    return value_number(MIN(of_block || position == UINT32_MAX ? position : 0, size - 1));
+        return (Value){span.first, (int64_t)span.first + span.count - 1, 0, VALUE_DEFINED};
+    return value_number(span.first + MIN(of_block || position == UINT32_MAX ? position : 0, span.count - 1));
 }
 
 static void set_presets(Machine *machine, uint32_t position) {
@@ -178,7 +184,8 @@ static Reach reach(Machine *machine, const Instruction *instruction, Value addre
                                      ? "it follows a pointer that it loads from memory"
                                      : "it follows a pointer that cannot be traced to a parameter");
     address.bases &= ~NOT_GLOBAL;
-    machine->synchronises |= instruction->polls && address.bases;
+    bool may_wait = instruction->polls && instruction->operation == CODE_LOAD;
+    machine->synchronises |= (may_wait || instruction->acquires || instruction->releases) && address.bases;
     return (Reach){address, bytes};
 }
 
@@ -233,6 +240,7 @@ Reach machine_step(Machine *machine, const Instruction *instruction) {
     case CODE_STORE:
         return a.flags ? transfer(machine, instruction, a) : (Reach){0};
     case CODE_TOUCH:
+        set(machine, instruction->result, value_unknown(0));
         return a.flags ? reach(machine, instruction, a, b.flags && b.low >= 0 ? MIN(b.high, VALUE_FAR) : VALUE_FAR)
                        : (Reach){0};
     case CODE_ESCAPE:
@@ -244,6 +252,10 @@ Reach machine_step(Machine *machine, const Instruction *instruction) {
     case CODE_GIVE_UP:
         machine_give_up(machine, instruction->reason);
         break;
+    case CODE_BARRIER:
+    case CODE_WARP_BARRIER:
+    case CODE_TRIGGER:
+    case CODE_AWAIT_KERNEL:
     case CODE_JUMP:
     case CODE_EXIT:
         break;

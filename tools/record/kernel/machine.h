@@ -39,6 +39,9 @@ typedef struct {
     int64_t bytes;
 } Reach;
 
+// The blocks that are asked about on an axis, or else the threads.
+KernelSpan launch_span(const KernelLaunch *launch, bool blocks, int axis);
+
 // Whether a word of the parameters may be a pointer.
 bool machine_is_pointer(uint64_t word);
 

@@ -132,6 +132,12 @@ static Value mask(Value a, Value b) {
     return value_unknown(0);
 }
 
+static Value compare_ranges(unsigned outcomes, Value a, Value b) {
+    unsigned possible = (a.low < b.high ? OUTCOME_LESS : 0) | (a.high > b.low ? OUTCOME_GREATER : 0) |
+                        (a.low <= b.high && b.low <= a.high ? OUTCOME_EQUAL : 0);
+    return range(!(possible & ~outcomes), (possible & outcomes) != 0);
+}
+
 static Value compute_range(const Instruction *instruction, Value a, Value b) {
     Operation operation = instruction->operation;
     // An unsigned 64-bit number may stand here as a negative one.
@@ -164,7 +170,7 @@ static Value compute_range(const Instruction *instruction, Value a, Value b) {
     case CODE_MAXIMUM:
         return ordered ? range(MAX(a.low, b.low), MAX(a.high, b.high)) : value_unknown(0);
     default:
-        return range(0, 1);
+        return ordered && !instruction->type.is_float ? compare_ranges(instruction->outcomes, a, b) : range(0, 1);
     }
 }
 
