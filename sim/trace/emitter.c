@@ -103,6 +103,11 @@ static void add_profile(Emitter *emitter, const ProfileRecord *profile) {
                    .straggler = profile->straggler.given ? (uint32_t)profile->straggler.value : NO_RANK};
 }
 
+static void add_words(Program *program, GPtrArray *list, TextList words) {
+    for (uint32_t i = 0; i < words.count; i++)
+        g_ptr_array_add(list, (char *)program_text(program, program_intern(program, words.items[i])));
+}
+
 static void add_header(Emitter *emitter, const HeaderRecord *header) {
     Program *program = emitter->program;
     program->ranks = (uint32_t)header->ranks;
@@ -113,9 +118,8 @@ static void add_header(Emitter *emitter, const HeaderRecord *header) {
     program->fixed_ranks = header->fixed_ranks.set;
     program->totals = (WorkloadTotals){header->tokens, header->model_flops, header->hbm_bytes, header->dtype};
     program->folder = name_of(emitter, header->folder, NAME_NONE);
-    for (uint32_t i = 0; i < header->command.count; i++)
-        g_ptr_array_add(program->command,
-                        (char *)program_text(program, program_intern(program, header->command.items[i])));
+    add_words(program, program->command, header->command);
+    add_words(program, program->record_flags, header->record_flags);
     for (uint32_t i = 0; i < header->assumes.count; i++)
         g_ptr_array_add(program->assumptions, text_printable(header->assumes.items[i]));
     for (uint32_t i = 0; i < header->warnings.count; i++)

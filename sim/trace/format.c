@@ -31,6 +31,7 @@ static const FieldFormat HEADER_FIELDS[] = {
     {"hbm_bytes", NUMBER(hbm_bytes, REAL(1e21))},
     {"recorded", PLAIN(recorded, OBJECT), .object = &PROFILE_FORMAT},
     {"command", PLAIN(command, TEXTS)},
+    {"record_flags", PLAIN(record_flags, TEXTS)},
     {"folder", PLAIN(folder, TEXT)},
     {"assumes", PLAIN(assumes, TEXTS)},
     {"warnings", PLAIN(warnings, TEXTS)},

@@ -80,6 +80,7 @@ Program *program_new(const char *file) {
         .complete = true,
         .assumptions = g_ptr_array_new_with_free_func(g_free),
         .command = g_ptr_array_new(),
+        .record_flags = g_ptr_array_new(),
         .warnings = g_ptr_array_new_with_free_func(g_free),
         .measured_times = g_array_new(false, true, sizeof(MeasuredTimes)),
         .origins = g_array_new(false, true, sizeof(OpOrigin)),
@@ -130,7 +131,7 @@ Program *program_new_variant(Program *base) {
 static void free_what_variants_borrow(Program *program) {
     g_array_unref(program->extents);
     g_array_unref(program->comms);
-    GPtrArray *lists[] = {program->assumptions, program->command, program->warnings,
+    GPtrArray *lists[] = {program->assumptions, program->command, program->record_flags, program->warnings,
                           program->shapes,      program->texts,   program->shown};
     for (size_t i = 0; i < G_N_ELEMENTS(lists); i++)
         g_ptr_array_unref(lists[i]);

@@ -212,15 +212,16 @@ typedef struct Program {
     WorkloadTotals totals;
     SkewProgress progress;
     bool complete;
-    bool observed_order;    // between threads, line order is only the order that happened
-    bool imported;          // its lines are those of what `skew import` writes, and not of `file`
-    bool fixed_ranks;       // its ops are right for the header's rank count alone
-    Name fixed_because;     // why, or NAME_NONE
-    Recorded *recorded;     // or NULL
-    GPtrArray *command;     // const char *: the words of the command that was recorded; empty for other traces
-    Name folder;            // in which it ran
-    GPtrArray *warnings;    // char *: what an importer found wrong
-    GPtrArray *assumptions; // char *: what an importer took for granted
+    bool observed_order;     // between threads, line order is only the order that happened
+    bool imported;           // its lines are those of what `skew import` writes, and not of `file`
+    bool fixed_ranks;        // its ops are right for the header's rank count alone
+    Name fixed_because;      // why, or NAME_NONE
+    Recorded *recorded;      // or NULL
+    GPtrArray *command;      // const char *: the words of the command that was recorded; empty for other traces
+    Name folder;             // in which it ran
+    GPtrArray *record_flags; // const char *: those of `skew record` that shaped the recording
+    GPtrArray *warnings;     // char *: what an importer found wrong
+    GPtrArray *assumptions;  // char *: what an importer took for granted
     GArray *ops, *regions, *extents, *loops, *comms;
     GPtrArray *shapes;         // KernelShape *, each once
     GHashTable *shape_numbers; // the same, to their index plus 1

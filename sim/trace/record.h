@@ -104,7 +104,7 @@ typedef struct {
     Dtype dtype;
     ProfileRecord recorded;
     TextList assumes, warnings;
-    TextList command;
+    TextList command, record_flags;
     const char *folder;
 } HeaderRecord;
 

@@ -1,6 +1,6 @@
 """`skew fix --patch`: writes a check's advice into a Python program, and records the result until it is clean.
 
-usage: prove.py SKEW TRACE GPUS FOLDER COMMAND...
+usage: prove.py SKEW TRACE FOLDER RECORD_FLAG... -- COMMAND...
 """
 
 from __future__ import annotations
@@ -65,7 +65,7 @@ def encoding_of(content: bytes) -> str:
 @dataclass
 class Patch:
     skew: str
-    gpus: str
+    flags: list[str]
     folder: Path
     command: list[str]
     files: dict[Path, bytes] = field(default_factory=dict)
@@ -77,7 +77,7 @@ class Patch:
         with tempfile.TemporaryDirectory(prefix="skew-patch-") as scratch:
             home = Path(scratch).resolve()
             mirror = Mirror(home / "program", self.folder, self.command, self.files)
-            command = [self.skew, "record", "-o", str(home / "patched.jsonl"), "--gpus", self.gpus, "--check", "--json"]
+            command = [self.skew, "record", "-o", str(home / "patched.jsonl"), *self.flags, "--check", "--json"]
             done = subprocess.run(
                 [*command, "--", *mirror.command],
                 cwd=mirror.folder,
@@ -133,9 +133,10 @@ def prove(patch: Patch, trace: str) -> int:
 
 
 def main() -> int:
-    skew, trace, gpus, folder, *command = sys.argv[1:]
+    skew, trace, folder, *words = sys.argv[1:]
+    split = words.index("--")
     try:
-        return prove(Patch(skew, gpus, Path(folder), command), trace)
+        return prove(Patch(skew, words[:split], Path(folder), words[split + 1 :]), trace)
     except (OSError, SyntaxError, UnicodeError) as error:
         print(f"skew: cannot patch the program: {error}; record it again where it is now", file=sys.stderr)
         return BAD_INPUT

@@ -5,6 +5,11 @@
 #include <errno.h>
 #include <unistd.h>
 
+static void add_words(GStrvBuilder *builder, const GPtrArray *words) {
+    for (uint32_t i = 0; i < words->len; i++)
+        g_strv_builder_add(builder, words->pdata[i]);
+}
+
 // Becomes the Python program that writes the patch, and so returns only if that fails.
 static void patch_source(const Options *options, uint32_t gpus, GError **error) {
     g_autoptr(SkewTrace) trace = skew_trace_open(options->arguments[0], NULL, error);
@@ -20,13 +25,15 @@ static void patch_source(const Options *options, uint32_t gpus, GError **error) 
         fail(error, "the program has no lib/skew/patch; build or install skew again");
         return;
     }
-    g_autofree char *count = g_strdup_printf("%u", gpus ? gpus : program->ranks);
+    g_autofree char *count = g_strdup_printf("--gpus=%u", gpus ? gpus : program->ranks);
     g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
-    const char *start[] = {
-        "python3", "-B", script, self, options->arguments[0], count, program_text(program, program->folder)};
-    for (size_t i = 0; i < G_N_ELEMENTS(start) + program->command->len; i++)
-        g_strv_builder_add(builder,
-                           i < G_N_ELEMENTS(start) ? start[i] : program->command->pdata[i - G_N_ELEMENTS(start)]);
+    g_strv_builder_add_many(builder, "python3", "-B", script, self, options->arguments[0],
+                            program_text(program, program->folder), NULL);
+    add_words(builder, program->record_flags);
+    if (gpus || !program->record_flags->len)
+        g_strv_builder_add(builder, count);
+    g_strv_builder_add(builder, "--");
+    add_words(builder, program->command);
     g_auto(GStrv) command = g_strv_builder_end(builder);
     execvp(command[0], command);
     fail(error, "cannot run python3: %s; --patch needs it on the PATH", g_strerror(errno));
