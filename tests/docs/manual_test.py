@@ -16,6 +16,7 @@ from pathlib import Path
 
 from support.support import BUILD, SOURCE, main
 
+TUTORIAL = SOURCE / "docs/tutorial.md"
 BLOCK = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(r"^(build/)?skew ", re.MULTILINE)
 PROMPT = re.compile(r"^\$ ((?:.*\\\n)*.*)\n", re.MULTILINE)
@@ -98,12 +99,19 @@ def faults_of(page):
 
 
 class Manual(unittest.TestCase):
+    def assert_page_is_true(self, path):
+        faults = faults_of(path.read_text())
+        self.assertFalse(bool(faults), "\n".join(faults))
+
     def test_each_page(self):
         self.assertTrue(list(steps_of((SOURCE / "README.md").read_text())))
-        for path in [SOURCE / "README.md", *sorted((SOURCE / "docs").rglob("*.md"))]:
+        for path in [SOURCE / "README.md", *sorted(set((SOURCE / "docs").rglob("*.md")) - {TUTORIAL})]:
             with self.subTest(path.name):
-                faults = faults_of(path.read_text())
-                self.assertFalse(bool(faults), "\n".join(faults))
+                self.assert_page_is_true(path)
+
+    @unittest.skipUnless(os.environ.get("SKEW_TEST_TUTORIAL"), "needs PyTorch; tests/programs/torch_suite.sh runs it")
+    def test_the_tutorial(self):
+        self.assert_page_is_true(TUTORIAL)
 
     def test_links_lead_somewhere(self):
         for path in [SOURCE / "README.md", *(SOURCE / "docs").rglob("*.md")]:

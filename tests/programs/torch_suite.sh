@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Records the PyTorch programs of expected.tsv, and compares their verdicts. No GPU is needed. The first run for a version
-# installs pip's CUDA wheel of it (about 6 GB) into BUILD_FOLDER/torch-VERSION.
+# Records the PyTorch programs of expected.tsv, compares their verdicts and advice, and runs the tutorial. No GPU is
+# needed. The first run for a version installs pip's CUDA wheel of it (about 6 GB) into BUILD_FOLDER/torch-VERSION.
 #
 # usage: tests/programs/torch_suite.sh [BUILD_FOLDER [PATTERN [VERSION]]]
 # PATTERN is a regular expression that picks rows. VERSION is such as 2.8, or `newest`; the default is 2.11.
@@ -19,4 +19,12 @@ if [[ ! -x $torch/bin/torchrun ]]; then
     python3 -m venv "$torch"
     "$torch/bin/pip" install --quiet --no-cache-dir "$requirement" numpy setuptools
 fi
-PATH=$torch/bin:$PATH exec python tests/programs/suite.py "$build" "${2:-.}" "${SKEW_TABLE:-expected.tsv}"
+export PATH=$torch/bin:$PATH
+pattern=${2:-.}
+status=0
+python tests/programs/suite.py "$build" "$pattern" "${SKEW_TABLE:-expected.tsv}" || status=1
+python tests/programs/advice_suite.py "$build" "$pattern" || status=1
+if [[ -z ${SKEW_TABLE:-} && tutorial =~ $pattern ]]; then
+    SKEW_TEST_TUTORIAL=1 PYTHONPATH=tests python tests/docs/manual_test.py "$build" Manual.test_the_tutorial || status=1
+fi
+exit "$status"

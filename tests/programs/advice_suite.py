@@ -1,0 +1,62 @@
+"""Each broken program that suite.py has recorded gives one short finding, and those of CURES a patch that records clean.
+
+usage: advice_suite.py BUILD_FOLDER PATTERN
+"""
+
+import re
+import subprocess
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+BUILD, PATTERN = Path(sys.argv[1]), sys.argv[2]
+LONGEST_FINDING = 20
+# The call that a patch must add, for the programs whose fixed form adds a wait or a record_stream.
+CURES = {
+    "async_all_reduce": "work.wait()",
+    "compiled_output": "side.wait_stream(torch.cuda.current_stream())",
+    "early_download_read": ".synchronize()",
+    "expert_on_side_stream": "side.wait_stream(torch.cuda.current_stream())",
+    "fake_process_group": "work.wait()",
+    "graph_warmup_not_joined": "torch.cuda.current_stream().wait_stream(side)",
+    "missing_join": "torch.cuda.current_stream().wait_stream(side)",
+    "missing_record_stream": "x.record_stream(side)",
+    "missing_wait_stream": "side.wait_stream(torch.cuda.current_stream())",
+    "offload_from_third_stream": "shard.record_stream(reduce)",
+    "shared_bucket_refilled": "torch.cuda.current_stream().synchronize()",
+    "unsafe_free_not_reused": "x.record_stream(side)",
+    "wait_on_other_stream": "statistic.record_stream(side)",
+}
+
+
+def skew(*arguments):
+    return subprocess.run([BUILD / "skew", *arguments], capture_output=True, text=True, check=False)
+
+
+def fault_of(trace):
+    """What is wrong with the advice for a trace, or None."""
+    done = skew("check", trace)
+    findings = done.stdout.split("\n\n")[:-1] or re.findall(r"(?ms)^warning: unsafe-free.*?\n\n", done.stderr)
+    if len(findings) > 1 or any(len(finding.splitlines()) > LONGEST_FINDING for finding in findings):
+        return f"it is not one short finding:\n{done.stdout}{done.stderr}"
+    cure = CURES.get(trace.name.partition(".")[0])
+    if not cure:
+        return None
+    done = skew("fix", "--patch", trace)
+    added = re.findall(r"(?m)^\+(?!\+\+).*", done.stdout)
+    if done.returncode or len(added) != 1 or cure not in added[0]:
+        return f"its patch is not {cure}, or is not proved:\n{done.stdout}{done.stderr}"
+    return None
+
+
+def main():
+    right = True
+    for trace in sorted((BUILD / "torch-traces" / version("torch")).glob("*.broken*.jsonl")):
+        if re.search(PATTERN, trace.name.replace(".", ".py ", 1)):
+            fault = fault_of(trace)
+            print(f"FAILED  {trace.name}: {fault}" if fault else f"ok      the advice for {trace.name}", flush=True)
+            right &= not fault
+    sys.exit(not right)
+
+
+main()
