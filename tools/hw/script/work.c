@@ -43,7 +43,7 @@ bool write_kernel(ScriptWriter *writer, GError **error) {
             return false;
     const SkewSystem *system = writer->options->system;
     StreamState *stream = op->kind == OP_KERNEL ? writer->stream : NULL;
-    Demand demand = {op->us * system->host.scale, 0, 0};
+    Demand demand = {.us = op->us * system->host.scale};
     bool is_dependent = false;
     if (stream) {
         KernelWork work = program_kernel(writer->program, op);
