@@ -17,10 +17,15 @@ typedef struct {
     uint32_t count;
 } Merge;
 
+static GPtrArray *valid_words(char **words) {
+    GPtrArray *valid = g_ptr_array_new_with_free_func(g_free);
+    for (; words && *words; words++)
+        g_ptr_array_add(valid, g_utf8_make_valid(*words, -1));
+    return valid;
+}
+
 void merge_write_header(const MergeOptions *options, const MergeSummary *summary, Emitter *emitter) {
-    g_autoptr(GPtrArray) words = g_ptr_array_new_with_free_func(g_free);
-    for (char **word = options->command; word && *word; word++)
-        g_ptr_array_add(words, g_utf8_make_valid(*word, -1));
+    g_autoptr(GPtrArray) words = valid_words(options->command), flags = valid_words(options->flags);
     g_autofree char *name = g_utf8_make_valid(options->title, -1);
     g_autofree char *here = g_get_current_dir(), *folder = g_utf8_make_valid(here, -1);
     g_autoptr(GPtrArray) assumes = g_ptr_array_new_with_free_func(g_free);
@@ -37,6 +42,7 @@ void merge_write_header(const MergeOptions *options, const MergeSummary *summary
                                          .fixed_ranks = {.set = true},
                                          .assumes = text_list(assumes),
                                          .command = text_list(words),
+                                         .record_flags = text_list(flags),
                                          .folder = folder});
 }
 

@@ -14,6 +14,7 @@ typedef struct {
     const char *title;
     const char *gap; // why the run is known to be cut short, or NULL
     char **command;  // that was recorded, or NULL
+    char **flags;    // of `skew record`, with which to record it again; or NULL
     Placement placement;
 } MergeOptions;
 

@@ -139,6 +139,7 @@ static bool note_fact(Recording *recording, Process *process, const cJSON *line,
         process->exited = line_number(line, "status") == 0;
     }
     recording->has_ipc |= line_is(line, "shared");
+    recording->declares_order |= line_is(line, "rendezvous");
     return true;
 }
 
@@ -193,6 +194,7 @@ static void note_call(Recording *recording, TraceThread *trace_thread, const cJS
         idmap_put(&recording->recorders, line_number(line, "event"), trace_thread);
     } else if (line_is(line, "write_value") || line_is(line, "wait_value")) {
         note_word(recording, line);
+        recording->declares_order |= line_is(line, "wait_value");
     } else if (line_is(line, "barrier") || line_is(line, "notify") || line_is(line, "await")) {
         recording->declares_order = true;
         note_gpu(recording, line_gpu(line, "peer"));

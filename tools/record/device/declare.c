@@ -108,6 +108,10 @@ API void skew_python_acquire_all(void) {
     trace_thread_acquire_all();
 }
 
+API bool skew_python_is_paused(void) {
+    return call_is_paused();
+}
+
 API void skew_python_gap(const char *text) {
     LOCKED;
     session_gap("%s", text);

@@ -124,6 +124,13 @@ void processes_follow(const char *key) {
     close(file);
 }
 
+// For a rendezvous that shares memory, and whose order the Python package follows.
+API void skew_python_share(void) {
+    LOCKED;
+    processes_begin_sharing();
+    session_fact("\"rendezvous\"");
+}
+
 API void skew_python_publish(const char *key) {
     processes_publish(key);
 }

@@ -17,6 +17,6 @@ void processes_follow_exit(int process_id);
 
 // A channel is one direction of a pipe or a socket. Whoever reads a byte follows the thread that wrote it, up to that
 // write. A write is noted before it is made, and what it then leaves unwritten afterwards.
-void channel_note_write(const char *channel, size_t bytes);
-void channel_note_unwritten(const char *channel, size_t bytes);
-void channel_note_read(const char *channel, size_t bytes);
+void channel_note_write(const char *name, size_t bytes);
+void channel_note_unwritten(const char *name, size_t bytes);
+void channel_note_read(const char *name, size_t bytes);

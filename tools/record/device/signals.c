@@ -12,11 +12,11 @@ static void write_signal(const char *op, Stream *stream, const char *name, const
     stream_call(stream, op, name, &fields);
 }
 
-void signal_send(Stream *stream, const char *name, const char *flag, int peer_gpu) {
+static void signal_send(Stream *stream, const char *name, const char *flag, int peer_gpu) {
     write_signal("signal", stream, name, flag, peer_gpu);
 }
 
-void signal_await(Stream *stream, const char *name, const char *flag, int peer_gpu) {
+static void signal_await(Stream *stream, const char *name, const char *flag, int peer_gpu) {
     write_signal("wait_signal", stream, name, flag, peer_gpu);
 }
 
@@ -39,7 +39,7 @@ void signals_meet(Stream *stream, const char *name, const void *const *members, 
     }
     if (!known || own != 1) {
         session_gap("a barrier of kernel %s needs an address in the memory of each member's GPU, and one in its own",
-                    name ? name : "of an op");
+                    name);
         return;
     }
     TEXT flag = name_flag("barrier", members[0]);
@@ -50,15 +50,12 @@ void signals_meet(Stream *stream, const char *name, const void *const *members, 
     }
 }
 
-// The rest is for the Python package, which calls it inside the scope of an op.
+// The rest is for the Python package.
 
-API void skew_python_meet(Handle handle, int ordinal, const void *const *members, size_t count) {
+// The ordinal of the GPU that holds this memory, or -1.
+API int skew_python_ordinal_of(const void *address) {
     LOCKED;
-    Stream *stream = stream_on(handle, MAX(device_gpu(ordinal), 0));
-    if (stream)
-        signals_meet(stream, NULL, members, count);
-    else
-        session_gap("a barrier is on a stream that does not exist");
+    return memory_find(address) ? device_ordinal(memory_find(address)->gpu) : -1;
 }
 
 // `word` tells the flag from all others, and `peer` is an address in the memory of the other GPU.

@@ -163,3 +163,15 @@ API void skew_python_private_pools(int change) {
     LOCKED;
     cache.private_pools = MAX(cache.private_pools + change, 0);
 }
+
+// Before it shares memory, PyTorch asks NVML whether the GPU is on a multi-node fabric, and crashes where there is no
+// NVML. This is at::cuda::get_fabric_access, which 2.11 moved to c10::cuda.
+API bool is_on_fabric(int8_t index) __asm__("_ZN3c104cuda17get_fabric_accessEa");
+bool is_on_fabric(UNUSED int8_t index) {
+    return false;
+}
+
+API bool was_on_fabric(int8_t index) __asm__("_ZN2at4cuda17get_fabric_accessEa");
+bool was_on_fabric(int8_t index) {
+    return is_on_fabric(index);
+}

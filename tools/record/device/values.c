@@ -161,6 +161,11 @@ void values_note_overwrite(Stream *stream, const void *address, size_t bytes) {
 VALUE_CALLS(32)
 VALUE_CALLS(64)
 
+API void skew_python_await_word(Handle stream, const char *address, uint32_t value) {
+    if (cuStreamWaitValue32_v2(stream, address, value, AT_LEAST) != SUCCESS)
+        session_gap("a kernel waits for a word outside the memory that CUDA allocated");
+}
+
 // CUstreamBatchMemOpParams.
 typedef struct {
     enum { WAIT_32 = 1, WRITE_32, FLUSH, WAIT_64, WRITE_64, BARRIER } kind;
