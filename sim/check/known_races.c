@@ -8,7 +8,7 @@ static const struct {
     uint64_t most_bytes;
     const char *stack, *reason;
 } KNOWN_RACES[] = {
-    {OP_RECV, HAZARD_WAW, 8, "pipelining/schedules\\.py:\\d+ in _(initialize_(pp_)?stages?|warmup_p2p)$",
+    {OP_RECV, HAZARD_WAW, 8, "pipelining/schedules\\.py:\\d+ in (\\w+\\.)?_(initialize_(pp_)?stages?|warmup_p2p)$",
      "PyTorch's pipeline warms NCCL up by receiving from both neighbours into one word, which nobody reads"},
 };
 

@@ -9,9 +9,13 @@ static bool is_in_place(Stepper *stepper, const Site *site, const Place *from, c
     OpKind kind = site->op->kind;
     if (kind != OP_ALL_GATHER && kind != OP_REDUCE_SCATTER)
         return kind != OP_ALL_TO_ALL && span_equal(&from->span, &to->span);
+    const Place *part = kind == OP_ALL_GATHER ? from : to, *whole = kind == OP_ALL_GATHER ? to : from;
+    // In a recording, a line of several ranks has the memory of the one that ran, and so that one's slice.
+    const RankSet *callers = stepper->program->rank_sets->pdata[site->op->ranks];
+    if (stepper->program->observed_order && (op_folded_class(site->op) || !callers || callers->count > 1))
+        return (part->span.begin - whole->span.begin) % part->bytes == 0;
     if (op_folded_class(site->op)) // the ranks that it stands for have other places
         return false;
-    const Place *part = kind == OP_ALL_GATHER ? from : to, *whole = kind == OP_ALL_GATHER ? to : from;
     uint64_t place = member_find(stepper, site->op->comm, site->gpu)->place, offset = 0;
     return g_uint64_checked_mul(&offset, place, part->bytes) && part->span.begin - whole->span.begin == offset;
 }

@@ -7,6 +7,7 @@
 #define BUFFERS "|{'op':'alloc','buf':'x','bytes':64}|{'op':'alloc','buf':'y','bytes':128}|"
 #define ONE "{'skew':1,'ranks':1}" BUFFERS
 #define TWO "{'skew':1,'ranks':2}" BUFFERS
+#define RECORDED "{'skew':1,'ranks':2,'observed_order':true}" BUFFERS
 #define INCOMPLETE "{'skew':1,'ranks':2,'complete':false}" BUFFERS
 #define CAPTURE "{'op':'capture_begin','stream':'s','graph':'g'}|"
 #define END_CAPTURE "|{'op':'capture_end','stream':'s'}"
@@ -79,6 +80,11 @@ static const struct {
     {ONE "{'op':'repeat','count':2}|{'op':'wait','event':'e'}|{'op':'record','event':'e'}|{'op':'end'}", "clean", "",
      NULL},
     {TWO "{'op':'all_gather','src':{'buf':'y','bytes':64},'dst':'y'}", "clean", "overlap", "of rank 1"},
+    {RECORDED "{'op':'all_gather','src':{'buf':'y','bytes':64},'dst':'y'}", "clean", "", NULL},
+    {RECORDED "{'op':'all_gather','src':{'buf':'y','offset':8,'bytes':64},'dst':'y'}", "clean", "overlap", NULL},
+    {RECORDED "{'op':'all_gather','rank':0,'src':{'buf':'y','bytes':64},'dst':'y'}|"
+              "{'op':'all_gather','rank':1,'src':{'buf':'y','bytes':64},'dst':'y'}",
+     "clean", "overlap", "of rank 1"},
     {TWO "{'op':'all_gather','rank':0,'src':{'buf':'y','bytes':64},'dst':'y'}|{'op':'all_gather','rank':1,'src':{'buf':"
          "'y','offset':64},'dst':'y'}",
      "clean", "", NULL},
