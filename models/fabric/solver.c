@@ -20,9 +20,9 @@ static bool ask_simgrid(Solver *solver, const ShareProblem *problem, double *rat
         memcpy(rates, known, problem->flows * sizeof *rates);
         return true;
     }
-    if (!solver->simgrid && !solver->error && (solver->calls = simgrid_calls(&solver->error)))
+    if (!solver->calls && !solver->error && (solver->calls = simgrid_calls(&solver->error)))
         solver->simgrid = solver->calls->create();
-    if (!solver->simgrid || !solver->calls->share(solver->simgrid, problem, rates))
+    if (!solver->calls || !solver->calls->share(solver->simgrid, problem, rates))
         return false;
     if (solver->answers.count == MOST_ANSWERS)
         idmap_clear(&solver->answers, g_free);

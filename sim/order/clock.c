@@ -203,7 +203,8 @@ G_GNUC_NO_INLINE static void add_entry(Clock **clock, ClockEntry entry) {
     Clock *alone = clock_new(1);
     alone->entries[alone->count++] = entry;
     clock_join(clock, alone);
-    clock_unref(alone);
+    if (!--alone->references)
+        g_free(alone);
 }
 
 void clock_advance(Clock **clock, Epoch epoch) {

@@ -10,7 +10,7 @@
 
 enum { LONGEST = 5 };
 
-static bool compare_solvers(void *unused, GByteArray *result, GError **error) {
+static bool compare_solvers(G_GNUC_UNUSED void *unused, GByteArray *result, GError **error) {
     const SimGridCalls *calls = simgrid_calls(error);
     SimGrid *simgrid = calls->create();
     for (uint64_t seed = seeds_first(); seeds_remain(seed, 300); seed++) {

@@ -128,8 +128,9 @@ static void columns_take_no_time(void) {
     contents_clear(&at_once);
 }
 
-static void note_report(void *reported, Footprint *earlier, G_GNUC_UNUSED bool guessed, G_GNUC_UNUSED Order order) {
+static bool note_report(void *reported, Footprint *earlier, G_GNUC_UNUSED bool guessed, G_GNUC_UNUSED Order order) {
     ((bool *)reported)[earlier->site.position] = true;
+    return false;
 }
 
 typedef struct {
