@@ -102,7 +102,7 @@ static void lower_one(const Lowering *lowering, const Launch *launch, const HloI
 
 static void lower_all(const Lowering *lowering, const Launch *launch, const HloInstruction *op) {
     const HloComputation *inner = hlo_fused(op);
-    if (trace_op(op))
+    if (op_is_collective(trace_op(op)))
         lower_one(lowering, launch, op);
     for (guint i = 0; inner && i < inner->instructions->len; i++)
         lower_all(lowering, launch, inner->instructions->pdata[i]);
