@@ -74,8 +74,8 @@ static void print_summary(const MergeSummary *summary, const char *path) {
 }
 
 // Sets `exit_status` to the program's, as a shell gives it.
-static bool run_and_merge(const RecordedCommand *recorded, const WorldLaunch *launch, Outfile *output, Emitter *emitter,
-                          int *exit_status, GError **error) {
+static bool run_and_merge(const RecordedCommand *recorded, const WorldLaunch *launch, char **flags, Outfile *output,
+                          Emitter *emitter, int *exit_status, GError **error) {
     g_autoptr(LogsFolder) folder = logs_folder_new(error);
     RecordedEnd end = {0};
     g_autoptr(World) world = folder ? world_new(folder, launch->size, recorded->gpus) : NULL;
@@ -86,7 +86,7 @@ static bool run_and_merge(const RecordedCommand *recorded, const WorldLaunch *la
     *exit_status = WIFSIGNALED(end.status) ? 128 + WTERMSIG(end.status) : WEXITSTATUS(end.status);
     g_autofree char *title = g_strjoinv(" ", recorded->command), *gap = describe_end(&end);
     g_auto(MergeSummary) summary = {0};
-    MergeOptions options = {title, gap, .command = recorded->command};
+    MergeOptions options = {title, gap, .command = recorded->command, .flags = flags};
     if (world_ranks(world) ? !world_merge(world, &options, emitter, &summary, error)
                            : !merge_logs(folder, &options, emitter, &summary, error))
         return false;
@@ -132,6 +132,30 @@ static bool read_world(WorldFlags *flags, WorldLaunch *launch, GError **error) {
     return (launch->asked = flags->asked = ranks_read(flags->ranks, launch->size, error));
 }
 
+static void add_flag(GStrvBuilder *flags, const char *name, const char *value, bool may_be_file) {
+    if (!value)
+        return;
+    g_autofree char *path =
+        may_be_file && g_file_test(value, G_FILE_TEST_IS_REGULAR) ? g_canonicalize_filename(value, NULL) : NULL;
+    g_autofree char *word = g_strconcat(name, "=", path ? path : value, NULL);
+    g_strv_builder_add(flags, word);
+}
+
+// The flags that would make the same recording again, from any folder.
+static char **shaping_flags(const Options *options, const WorldFlags *world, uint32_t gpus) {
+    g_autoptr(GStrvBuilder) flags = g_strv_builder_new();
+    add_flag(flags, "--gpus", text_format("%u", gpus).text, false);
+    add_flag(flags, "--world", world->size, false);
+    add_flag(flags, "--ranks", world->ranks, false);
+    add_flag(flags, "--max-running", world->most_running, false);
+    add_flag(flags, "--seed", options->seed, false);
+    add_flag(flags, "--system", options->system, true);
+    for (char **setting = options->settings; setting && *setting; setting++)
+        add_flag(flags, "--set", *setting, false);
+    add_flag(flags, "--annotations", options->side_input, true);
+    return g_strv_builder_end(flags);
+}
+
 static Status record(const Command *command, int argc, char **argv, GError **error) {
     g_auto(Options) options = {0};
     g_auto(Outfile) output = {0};
@@ -165,7 +189,8 @@ static Status record(const Command *command, int argc, char **argv, GError **err
         !outfile_open(&output, options.output, &options, error))
         return STATUS_BAD_INPUT;
     g_autoptr(Emitter) emitter = emitter_new(options.output, output.file, (SkewProgress){0});
-    if (!run_and_merge(&recorded, &launch, &output, emitter, &status, error))
+    g_auto(GStrv) flags = shaping_flags(&options, &world, recorded.gpus);
+    if (!run_and_merge(&recorded, &launch, flags, &output, emitter, &status, error))
         return (Status)status;
     g_autoptr(Program) program = emitter_finish(emitter, error);
     if (program && !checks)
