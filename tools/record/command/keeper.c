@@ -33,6 +33,13 @@ static int spawn(const KeptProgram *program, pid_t *child) {
     return cause;
 }
 
+// The limit counts the virtual GPUs' memory, and `sweep` and `fix` have set it to that of the machine.
+static void lift_data_limit(void) {
+    struct rlimit data = {0};
+    if (getrlimit(RLIMIT_DATA, &data) == 0)
+        setrlimit(RLIMIT_DATA, &(struct rlimit){data.rlim_max, data.rlim_max});
+}
+
 // 0 if the process is gone.
 static pid_t parent_of(const char *process) {
     g_autofree char *path = g_strconcat("/proc/", process, "/stat", NULL), *text = NULL;
@@ -68,6 +75,7 @@ static _Noreturn void keep(const KeptProgram *program, pid_t skew, int report) {
     sigfillset(&all);
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     prctl(PR_SET_PDEATHSIG, KEEPER_KILL);
+    lift_data_limit();
     pid_t child = 0;
     int cause = getppid() == skew ? spawn(program, &child) : ESRCH, status = 0;
     setpgid(0, 0); // a signal to skew's whole group must not take the keeper too
