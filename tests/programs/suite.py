@@ -18,6 +18,7 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 BUILD, PATTERN, TABLE = Path(sys.argv[1]), sys.argv[2], HERE / sys.argv[3]
+FRAMEWORKS = Path(os.environ.get("SKEW_FRAMEWORKS", BUILD / "frameworks"))
 RELEASE = tuple(map(int, version("torch").split(".")[:2]))
 TRACES = BUILD / "torch-traces" / version("torch")
 
@@ -50,7 +51,7 @@ def launcher(processes):
 
 def install(packages):
     """Returns the folder of the packages of one file in frameworks/. Its name makes the recorder take them for libraries."""
-    folder = BUILD / "frameworks" / packages / "site-packages"
+    folder = FRAMEWORKS / packages / "site-packages"
     if not folder.exists():
         requirements = HERE / "frameworks" / f"{packages}.txt"
         pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-build-isolation"]
@@ -59,7 +60,8 @@ def install(packages):
 
 
 def title_of(row):
-    return " ".join(filter(None, (row["program"], row["argument"], row.get("packages"))))
+    world = row.get("world") and f"world={row['world']}"
+    return " ".join(filter(None, (row["program"], row["argument"], row.get("packages"), world)))
 
 
 def arguments_of(row):
@@ -67,19 +69,18 @@ def arguments_of(row):
 
 
 def packages_of(row):
-    return row.get("packages", "").split()
+    return (row.get("packages") or "").split()
 
 
 def name_of(row):
     return ".".join([Path(row["program"]).stem, *(arguments_of(row) or ["run"]), *packages_of(row)[:1]])
 
 
-def record(row):
-    arguments, packages, stem = arguments_of(row), packages_of(row), TRACES / name_of(row)
-    command = [BUILD / "skew", "record", "-o", f"{stem}.jsonl", "--check", "--json", "--"]
-    command += [*launcher(row["processes"]), row["program"], *arguments]
+def record(row, stem, flags, starter):
+    command = [BUILD / "skew", "record", "-o", f"{stem}.jsonl", "--check", "--json", *flags, "--"]
+    command += [*starter, row["program"], *arguments_of(row)]
     with tempfile.TemporaryDirectory() as folder:
-        path = os.pathsep.join(str(install(name)) for name in packages)
+        path = os.pathsep.join(str(install(name)) for name in packages_of(row))
         environment = os.environ | {"SKEW_TEST_FOLDER": folder, **({"PYTHONPATH": path} if path else {})}
         done = subprocess.run(
             command, cwd=HERE, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False
@@ -90,6 +91,26 @@ def record(row):
     remark = "" if right else f", not {expected}; see {stem}.log"
     print("ok     " if right else "FAILED ", f"{title_of(row)}: {found}{remark}", flush=True)
     return right
+
+
+def take_equally_long(real, virtual):
+    runs = (subprocess.check_output([BUILD / "skew", "run", "--json", f"{stem}.jsonl"]) for stem in (real, virtual))
+    true_us, us = (json.loads(run)["time_us"] for run in runs)
+    right = abs(us / true_us - 1) <= 0.01
+    print("ok     " if right else "FAILED ", f"{virtual.name} takes {us / true_us - 1:+.2%} more than real processes")
+    return right
+
+
+def judge(row):
+    """A row has `processes`, or a `world`, or both, whose times must then agree within 1%."""
+    real, virtual = TRACES / name_of(row), TRACES / f"{name_of(row)}.world{row.get('world')}"
+    if not row.get("world"):
+        return record(row, real, [], launcher(row["processes"]))
+    if row["processes"] == "-":
+        return record(row, virtual, ["--world", row["world"]], ["python"])
+    starter = launcher(row["processes"])
+    right = record(row, virtual, ["--world", row["world"]], starter) and record(row, real, [], starter)
+    return right and take_equally_long(real, virtual)
 
 
 def slow_links_take_longer(trace):
@@ -205,7 +226,7 @@ def main():
     for packages in {name for row in rows for name in packages_of(row)}:
         install(packages)
     with ThreadPoolExecutor(int(os.environ.get("SKEW_JOBS", len(os.sched_getaffinity(0))))) as pool:
-        results = list(pool.map(record, rows))
+        results = list(pool.map(judge, rows))
     further = {
         "fsdp2_transformer.run": slow_links_take_longer,
         "shapes.run": shapes_are_kept,

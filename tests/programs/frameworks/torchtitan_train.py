@@ -1,6 +1,10 @@
-"""torchtitan's own trainer, on two layers of its debug models and random tokens. usage: torchtitan_train.py CASE..."""
+"""torchtitan's own trainer on random tokens. usage: torchtitan_train.py [CASE...] [torchtitan's options]
+
+With no options it trains a few layers of a debug model for three steps.
+"""
 
 import dataclasses
+import itertools
 import os
 import sys
 
@@ -9,9 +13,10 @@ from torchtitan.components.dataloader import BaseDataLoader
 from torchtitan.protocols.train_spec import get_train_spec, register_train_spec
 from torchtitan.train import Trainer, main
 
-BATCH, LENGTH = 4, 128
-OPTIONS = {
+USUAL = "--model.name random --training.steps 3 --training.local_batch_size 4 --training.seq_len 128"
+CASES = {
     "tp": "--parallelism.tensor_parallel_degree 2",
+    "async_tp": "--parallelism.enable_async_tensor_parallel --compile.enable --compile.components model",
     "pp": "--parallelism.pipeline_parallel_degree 2 --parallelism.pipeline_parallel_schedule Interleaved1F1B",
     "cp": "--parallelism.context_parallel_degree 2",
     "ep": "--parallelism.expert_parallel_degree 2",
@@ -20,12 +25,13 @@ OPTIONS = {
 
 
 class RandomTokens(BaseDataLoader):
-    def __init__(self, dp_rank, **_others):
+    def __init__(self, dp_rank, job_config, **_others):
         self.chance = torch.Generator().manual_seed(dp_rank)
+        self.shape = (job_config.training.local_batch_size, job_config.training.seq_len + 1)
 
     def __iter__(self):
         while True:
-            tokens = torch.randint(2048, (BATCH, LENGTH + 1), generator=self.chance)
+            tokens = torch.randint(2048, self.shape, generator=self.chance)
             yield {"input": tokens[:, :-1].contiguous()}, tokens[:, 1:].contiguous()
 
     def state_dict(self):
@@ -35,13 +41,23 @@ class RandomTokens(BaseDataLoader):
         pass
 
 
+def models_of(spec, cases):
+    """torchtitan has since dropped Llama 2, which differs from Llama 3 only in these sizes."""
+    models = dict(spec.model_args)
+    models["debugmodel"] = dataclasses.replace(models["debugmodel"], n_layers=4 if "pp" in cases else 2)
+    if "ep" not in cases:
+        models["llama2-70B"] = dataclasses.replace(models["70B"], vocab_size=32000)
+        sizes = {"dim": 5120, "n_layers": 40, "n_heads": 40, "n_kv_heads": 40, "multiple_of": 256}
+        models["llama2-13B"] = dataclasses.replace(models["llama2-70B"], ffn_dim_multiplier=None, **sizes)
+    return models
+
+
 if __name__ == "__main__":
-    cases = sys.argv[1:]
+    cases = list(itertools.takewhile(CASES.__contains__, sys.argv[1:]))
     spec = get_train_spec("deepseek_v3" if "ep" in cases else "llama3")
-    model = dataclasses.replace(spec.model_args["debugmodel"], n_layers=4 if "pp" in cases else 2)
     changes = {"build_dataloader_fn": RandomTokens, "build_tokenizer_fn": None, "state_dict_adapter": None}
-    register_train_spec("tiny", dataclasses.replace(spec, model_args={"debugmodel": model}, **changes))
-    options = f"--model.name tiny --training.steps 3 --training.local_batch_size {BATCH} --training.seq_len {LENGTH}"
-    options += "".join(f" {OPTIONS[case]}" for case in cases)
-    sys.argv[1:] = [*options.split(), "--metrics.log_freq", "1", "--job.dump_folder", os.environ["SKEW_TEST_FOLDER"]]
+    register_train_spec("random", dataclasses.replace(spec, model_args=models_of(spec, cases), **changes))
+    options = " ".join([USUAL, *map(CASES.get, cases)]).split()
+    options += ["--metrics.log_freq", "1", "--job.dump_folder", os.environ["SKEW_TEST_FOLDER"]]
+    sys.argv[1 : 1 + len(cases)] = options
     main(Trainer)
