@@ -8,6 +8,7 @@ from typing import Any
 
 from . import _backward, _blocks, _collectives, _decisions, _frames, _operands, _private, _ranges, _schemas, _stand_ins
 from . import _host_calls, _memory, _picks, _values, _work
+from . import _symm
 from ._device import READ, WRITE, Access, Device
 from ._private import torch
 from ._values import Call, Use
@@ -216,6 +217,8 @@ class Recorder(_private.DispatchMode):  # type: ignore[misc]
         op, schema, args, kwargs = call[:4]
         if schema.collective:
             return self._call_collective(call)
+        if schema.name.startswith("symm_mem."):
+            return _symm.run(self.device, call, lambda: self._open(call))
         if schema.opens:
             return self._open(call)
         if schema.counts and _stand_ins.is_shaped_by_values(call):

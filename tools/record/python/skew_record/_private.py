@@ -43,6 +43,7 @@ backward_pass = _C._current_graph_task_id
 # The functions that the recorder wraps, each as its owner and its name.
 DISABLE_MODES = (torch.utils._python_dispatch, "_disable_current_modes")
 SET_STREAM = (_C, "_cuda_setStream")
+SLEEP = (_C, "_cuda_sleep")
 SYNCHRONIZE = (_C, "_cuda_synchronize")
 COUNT_BY_NVML = (torch.cuda, "_device_count_nvml")
 PICKLE_TENSOR = (torch.Tensor, "_reduce_ex_internal")
@@ -179,6 +180,11 @@ def set_group_backend_name(group: Any, name: Any) -> None:
 
 def group_backend(group: Any, device_type: str) -> Any:
     return group._get_backend(torch.device(device_type))
+
+
+def symmetric_memory() -> Any:
+    """The class of the handles that a rendezvous gives."""
+    return _C._distributed_c10d._SymmetricMemory
 
 
 def work_of_future(future: Any) -> Any:

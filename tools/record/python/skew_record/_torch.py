@@ -13,6 +13,7 @@ from typing import Any
 
 from . import _blocks, _collectives, _frames, _ops, _pinned, _private, _processes, _streams, _threads, _value_hooks
 from . import _graph_values, _host_calls
+from . import _symm
 from ._device import Device
 from ._world import attach as attach_world
 
@@ -134,4 +135,5 @@ def attach(device: Device, torch: Any) -> None:
     _value_hooks.attach(device)
     _graph_values.attach(device)
     _collectives.attach()
+    _symm.attach(device)
     _host_calls.attach(device)
