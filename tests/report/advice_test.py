@@ -8,7 +8,10 @@ from pathlib import Path
 from support.support import BUILD, main, run
 
 SOURCE = ["work = dist.all_reduce(x, async_op=True)", "done.record()", "y = f(x)", "z = g(x)", "del x"]
-PIPELINE = ["schedules.py:460 in _batch_p2p", "torch/distributed/pipelining/schedules.py:1526 in _initialize_stages"]
+PIPELINE = [
+    "schedules.py:460 in _batch_p2p",
+    "torch/distributed/pipelining/schedules.py:1526 in PipelineScheduleMulti._initialize_stages",
+]
 
 
 def op(kind, line=None, **fields):
