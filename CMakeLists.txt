@@ -39,6 +39,7 @@ function(embed table)
   file(GENERATE OUTPUT generated/${table}.inc CONTENT "${rows}")
 endfunction()
 embed(builtin_systems configs/*.json)
+embed(builtin_kernels configs/kernels/*.json)
 embed(builtin_models configs/models/*.json)
 embed(page_files sim/report/html/*.html sim/report/html/*.css sim/report/html/*.js)
 

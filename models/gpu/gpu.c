@@ -5,6 +5,10 @@
 // Assumed: half the SMs are enough to saturate HBM.
 static const double SM_SHARE_THAT_SATURATES_HBM = 0.5;
 
+// From the overlap measured on an H200: the SMs that a matmul cannot use because a channel holds the other of their
+// pair.
+enum { MOST_WIDOWED_SMS = 4 };
+
 typedef struct {
     Demand demand;
     double left; // picoseconds, at full speed
@@ -33,16 +37,33 @@ Demand gpu_roofline_demand(const SkewSystem *system, double flops, double bytes,
     double reach = MIN(1, used / system->gpu.sms / SM_SHARE_THAT_SATURATES_HBM);
     double cycles = fmax(compute_cycles(system, flops, dtype, sms), hbm_us(system, bytes) / reach * cycles_per_us);
     double us = ceil(cycles) / cycles_per_us + system->kernel.least_us;
-    return (Demand){us * system->kernel.scale, used, us > 0 ? hbm_us(system, bytes) / us : 0};
+    // `kernel.compute_efficiency` is what a GPU keeps up at its rated power, so only a lower limit slows this kernel.
+    double in_sms = compute_cycles(system, flops, dtype, sms) / fmax(cycles, 1);
+    return (Demand){us * system->kernel.scale, used, us > 0 ? hbm_us(system, bytes) / us : 0,
+                    .watts = in_sms > 0.5 ? system->power.rated_w : 0};
 }
 
 Demand gpu_timed_demand(const SkewSystem *system, double us, uint32_t sms) {
-    return (Demand){us * system->kernel.scale, MIN(sms, system->gpu.sms), 0};
+    return (Demand){us * system->kernel.scale, MIN(sms, system->gpu.sms), .hbm = 0};
 }
 
 Demand gpu_memory_demand(const SkewSystem *system, double bytes) {
     Demand demand = gpu_roofline_demand(system, 0, bytes, DTYPE_NONE, 0);
     demand.sms = 0;
+    return demand;
+}
+
+// How many times as long it takes if its SMs work so many times as slowly.
+static double demand_stretch(const Demand *demand, double slowdown) {
+    return demand->bound_share > 0 ? 1 + fmax(demand->sm_share * slowdown - demand->bound_share, 0) : slowdown;
+}
+
+Demand demand_slowed(Demand demand, double slowdown) {
+    double stretch = demand_stretch(&demand, slowdown);
+    demand.us *= stretch;
+    demand.hbm /= stretch;
+    demand.sm_share *= slowdown / stretch;
+    demand.bound_share = fmax(demand.bound_share / stretch, demand.sm_share);
     return demand;
 }
 
@@ -64,15 +85,29 @@ static void catch_up(Gpu *gpu, Picos now) {
     gpu->updated = now;
 }
 
+// How much longer a kernel with a shape takes for the SMs that NCCL's channels hold. It may need another wave, and it
+// loses nothing while memory bounds it.
+static double stretch_beside_channels(const Gpu *gpu, const Demand *demand) {
+    if (gpu->reserved <= 0 || demand->blocks <= 0)
+        return 1;
+    double lost = gpu->reserved + (demand->paired ? fmin(gpu->reserved, MOST_WIDOWED_SMS) : 0);
+    return demand_stretch(demand, ceil(demand->blocks / fmax(gpu->sms - lost, 1)) / ceil(demand->blocks / gpu->sms));
+}
+
 // Each priority shares the SMs that those before it leave.
 static void share_sms(const Gpu *gpu, uint32_t count) {
-    double free_sms = MAX(gpu->sms - gpu->reserved, 1);
+    double unreserved = MAX(gpu->sms - gpu->reserved, 1), free_sms = unreserved;
     for (uint32_t first = 0, end = 0; first < count; first = end) {
         double sms = 0;
         for (; end < count && job_at(gpu, end)->priority == job_at(gpu, first)->priority; end++)
             sms += job_at(gpu, end)->demand.sms;
-        for (Job *job = job_at(gpu, first); job < job_at(gpu, end); job++)
-            job->speed = job->demand.sms > 0 && sms > free_sms ? free_sms / sms : 1;
+        for (Job *job = job_at(gpu, first); job < job_at(gpu, end); job++) {
+            if (job->demand.bound_share > 0 && sms > 0)
+                job->speed =
+                    fmin(free_sms / unreserved * gpu->sms / sms, 1) / stretch_beside_channels(gpu, &job->demand);
+            else
+                job->speed = job->demand.sms > 0 && sms > free_sms ? free_sms / sms : 1;
+        }
         free_sms = MAX(free_sms - sms, 0);
     }
 }

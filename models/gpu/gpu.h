@@ -1,15 +1,26 @@
 // One GPU's SMs and HBM: how long work takes alone, and how work that runs together shares them.
 #pragma once
 
-#include "models/system/system.h"
-#include "sim/base/picos.h"
+#include "models/gpu/power.h"
 
 // What a piece of work needs.
 typedef struct {
     double us;  // alone
     double sms; // how many it fills
     double hbm; // the share of the bandwidth that it uses
+
+    // The rest is 0 unless a shape says more. Shares of `us`: its work in the SMs, and the longer of that and its
+    // memory traffic.
+    double sm_share, bound_share;
+    double blocks; // that each fill an SM, and run in waves
+    bool paired;   // its blocks take SMs in pairs
+    uint32_t launches;
+
+    double watts; // that the GPU would draw at its full clock, or 0 if that is not known
 } Demand;
+
+// The same work on SMs that are so many times as slow.
+Demand demand_slowed(Demand demand, double slowdown);
 
 // A roofline: the longer of its arithmetic and its memory traffic. `sms` counts blocks that each fill an SM, and 0 is
 // the whole GPU.
@@ -27,6 +38,7 @@ typedef struct {
     Picos updated;
     Picos next;   // when the first job ends, if there are any
     GArray *jobs; // by priority
+    Power power;
 } Gpu;
 
 void gpu_start(Gpu *gpu, Picos now, Demand demand, int priority, void *owner);

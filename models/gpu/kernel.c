@@ -1,40 +1,94 @@
-#include "models/gpu/kernel.h"
+#include "models/gpu/cost.h"
 
-typedef struct {
-    double flops, bytes;
-} Totals;
+const char *const FAMILY_NAMES[KERNEL_FAMILIES] = {"matmul", "attention", "convolution", "streaming"};
 
-// The product of 8-bit operands is stored in 16 bits.
-static Totals matmul_totals(const KernelShape *shape, double element_bytes) {
-    double batch = MAX(shape->batch, 1), operands = (shape->m + shape->n) * shape->k;
-    return (Totals){2 * batch * shape->m * shape->n * shape->k,
-                    batch * (operands * element_bytes + shape->m * shape->n * MAX(element_bytes, 2))};
+KernelFamily shape_family(const KernelShape *shape) {
+    switch (shape->kind) {
+    case SHAPE_MATMUL:
+        return FAMILY_MATMUL;
+    case SHAPE_ATTENTION:
+        return FAMILY_ATTENTION;
+    case SHAPE_CONVOLUTION:
+        return FAMILY_CONVOLUTION;
+    default:
+        return FAMILY_STREAMING;
+    }
 }
 
-// A causal mask hides a triangle of the scores. The forward pass makes two products with the scores, and the backward
-// pass five, since it computes them again. The backward pass also moves a gradient for each tensor.
-static Totals attention_totals(const KernelShape *shape, double element_bytes) {
-    double side = shape->causal ? MIN(shape->queries, shape->keys) : 0, batch = MAX(shape->batch, 1);
-    double scores = shape->queries * shape->keys - side * (side - 1) / 2;
-    double rows = shape->heads * shape->queries + (shape->kv_heads > 0 ? shape->kv_heads : shape->heads) * shape->keys;
-    return (Totals){(shape->backward ? 10 : 4) * batch * shape->heads * scores * shape->head,
-                    (shape->backward ? 4 : 2) * batch * rows * shape->head * element_bytes};
-}
-
-static Totals totals_of(const KernelWork *work) {
-    if (!work->shape)
-        return (Totals){work->flops, work->mem_bytes};
-    return (work->shape->kind == SHAPE_MATMUL ? matmul_totals : attention_totals)(work->shape,
-                                                                                  DTYPE_BYTES[work->dtype]);
-}
-
+// As is usual, only products of matrices count.
 double kernel_flops(const KernelWork *work) {
-    return totals_of(work).flops;
+    const KernelShape *shape = work->shape;
+    if (!shape)
+        return work->flops;
+    switch (shape_family(shape)) {
+    case FAMILY_MATMUL:
+        return 2 * or_default(shape->batch, 1) * shape->m * shape->n * shape->k;
+    case FAMILY_ATTENTION:
+        return attention_flops(shape);
+    case FAMILY_CONVOLUTION:
+        return convolution_flops(shape);
+    default:
+        return 0;
+    }
+}
+
+// What the whole GPU would draw at its full clock: a part for being busy, one for HBM, and one for arithmetic.
+static double watts_of(const Setting *setting, const Cost *cost, double flops) {
+    const SkewSystem *system = setting->system;
+    bool vector = setting->dtype == DTYPE_FP32 || setting->dtype == DTYPE_FP64;
+    double arithmetic =
+        cycles_us(setting, flops / system->gpu.flops_per_cycle[setting->dtype] / system->gpu.sms) / cost->us;
+    return system->power.rated_w *
+           (system->power.idle_share + system->power.busy_share + system->power.hbm_share * cost->hbm_us / cost->us +
+            (vector ? system->power.vector_share : system->power.tensor_share) * fmin(arithmetic, 1));
+}
+
+static Setting setting_of(const SkewSystem *system, const KernelWork *work, bool warm) {
+    // In a job, what the kernel before has written may still be in L2, but weights and caches of keys are not.
+    double resident = warm ? 1 : shape_family(work->shape) == FAMILY_STREAMING ? system->kernel.l2_carried : 0;
+    return (Setting){system, work->sms ? fmin(work->sms, system->gpu.sms) : system->gpu.sms,
+                     work->dtype ? work->dtype : DTYPE_FP32, DTYPE_BYTES[work->dtype], resident};
+}
+
+static Cost shape_cost(const Setting *setting, const KernelShape *shape) {
+    static Cost (*const models[KERNEL_FAMILIES])(const Setting *, const KernelShape *) = {
+        matmul_cost, attention_cost, convolution_cost, streaming_cost};
+    return models[shape_family(shape)](setting, shape);
+}
+
+static Demand shape_demand(const SkewSystem *system, const KernelWork *work, bool warm) {
+    Setting setting = setting_of(system, work, warm);
+    Cost cost = shape_cost(&setting, work->shape);
+    // The model knows the launches of a library, which a recording does not see. It may not know all those of an op.
+    cost.us += fmax(work->launches - cost.launches, 0) * system->kernel.least_us;
+    cost.us = fmax(cost.us, 1e-6);
+    double blocks = fmax(cost.blocks, 1);
+    return (Demand){.us = cost.us * system->kernel.scale,
+                    .sms = fmin(blocks, setting.sms),
+                    .hbm = cost.hbm_us / cost.us,
+                    .sm_share = cost.sm_us / cost.us,
+                    .bound_share = fmax(cost.sm_us, cost.hbm_us) / cost.us,
+                    .blocks = setting.sms < system->gpu.sms ? fmin(blocks, setting.sms) : blocks,
+                    .paired = shape_family(work->shape) == FAMILY_MATMUL && system->gpu.mma_share < 1,
+                    .launches = (uint32_t)fmin(fmax(cost.launches, work->launches), INT32_MAX),
+                    .watts = watts_of(&setting, &cost, kernel_flops(work))};
 }
 
 Demand kernel_demand(const SkewSystem *system, const KernelWork *work) {
     if (work->has_us)
         return gpu_timed_demand(system, work->us, work->sms);
-    Totals totals = totals_of(work);
-    return gpu_roofline_demand(system, totals.flops, totals.bytes, work->dtype, work->sms);
+    if (work->shape)
+        return shape_demand(system, work, false);
+    Demand demand = gpu_roofline_demand(system, work->flops, work->mem_bytes, work->dtype, work->sms);
+    demand.us += (work->launches ? work->launches - 1 : 0) * system->kernel.least_us * system->kernel.scale;
+    return demand;
+}
+
+Demand kernel_warm_demand(const SkewSystem *system, const KernelWork *work) {
+    return shape_demand(system, work, true);
+}
+
+const void *kernel_constants(const SkewSystem *system, const KernelWork *work) {
+    Setting setting = setting_of(system, work, true);
+    return shape_cost(&setting, work->shape).constants;
 }

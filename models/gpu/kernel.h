@@ -74,5 +74,13 @@ typedef struct {
     uint32_t launches; // the kernels that the op was seen to launch, or 0
 } KernelWork;
 
+extern const char *const FAMILY_NAMES[KERNEL_FAMILIES];
+
+KernelFamily shape_family(const KernelShape *shape);
 double kernel_flops(const KernelWork *work);
+// In a job, where it follows other work.
 Demand kernel_demand(const SkewSystem *system, const KernelWork *work);
+// In a benchmark, where a run of its own has just left its operands in L2. It needs a shape.
+Demand kernel_warm_demand(const SkewSystem *system, const KernelWork *work);
+// The constants in `system` that bear most on a kernel with a shape. Kernels of one kind have the same.
+const void *kernel_constants(const SkewSystem *system, const KernelWork *work);

@@ -10,6 +10,8 @@ const char *system_why_unused(const char *key, unsigned used) {
         [LINK_BRIDGE] = "nothing passes through a CPU between two devices",
         [PART_KERNEL] = "no kernel runs",
         [PART_ROOFLINE] = "no kernel is timed by its FLOPs and bytes",
+        [PART_SHAPES] = "no kernel is timed by its shape",
+        [PART_FRAMEWORK] = "no op has `host_calls`",
         [PART_COMM] = "nothing is communicated",
         [PART_NCCL] = "no NCCL op runs",
     };

@@ -20,6 +20,7 @@
 #define FLOPS(name, dtype)                                                                                             \
     AT("gpu.flops_per_cycle." name, gpu.flops_per_cycle[dtype], PART_ROOFLINE), NUMBER(1e-3, 1e9, "FLOP/cycle/SM")
 #define LINK(name, kind, member) AT(name "." #member, links[kind].member, kind)
+#define TORCH(name, kind) AT("host.torch." name "_us", host.torch_us[kind], PART_FRAMEWORK)
 #define LL(member) AT("nccl.ll." #member, nccl.protocols[PROTO_LL].member, PART_NCCL)
 #define LL128(member) AT("nccl.ll128." #member, nccl.protocols[PROTO_LL128].member, PART_NCCL)
 #define SIMPLE(member) AT("nccl.simple." #member, nccl.protocols[PROTO_SIMPLE].member, PART_NCCL)
@@ -28,6 +29,8 @@ static const char *const ALGORITHMS[] = {"auto", "ring", "tree", "nvls", "pat", 
 static const char *const PROTOCOLS[] = {"auto", "ll", "ll128", "simple", NULL};
 static const char *const GENERATIONS[] = {"volta", "ampere", "hopper", "blackwell", NULL};
 static const char *const LAYOUTS[] = {"rails", "racks", NULL};
+
+static const char *const BASES[] = {"carried", "measured", NULL};
 
 static const Key KEYS[] = {
     {KEY(node.gpus, PART_COMM), WHOLE(1, MOST_UNITS_OF_A_KIND, "GPUs"), FIT_NEVER},
@@ -47,8 +50,21 @@ static const Key KEYS[] = {
     {FLOPS("int8", DTYPE_INT8), FIT_NEVER},
     {FLOPS("uint8", DTYPE_UINT8), FIT_NEVER},
     {FLOPS("fp4", DTYPE_FP4), FIT_NEVER},
-    {KEY(kernel.compute_efficiency, PART_ROOFLINE), SHARE, FIT_NEVER},
-    {KEY(kernel.hbm_efficiency, PART_ROOFLINE), SHARE, FIT_NEVER},
+    {KEY(gpu.capability, PART_ANY), NUMBER(1, 99, "version"), FIT_NEVER},
+    {KEY(gpu.l2_mib, PART_SHAPES), NUMBER(1e-3, 2047, "MiB"), FIT_NEVER},
+    {KEY(gpu.mma_share, PART_SHAPES), SHARE, FIT_NEVER},
+    {KEY(gpu.context_bytes, PART_ANY), NUMBER(0, 1e15, "bytes"), FIT_NEVER},
+    {KEY(gpu.power_w, PART_ROOFLINE), NUMBER(1, 1e12, "W"), FIT_NEVER},
+    {KEY(power.rated_w, PART_ROOFLINE), NUMBER(1, 1e12, "W"), FIT_NEVER},
+    {KEY(power.idle_share, PART_ROOFLINE), NUMBER(0, 1, "share"), FIT_NEVER},
+    {KEY(power.busy_share, PART_SHAPES), NUMBER(0, 100, "share"), FIT_NEVER},
+    {KEY(power.hbm_share, PART_SHAPES), NUMBER(0, 100, "share"), FIT_NEVER},
+    {KEY(power.tensor_share, PART_SHAPES), NUMBER(0, 100, "share"), FIT_KERNELS},
+    {KEY(power.vector_share, PART_SHAPES), NUMBER(0, 100, "share"), FIT_NEVER},
+    {KEY(power.exponent, PART_ROOFLINE), NUMBER(1, 100, "exponent"), FIT_NEVER},
+    {KEY(power.window_us, PART_ROOFLINE), NUMBER(1, 1e9, "us"), FIT_NEVER},
+    {KEY(kernel.compute_efficiency, PART_ROOFLINE), SHARE, FIT_KERNELS},
+    {KEY(kernel.hbm_efficiency, PART_ROOFLINE), SHARE, FIT_KERNELS},
     {KEY(kernel.least_us, PART_ROOFLINE), TIME, FIT_NEVER},
     {KEY(kernel.wave_cycles, PART_ROOFLINE), WHOLE(1, 1e9, "cycles"), FIT_NEVER},
     {KEY(kernel.scale, PART_KERNEL), FACTOR, FIT_NEVER},
@@ -65,6 +81,21 @@ static const Key KEYS[] = {
     {KEY(host.copy_gb_per_s, PART_ANY), RATE, FIT_NEVER},
     {KEY(host.queue_depth, PART_ANY), COUNT("ops"), FIT_NEVER},
     {KEY(host.scale, PART_ANY), FACTOR, FIT_NEVER},
+    {KEY(host.cache_bytes, PART_ANY), BYTES, FIT_NEVER},
+    {KEY(host.uncached_share, PART_ANY), SHARE, FIT_NEVER},
+    {TORCH("ops", HOST_OPS), TIME, FIT_NEVER},
+    {TORCH("eager", HOST_EAGER), TIME, FIT_NEVER},
+    {TORCH("blas", HOST_BLAS), TIME, FIT_NEVER},
+    {TORCH("dnn", HOST_DNN), TIME, FIT_NEVER},
+    {TORCH("collectives", HOST_COLLECTIVES), TIME, FIT_NEVER},
+    {TORCH("backward", HOST_BACKWARD), TIME, FIT_NEVER},
+    {TORCH("compiled", HOST_COMPILED), TIME, FIT_NEVER},
+    {TORCH("nodes", HOST_NODES), TIME, FIT_NEVER},
+    {TORCH("passes", HOST_PASSES), TIME, FIT_NEVER},
+    {TORCH("modules", HOST_MODULES), TIME, FIT_NEVER},
+    {TORCH("graphs", HOST_GRAPHS), TIME, FIT_NEVER},
+    {TORCH("tensors", HOST_TENSORS), TIME, FIT_NEVER},
+    {TORCH("streams", HOST_STREAMS), TIME, FIT_NEVER},
     {LINK("nvlink", LINK_NVLINK, gb_per_s), RATE, FIT_HARDWARE},
     {LINK("nvlink", LINK_NVLINK, latency_us), TIME, FIT_HARDWARE},
     {LINK("nvlink", LINK_NVLINK, copy_efficiency), SHARE, FIT_NEVER},
@@ -137,6 +168,7 @@ static const Key KEYS[] = {
     {KEY(measured.nodes, PART_ANY), WHOLE(0, 1 << 20, "nodes"), FIT_NEVER},
     {KEY(measured.least_bytes, PART_ANY), WHOLE(0, 0x1p53, "bytes"), FIT_NEVER},
     {KEY(measured.most_bytes, PART_ANY), WHOLE(0, 0x1p53, "bytes"), FIT_NEVER},
+#include "models/system/kernel_keys.inc"
 };
 G_STATIC_ASSERT(G_N_ELEMENTS(KEYS) <= MOST_KEYS);
 
@@ -148,13 +180,21 @@ size_t key_index(const Key *key) {
     return (size_t)(key - KEYS);
 }
 
+static void *index_keys(G_GNUC_UNUSED void *unused) {
+    GHashTable *by_name = g_hash_table_new(g_str_hash, g_str_equal);
+    for (size_t i = 0; i < G_N_ELEMENTS(KEYS); i++)
+        g_hash_table_insert(by_name, (void *)KEYS[i].name, (void *)&KEYS[i]);
+    return by_name;
+}
+
 const Key *key_find(const char *name, GError **error) {
+    static GOnce by_name = G_ONCE_INIT;
+    const Key *key = g_hash_table_lookup(g_once(&by_name, index_keys, NULL), name);
+    if (key)
+        return key;
     const char *names[G_N_ELEMENTS(KEYS)];
-    for (size_t i = 0; i < G_N_ELEMENTS(KEYS); i++) {
-        if (strcmp(KEYS[i].name, name) == 0)
-            return &KEYS[i];
+    for (size_t i = 0; i < G_N_ELEMENTS(KEYS); i++)
         names[i] = KEYS[i].name;
-    }
     g_autofree char *cure = text_nearest(name, names, G_N_ELEMENTS(KEYS)) < 0
                                 ? g_strdup("`skew system show NAME` lists the keys")
                                 : text_suggest(name, names, G_N_ELEMENTS(KEYS));

@@ -6,7 +6,8 @@
 typedef enum { VALUE_NUMBER, VALUE_WHOLE, VALUE_RATE, VALUE_CHOICE } ValueKind;
 
 // When `skew calibrate` may change a key: a bit for describing other hardware, and one for how NCCL performs on it.
-typedef enum { FIT_NEVER, FIT_HARDWARE, FIT_NCCL, FIT_BOTH } Fit;
+// Times of kernels move the other two: the constants of one model, and more readily those that many models share.
+typedef enum { FIT_NEVER, FIT_HARDWARE, FIT_NCCL, FIT_BOTH, FIT_KERNEL = 4, FIT_KERNELS = 8 } Fit;
 
 typedef struct {
     const char *name;

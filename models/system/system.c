@@ -11,17 +11,31 @@ enum { LARGEST_FILE = 2 << 20, LONGEST_KEY = 200, MOST_SOURCES = 2 * MOST_KEYS }
 
 static const char DEFAULT_SYSTEM[] = "h100-sxm";
 
-static const struct {
+// Its GPU is the one on which every kernel model was fitted.
+static const char MEASURED_SYSTEM[] = "h200-sxm";
+
+typedef struct {
     const char *name, *text;
-} BUILTIN[] = {
+} Builtin;
+
+static const Builtin BUILTIN[] = {
 #include "builtin_systems.inc"
 };
 
-static const char *builtin_text(const char *name) {
-    for (size_t i = 0; i < G_N_ELEMENTS(BUILTIN); i++)
-        if (strcmp(BUILTIN[i].name, name) == 0)
-            return BUILTIN[i].text;
+// The files of configs/kernels, which tools/accuracy/fit_kernels.py writes.
+static const Builtin KERNELS[] = {
+#include "builtin_kernels.inc"
+};
+
+static const char *text_among(const Builtin *files, size_t count, const char *name) {
+    for (size_t i = 0; i < count; i++)
+        if (strcmp(files[i].name, name) == 0)
+            return files[i].text;
     return NULL;
+}
+
+static const char *builtin_text(const char *name) {
+    return text_among(BUILTIN, G_N_ELEMENTS(BUILTIN), name);
 }
 
 const char *system_builtin(size_t index) {
@@ -32,17 +46,36 @@ const char *system_builtin_named(const char *name) {
     return builtin_text(name) ? name : NULL;
 }
 
+// A part of a GPU's name, a built-in system that has that GPU, and the whole name of that system's own.
+static const char *const GPUS[][3] = {
+    {"GB200", "gb200-nvl72", "NVIDIA GB200"},
+    {"H200", "h200-sxm", "NVIDIA H200"},
+    {"H100", "h100-sxm", "NVIDIA H100 80GB HBM3"},
+    {"H100", "h100-p5", "NVIDIA H100 80GB HBM3"},
+    {"H800", "h100-sxm", NULL},
+    {"A100", "a100-sxm", "NVIDIA A100-SXM4-80GB"},
+    {"A100", "a100-p4de", "NVIDIA A100-SXM4-80GB"},
+    {"A800", "a100-sxm", NULL},
+    {"V100", "v100-dgx1", "Tesla V100-SXM2-16GB"},
+    {"B200", "b200-sxm", "NVIDIA B200"},
+    {"L40", "l40s-pcie", "NVIDIA L40S"},
+    {"RTX PRO 6000", "rtxpro6000-pcie", "NVIDIA RTX PRO 6000 Blackwell Server Edition"},
+};
+
 const char *system_with_gpu(const char *gpu) {
-    static const char *const systems[][2] = {
-        {"H200", "h200-sxm"}, {"H100", "h100-sxm"}, {"H800", "h100-sxm"},
-        {"A100", "a100-sxm"}, {"A800", "a100-sxm"}, {"V100", "v100-dgx1"},
-        {"B200", "b200-sxm"}, {"L40", "l40s-pcie"}, {"RTX PRO 6000", "rtxpro6000-pcie"}};
-    for (size_t i = 0; gpu && i < G_N_ELEMENTS(systems); i++) {
-        const char *found = strstr(gpu, systems[i][0]);
-        if (found && !g_ascii_isdigit(found[strlen(systems[i][0])]))
-            return systems[i][1];
+    for (size_t i = 0; gpu && i < G_N_ELEMENTS(GPUS); i++) {
+        const char *found = strstr(gpu, GPUS[i][0]);
+        if (found && !g_ascii_isdigit(found[strlen(GPUS[i][0])]) && builtin_text(GPUS[i][1]))
+            return GPUS[i][1];
     }
     return NULL;
+}
+
+const char *system_gpu_name(const SkewSystem *system) {
+    for (size_t i = 0; i < G_N_ELEMENTS(GPUS); i++)
+        if (GPUS[i][2] && strcmp(GPUS[i][1], system->base) == 0)
+            return GPUS[i][2];
+    return system->base;
 }
 
 static char *suggest_builtin(const char *name) {
@@ -169,6 +202,21 @@ static bool read_values(const Reader *reader, const cJSON *object, const char *p
     return true;
 }
 
+static bool read_kernels(const char *name, SkewSystem *system, GError **error) {
+    Reader reader = {name, text_among(KERNELS, G_N_ELEMENTS(KERNELS), name), system, NULL};
+    g_autoptr(cJSON) json = json_parse(reader.text, name, 1, error);
+    reader.sources = cJSON_GetObjectItemCaseSensitive(json, "sources");
+    return json && read_values(&reader, json, "", error);
+}
+
+// A built-in system that has kernel constants of its own carries over those that they leave out. The others keep
+// their base's.
+static bool read_builtin_kernels(const char *name, SkewSystem *system, GError **error) {
+    return !text_among(KERNELS, G_N_ELEMENTS(KERNELS), name) ||
+           (read_kernels(MEASURED_SYSTEM, system, error) &&
+            (g_str_equal(name, MEASURED_SYSTEM) || read_kernels(name, system, error)));
+}
+
 // A file that is not built in takes what it leaves out from its `base`.
 static bool read_system(Reader *reader, bool builtin, GError **error) {
     g_autoptr(cJSON) json = json_parse(reader->text, reader->file, 1, error);
@@ -202,6 +250,8 @@ static bool read_system(Reader *reader, bool builtin, GError **error) {
                        "`sources` has more than the limit of %d entries; give one for each key or group", MOST_SOURCES);
     const cJSON *links = cJSON_GetObjectItemCaseSensitive(json, "links");
     g_autoptr(GError) cause = NULL;
+    if (builtin && !read_builtin_kernels(reader->file, reader->system, error))
+        return false;
     if ((links && !read_links(reader, links, error)) || !read_values(reader, json, "", error))
         return false;
     // A file that changes the links, and does not say what was measured, has left its base's measurements behind.

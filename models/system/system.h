@@ -2,11 +2,13 @@
 // as `nvlink.gb_per_s`; docs/systems.md explains them. Rates are in 10^9 bytes a second.
 #pragma once
 
+#include "models/host/host_calls.h"
 #include "models/system/board.h"
 #include "models/system/dtype.h"
+#include "models/system/kernel_constants.h"
 #include "sim/skew.h"
 
-enum { SYSTEM_VERSION = 1, MOST_KEYS = 384 };
+enum { SYSTEM_VERSION = 1, MOST_KEYS = 512 };
 
 typedef struct {
     double gb_per_s, latency_us, copy_efficiency, nccl_efficiency;
@@ -25,10 +27,16 @@ typedef struct {
 } Method;
 
 // The parts of a system that a run may or may not use. The first are the kinds of link.
-typedef enum { PART_KERNEL = LINK_KINDS, PART_ROOFLINE, PART_COMM, PART_NCCL, PART_ANY, PART_COUNT } Part;
-
-// Kernels that share a model, and so its basis and its expected error.
-typedef enum { FAMILY_MATMUL, FAMILY_ATTENTION, FAMILY_CONVOLUTION, FAMILY_STREAMING, KERNEL_FAMILIES } KernelFamily;
+typedef enum {
+    PART_KERNEL = LINK_KINDS,
+    PART_ROOFLINE,
+    PART_COMM,
+    PART_NCCL,
+    PART_SHAPES,
+    PART_FRAMEWORK,
+    PART_ANY,
+    PART_COUNT
+} Part;
 
 struct SkewSystem {
     char *name;
@@ -44,14 +52,27 @@ struct SkewSystem {
     } node;
     struct {
         double sms, clock_ghz, hbm_gb_per_s, hbm_gib, copy_engines, flops_per_cycle[DTYPE_COUNT];
+        double capability, l2_mib, mma_share, power_w, context_bytes;
     } gpu;
     struct {
+        double rated_w, idle_share, busy_share, hbm_share, tensor_share, vector_share, exponent, window_us;
+    } power;
+    struct {
         double compute_efficiency, hbm_efficiency, least_us, wave_cycles, scale;
+        double gap_us, graph_gap_us, l2_saving, l2_carried;
+        MatmulConstants matmul;
+        AttentionConstants attention;
+        PassConstants passes[PASS_KINDS];
     } kernel;
     struct {
         double launch_us, call_us, graph_launch_us, shared_launch_us, shared_peer_us, shared_sync_us, wake_us,
             barrier_us, copy_gb_per_s, queue_depth, scale;
+        double cache_bytes, uncached_share, torch_us[HOST_CALL_KINDS];
     } host;
+    struct {
+        Accuracy families[KERNEL_FAMILIES];
+        double roofline_error, host_error;
+    } accuracy;
     LinkModel links[LINK_KINDS];
     struct {
         double domain_nodes;
@@ -92,6 +113,8 @@ const char *system_builtin(size_t index);
 const char *system_builtin_named(const char *name);
 // The one that has a GPU of this name, such as "NVIDIA H100 80GB HBM3"; NULL if none has, or `gpu` is NULL.
 const char *system_with_gpu(const char *gpu);
+// The name that CUDA gives the GPU of the system's base.
+const char *system_gpu_name(const SkewSystem *system);
 // Gives it the node that `wires` (Wire) draw, with as many GPUs as they have.
 bool system_rewire(SkewSystem *system, GArray *wires, const char *source, GError **error);
 

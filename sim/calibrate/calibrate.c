@@ -2,6 +2,8 @@
 #include "sim/calibrate/calibrate.h"
 
 #include "models/system/keys.h"
+#include "sim/calibrate/fit.h"
+#include "sim/import/profile/scan.h"
 #include "sim/measure/measurement.h"
 
 #include <math.h>
@@ -12,7 +14,7 @@ enum { LARGEST_LOG = 256 << 20, MOST_LINES = 4000000, MOST_POINTS = 100000, MOST
 // Other links explain the logs alone if they leave this error. Otherwise, of two accounts, one that moves a key by a
 // factor of e more must leave this much less error.
 static const double EXPLAINED = 0.005, WORTH_OF_A_MOVE = 0.004;
-static const double POOR_FIT = 0.2;
+static const double POOR_FIT = 0.2, LEAST_US = 1e-3;
 
 static void curve_free(void *data) {
     Curve *curve = data;
@@ -22,8 +24,38 @@ static void curve_free(void *data) {
     g_free(curve);
 }
 
+static double curve_predict(const Curve *curve, SkewSystem *system, const Sample *sample) {
+    if (curve->gauge)
+        return hardware_predict(curve, system, sample->bytes);
+    double algo = system->nccl.algo, proto = system->nccl.proto;
+    system->nccl.algo = curve->algo != 0 ? curve->algo : algo;
+    system->nccl.proto = curve->proto != 0 ? curve->proto : proto;
+    double us = bench_time_us(curve->bench, &curve->setup, sample->bytes, NULL);
+    system->nccl.algo = algo;
+    system->nccl.proto = proto;
+    return us;
+}
+
+static void find_errors(const void *context, double *errors) {
+    const SkewCalibration *calibration = context;
+    for (uint32_t i = 0; i < calibration->curves->len; i++) {
+        const Curve *curve = calibration->curves->pdata[i];
+        const Sample *samples = (const Sample *)curve->samples->data;
+        for (const Sample *sample = samples; sample < samples + curve->samples->len; sample++)
+            *errors++ = log(fmax(curve_predict(curve, calibration->system, sample), LEAST_US) / sample->us);
+    }
+}
+
+// The benches stand on the calibration's system, so they follow its keys.
+static void fit_keys(SkewCalibration *calibration, const GPtrArray *keys) {
+    fit_points(&(FitProblem){calibration->system, calibration->base, calibration->points, find_errors, calibration},
+               keys);
+}
+
 static bool read_file(Source source, const char *path, GError **error) {
     g_autoptr(Input) input = input_open(path, error);
+    if (input && scan_detect(input))
+        return op_profile_read(&source.calibration->ops, input, source.calibration->base, error);
     g_autofree char *text = input ? input_rest(input, LARGEST_LOG, error) : NULL;
     if (!text)
         return false;
@@ -35,13 +67,16 @@ static bool read_file(Source source, const char *path, GError **error) {
         return fail_at(error, input_name(input), MOST_LINES,
                        "the log has more than the limit of %s lines; cut out the tests' own output",
                        text_count(MOST_LINES).text);
+    if (op_table_is_in(lines))
+        return op_table_read(&source.calibration->ops, source.file, lines, error);
     uint32_t before = source.calibration->curves->len;
     if (!(csv_header(lines) >= 0 ? csv_read : log_read)(&source, lines, error))
         return false;
     return source.calibration->curves->len > before ||
            fail_at(error, source.file, 1,
                    "there are no results here that skew can use; give the output of an nccl-tests program on two GPUs "
-                   "or more, a result of `skew hw`, or a CSV with the columns collective,gpus,nodes,bytes,time_us");
+                   "or more, a result of `skew hw`, a PyTorch profile, a table of op times, or a CSV with the columns "
+                   "collective,gpus,nodes,bytes,time_us");
 }
 
 static bool check_size(SkewCalibration *calibration, GError **error) {
@@ -157,8 +192,9 @@ static void fit_all(SkewCalibration *calibration) {
     fit_keys(calibration, keys);
 }
 
-static bool fit_named(SkewCalibration *calibration, const char *const *names, GError **error) {
-    g_autoptr(GPtrArray) keys = g_ptr_array_new(), measured = hardware_keys(calibration);
+// Adds the keys to `keys` too.
+static bool fit_named(SkewCalibration *calibration, const char *const *names, GPtrArray *keys, GError **error) {
+    g_autoptr(GPtrArray) measured = hardware_keys(calibration);
     for (; *names; names++) {
         const Key *key = key_find(*names, error);
         if (!key)
@@ -171,6 +207,15 @@ static bool fit_named(SkewCalibration *calibration, const char *const *names, GE
     }
     fit_keys(calibration, keys);
     return true;
+}
+
+static void fit_ops(SkewCalibration *calibration, const GPtrArray *only) {
+    OpTimes *ops = &calibration->ops;
+    op_times_prepare(ops, calibration->base);
+    op_times_fit(ops, calibration->system, calibration->base, only);
+    op_times_judge(ops, calibration->system);
+    if (ops->times->len)
+        op_times_state_accuracy(ops, calibration->system, calibration->base);
 }
 
 // How far the measurements of collectives reach.
@@ -221,8 +266,8 @@ static bool read_all(SkewCalibration *calibration, const char *const *paths, con
                      GError **error) {
     Source source = {calibration, options, NCCL_COLLECTIVES, NULL};
     if (!*paths)
-        return fail(error,
-                    "there is nothing to calibrate to; name nccl-tests logs, CSV curves, or results of `skew hw`");
+        return fail(error, "there is nothing to calibrate to; name nccl-tests logs, CSV curves, results of `skew hw`, "
+                           "PyTorch profiles or tables of op times");
     if (!text_read_either("--launch", options->launch, SKEW_LAUNCH_PROCESS, SKEW_LAUNCH_ONE_THREAD, &(bool){false},
                           error))
         return false;
@@ -243,6 +288,8 @@ SkewCalibration *skew_calibrate(const char *const *paths, const SkewSystem *base
                                      .system = system_copy(base),
                                      .curves = g_ptr_array_new_with_free_func(curve_free),
                                      .notes = g_ptr_array_new_with_free_func(g_free)};
+    op_times_init(&calibration->ops, calibration->notes);
+    g_autoptr(GPtrArray) named = options->keys ? g_ptr_array_new() : NULL;
     if (!read_all(calibration, paths, options, error))
         return NULL;
     calibration->error_before = judge(calibration);
@@ -252,13 +299,14 @@ SkewCalibration *skew_calibrate(const char *const *paths, const SkewSystem *base
     }
     if (!options->keys)
         fit_all(calibration);
-    else if (!fit_named(calibration, options->keys, error))
+    else if (!fit_named(calibration, options->keys, named, error))
         return NULL;
     if (judge(calibration) > calibration->error_before)
         take_values(calibration->system, base);
     if (judge(calibration) > POOR_FIT)
         g_ptr_array_add(calibration->notes, g_strdup("the fit is poor; check the counts of GPUs and nodes, and that "
                                                      "--system has this machine's links (`skew system import`)"));
+    fit_ops(calibration, named);
     label(calibration, paths);
     return g_steal_pointer(&calibration);
 }
@@ -267,6 +315,7 @@ void skew_calibration_free(SkewCalibration *calibration) {
     if (!calibration)
         return;
     g_ptr_array_unref(calibration->curves);
+    op_times_clear(&calibration->ops);
     g_ptr_array_unref(calibration->notes);
     skew_system_free(calibration->base);
     skew_system_free(calibration->system);

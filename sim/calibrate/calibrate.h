@@ -1,8 +1,8 @@
 // Fitting a system to measurements: the curves that logs hold, and the result.
 #pragma once
 
-#include "sim/base/input.h"
 #include "sim/calibrate/bench.h"
+#include "sim/calibrate/op_times.h"
 
 enum { MOST_FITTED = 40 };
 
@@ -38,6 +38,7 @@ typedef struct {
 struct SkewCalibration {
     SkewSystem *base, *system;
     GPtrArray *curves;
+    OpTimes ops;
     GPtrArray *notes; // char *
     uint32_t points;
     bool synthetic;                   // some of them are made up
@@ -70,6 +71,10 @@ double forced_choice(const char *key, const char *text);
 // It notes what it assumed.
 Curve *curve_add(const Source *source, uint32_t line, Facts facts, Facts guesses, GError **error);
 
+#define CSV_SEPARATORS ",;\t|"
+// The cells of a line, trimmed and without their quotes.
+GPtrArray *csv_split(const char *line, char separator);
+
 // Each takes the lines of a file, and adds its curves. `csv_header` is the index of a CSV's header, or -1.
 int csv_header(char **lines);
 bool csv_read(const Source *source, char **lines, GError **error);
@@ -84,11 +89,3 @@ double hardware_predict(const Curve *curve, const SkewSystem *system, double byt
 GPtrArray *hardware_keys(const SkewCalibration *calibration);
 // Its collective, or its gauge.
 const char *curve_name(const Curve *curve);
-
-// fit.c
-
-// The model's time for a sample.
-double curve_predict(const Curve *curve, SkewSystem *system, const Sample *sample);
-// Moves the keys (const Key *) of the calibration's system, on which the benches stand, to fit the curves. It is
-// reluctant to move them from `base`'s values.
-void fit_keys(SkewCalibration *calibration, const GPtrArray *keys);

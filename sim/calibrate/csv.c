@@ -17,8 +17,7 @@ typedef struct {
     int places[COLUMNS]; // -1 where it has no such column
 } Header;
 
-// Trimmed, and without their quotes.
-static GPtrArray *split_cells(const char *line, char separator) {
+GPtrArray *csv_split(const char *line, char separator) {
     GPtrArray *cells = g_ptr_array_new_with_free_func(g_free);
     g_autoptr(GString) cell = g_string_new(NULL);
     bool quoted = false;
@@ -47,8 +46,8 @@ static bool has_open_quote(const char *line) {
 }
 
 static bool read_header(const char *line, Header *header) {
-    for (const char *separator = ",;\t|"; *separator; separator++) {
-        g_autoptr(GPtrArray) cells = split_cells(line, *separator);
+    for (const char *separator = CSV_SEPARATORS; *separator; separator++) {
+        g_autoptr(GPtrArray) cells = csv_split(line, *separator);
         header->separator = *separator;
         for (Column column = 0; column < COLUMNS; column++) {
             int *place = &header->places[column];
@@ -130,7 +129,7 @@ bool csv_read(const Source *source, char **lines, GError **error) {
     g_autoptr(GHashTable) curves = g_hash_table_new_full(name_hash, g_str_equal, g_free, NULL);
     for (row.line = first + 2; lines[row.line - 1]; row.line++) {
         const char *line = lines[row.line - 1];
-        g_autoptr(GPtrArray) cells = split_cells(line, row.header.separator);
+        g_autoptr(GPtrArray) cells = csv_split(line, row.header.separator);
         row.cells = cells;
         Facts facts;
         Sample sample;

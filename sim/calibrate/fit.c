@@ -1,8 +1,9 @@
 // Levenberg-Marquardt on the logarithms of the keys, reweighted so that it minimises a sum of absolute values: each
 // point's relative error, which an outlier cannot dominate, and a price on each key's move, which leaves a key where it
 // was unless the points ask for it.
+#include "sim/calibrate/fit.h"
+
 #include "models/system/keys.h"
-#include "sim/calibrate/calibrate.h"
 
 #include <math.h>
 #include <string.h>
@@ -17,7 +18,7 @@ static const double CORNERS[] = {0.2, 0.05, 0.01, 0.002};
 static const double LEAST_VALUE = 1e-3, PROBE = 1e-3, LONGEST_MOVE = 0.7, NEGLIGIBLE_MOVE = 0.004;
 
 typedef struct {
-    SkewCalibration *calibration;
+    const FitProblem *problem;
     const GPtrArray *keys;
     size_t count, points;
     double corner, price;
@@ -25,33 +26,14 @@ typedef struct {
     double *errors, *slopes; // by point; by key and point
 } Fitter;
 
-double curve_predict(const Curve *curve, SkewSystem *system, const Sample *sample) {
-    if (curve->gauge)
-        return hardware_predict(curve, system, sample->bytes);
-    double algo = system->nccl.algo, proto = system->nccl.proto;
-    system->nccl.algo = curve->algo != 0 ? curve->algo : algo;
-    system->nccl.proto = curve->proto != 0 ? curve->proto : proto;
-    double us = bench_time_us(curve->bench, &curve->setup, sample->bytes, NULL);
-    system->nccl.algo = algo;
-    system->nccl.proto = proto;
-    return us;
-}
-
 static double bounded(const Key *key, double logarithm) {
     return fmin(fmax(logarithm, log(fmax(key->least, LEAST_VALUE))), log(key->most));
 }
 
 static void find_errors(const Fitter *fitter, const double *at, double *errors) {
-    SkewSystem *system = fitter->calibration->system;
-    const GPtrArray *curves = fitter->calibration->curves;
     for (size_t key = 0; key < fitter->count; key++)
-        key_put(fitter->keys->pdata[key], system, exp(at[key]));
-    for (uint32_t i = 0; i < curves->len; i++) {
-        const Curve *curve = curves->pdata[i];
-        const Sample *samples = (const Sample *)curve->samples->data;
-        for (const Sample *sample = samples; sample < samples + curve->samples->len; sample++)
-            *errors++ = log(fmax(curve_predict(curve, system, sample), LEAST_VALUE) / sample->us);
-    }
+        key_put(fitter->keys->pdata[key], fitter->problem->system, exp(at[key]));
+    fitter->problem->find_errors(fitter->problem->context, errors);
 }
 
 static double loss(const Fitter *fitter, const double *at, const double *errors) {
@@ -148,19 +130,18 @@ static void settle(const Fitter *fitter, size_t index) {
     char digits[G_ASCII_DTOSTR_BUF_SIZE];
     double value = g_ascii_strtod(g_ascii_formatd(digits, sizeof digits, "%.4g", exp(fitter->at[index])), NULL);
     bool moved = fabs(fitter->at[index] - fitter->home[index]) > NEGLIGIBLE_MOVE;
-    key_put(key, fitter->calibration->system,
-            moved ? CLAMP(value, key->least, key->most) : key_get(key, fitter->calibration->base));
+    key_put(key, fitter->problem->system,
+            moved ? CLAMP(value, key->least, key->most) : key_get(key, fitter->problem->base));
 }
 
-void fit_keys(SkewCalibration *calibration, const GPtrArray *keys) {
-    if (!keys->len)
+void fit_points(const FitProblem *problem, const GPtrArray *keys) {
+    if (!keys->len || !problem->points)
         return;
-    g_autofree double *errors = g_new0(double, calibration->points),
-                      *slopes = g_new0(double, (size_t)calibration->points * keys->len);
-    Fitter fitter = {calibration, keys, keys->len, calibration->points, .errors = errors, .slopes = slopes};
+    g_autofree double *errors = g_new0(double, problem->points), *slopes = g_new0(double, problem->points * keys->len);
+    Fitter fitter = {problem, keys, keys->len, problem->points, .errors = errors, .slopes = slopes};
     for (size_t key = 0; key < fitter.count; key++) {
-        fitter.home[key] = log(fmax(key_get(keys->pdata[key], calibration->base), LEAST_VALUE));
-        fitter.at[key] = log(fmax(key_get(keys->pdata[key], calibration->system), LEAST_VALUE));
+        fitter.home[key] = log(fmax(key_get(keys->pdata[key], problem->base), LEAST_VALUE));
+        fitter.at[key] = log(fmax(key_get(keys->pdata[key], problem->system), LEAST_VALUE));
     }
     find_errors(&fitter, fitter.at, errors);
     for (size_t stage = 0; stage < G_N_ELEMENTS(CORNERS); stage++) {

@@ -15,11 +15,12 @@ typedef struct {
 typedef struct {
     uint32_t count; // the steps that were found, or 0
     uint32_t rank;
-    double us;
+    double us;                     // 0 unless there are two or more
     double start_up_us;            // by how much the steps up to the last outlast as many steady ones
     double host_us, gpu_us, flops; // the thread's own work, and the GPU's busy time and arithmetic
+    double kernel_us;              // the sum of its kernels' times
     uint32_t module_count;
-    KernelSum modules[MOST_MODULES]; // its kernels, the longest first
+    KernelSum modules[MOST_MODULES]; // its kernels by steady_step_module, the longest first
 } SteadyStep;
 
 typedef struct {
@@ -32,3 +33,11 @@ typedef struct {
     uint32_t unmodelled_count;
     KernelSum unmodelled_names[MOST_UNMODELLED]; // the longest first
 } Account;
+
+// The time of the kernels that no `us` gives.
+static inline double account_modelled_us(const Account *account) {
+    double us = account->roofline_us;
+    for (KernelFamily family = 0; family < KERNEL_FAMILIES; family++)
+        us += account->family_us[family];
+    return us;
+}

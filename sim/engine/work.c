@@ -1,4 +1,5 @@
 // What each node costs, by the models, and where each GPU's time goes.
+#include "models/host/host.h"
 #include "sim/check/contents.h"
 #include "sim/engine/state.h"
 
@@ -30,6 +31,17 @@ static bool pays_for_call(const Node *node) {
     return node->site.op->kind != OP_MEMCPY || node->role == ROLE_STREAM;
 }
 
+// What a framework did on the host before the op, and the launches that the op makes beyond its first.
+static double framework_us(const Engine *engine, const Node *node) {
+    const Program *program = engine->plan->program;
+    const Op *op = node->site.op;
+    if ((!program->origins->len && !op->shape) || node->site.early || op->has_call_us)
+        return 0;
+    double launches = op->kind == OP_KERNEL ? ledger_kernel(engine->ledger, op)->demand.launches : 0;
+    return host_calls_us(engine->system, program_origin(program, op)->host_calls) +
+           fmax(launches - 1, 0) * engine->system->host.launch_us;
+}
+
 Picos work_call_time(const Engine *engine, const Node *node) {
     const SkewSystem *system = engine->system;
     OpKind kind = node->site.op->kind;
@@ -46,7 +58,12 @@ Picos work_call_time(const Engine *engine, const Node *node) {
                                                : node->weight);
     else if (!node->site.on_host && (kind == OP_KERNEL || kind == OP_MEMCPY || kind == OP_MEMSET || op_is_nccl(kind)))
         us = system->host.launch_us + (node->weight - 1) * system->host.call_us;
-    return host_time(engine, node, NOISE_CALL, us);
+    double framework = framework_us(engine, node);
+    if (framework > 0 && program_origin(engine->plan->program, node->site.op)->host_calls[HOST_OPS])
+        engine->summary->parts_used |= 1U << PART_FRAMEWORK;
+    Picos time = host_time(engine, node, NOISE_CALL, us + framework);
+    ledger_note(engine->ledger, &node->site, ENTRY_CALL, engine->now + time, picos_to_us(time));
+    return time;
 }
 
 Picos work_wake_time(const Engine *engine, const Node *node) {
@@ -57,6 +74,9 @@ Picos work_wake_time(const Engine *engine, const Node *node) {
 Picos work_gap_time(const Engine *engine, const Node *node) {
     const Program *program = engine->plan->program;
     const Op *op = node->site.op;
+    if (op->shape && !op->has_us && node->role == ROLE_STREAM) // the models' times are a profiler's, with no gaps
+        return picos_from_us(ledger_kernel(engine->ledger, op)->demand.launches * engine->system->kernel.scale *
+                             (node->site.inner ? engine->system->kernel.graph_gap_us : engine->system->kernel.gap_us));
     if (!program->measured_times->len || node->role != ROLE_STREAM)
         return 0;
     double gap_us = program->recorded && op->has_us ? program->recorded->gap_us : 0;
@@ -134,6 +154,9 @@ static void occupy(Engine *engine, const Node *node, int change) {
     *(activity == ACTIVITY_COMPUTE ? &device->computing : &device->communicating) += (uint32_t)change;
     engine->first_gpu_start = MIN(engine->first_gpu_start, engine->now);
     engine->last_gpu_end = engine->now;
+    if (change < 0)
+        ledger_note(engine->ledger, &node->site, ENTRY_END, engine->now,
+                    picos_to_us(device->compute + device->exposed));
     if (!op_is_nccl(node->site.op->kind))
         return;
     double channels = change * (double)collectives_cost(engine, node->join_node)->choice.channels;
@@ -227,6 +250,32 @@ static double host_copy_us(const Engine *engine, const Node *node) {
     return (double)node->bytes / (engine->system->host.copy_gb_per_s * 1e3);
 }
 
+static void start_host_work(Engine *engine, Node *node) {
+    const Op *op = node->site.op;
+    Picos time = host_time(engine, node, NOISE_WORK,
+                           op->kind == OP_HOST ? op->us : host_staging_us(engine->system, (double)node->bytes));
+    ledger_note(engine->ledger, &node->site, ENTRY_CALL, engine->now + time, picos_to_us(time));
+    work_for(engine, node, time);
+}
+
+static void start_kernel(Engine *engine, Node *node) {
+    const SkewSystem *system = engine->system;
+    const Op *op = node->site.op;
+    Device *device = &engine->devices[node->site.gpu];
+    const KernelCost *cost = ledger_kernel(engine->ledger, op);
+    Demand demand = cost->demand;
+    if (op->shape && !op->has_us) {
+        use_part(engine, PART_SHAPES);
+        demand = demand_slowed(demand, power_slowdown_now(&device->gpu.power, system, engine->now));
+        power_draw(&device->gpu.power, system, demand.us, demand.watts);
+    } else if (demand.watts > 0) {
+        demand = demand_slowed(demand, power_slowdown(system, demand.watts));
+    }
+    device->flops += cost->flops;
+    ledger_add_kernel(engine->ledger, &node->site, demand.us, engine_alike_gpus(engine, node->site.gpu));
+    work_on_gpu(engine, node, demand);
+}
+
 static void start_copy(Engine *engine, Node *node) {
     Route route = topology_route(engine->simulation->topology, source_of(node), target_of(node));
     double latency_us = engine->system->comm.copy_setup_us + route_latency_us(engine->simulation->topology, &route) +
@@ -269,12 +318,9 @@ void work_start(Engine *engine, Node *node) {
     if (node->role == ROLE_JOIN_NODE) {
         start_join_node(engine, node);
     } else if (node->role == ROLE_HOST) {
-        work_for(engine, node,
-                 host_time(engine, node, NOISE_WORK, op->kind == OP_HOST ? op->us : host_copy_us(engine, node)));
+        start_host_work(engine, node);
     } else if (node->role == ROLE_STREAM && op->kind == OP_KERNEL) {
-        KernelWork work = program_kernel(engine->plan->program, op);
-        engine->devices[node->site.gpu].flops += kernel_flops(&work);
-        work_on_gpu(engine, node, kernel_demand(system, &work));
+        start_kernel(engine, node);
     } else if (node->role == ROLE_STREAM && op->kind == OP_MEMSET) {
         work_on_gpu(engine, node,
                     op->has_us ? gpu_timed_demand(system, op->us, 0) : gpu_memory_demand(system, (double)node->bytes));

@@ -5,6 +5,7 @@
 #include "sim/report/path_report.h"
 #include "sim/report/profile_report.h"
 #include "sim/report/report.h"
+#include "sim/report/step_report.h"
 #include "sim/report/throughput_report.h"
 #include "sim/report/usage_report.h"
 
@@ -91,6 +92,7 @@ cJSON *report_run_json(const SkewRun *run) {
     cJSON_AddBoolToObject(json, "wrong", skew_run_wrong(run));
     profile_report_json(run, json);
     yield_json(run, json);
+    step_report_json(run, json);
     incidents_json(run->check->plan, &run->outcome, json);
     cJSON *ranks = cJSON_AddArrayToObject(json, "ranks");
     for (uint32_t gpu = 0; gpu < run->topology.gpus; gpu++) {
@@ -121,6 +123,8 @@ static void print_result(const SkewRun *run, FILE *out) {
         fputs("wrong: the program breaks a rule of CUDA or NCCL, so its results and this time mean little\n", out);
     else if (summary->incident_count)
         fputs("wrong: this run gives wrong results\n", out);
+    else if (!skew_run_yield(run).fits)
+        fputs("does not fit: on this system the program runs out of memory\n", out);
     else if (run->check->verdict == SKEW_FAULTY)
         fputs(findings_gravest(run->check->all, false) == FINDING_DEADLOCK
                   ? "lucky: this run finishes, though another may hang\n"
@@ -146,6 +150,7 @@ void skew_run_write(const SkewRun *run, SkewFormat format, FILE *out) {
     fprintf(out, ": %s%s\n", run->outcome.summary.finished ? "" : "stuck after ",
             text_time(skew_run_time_us(run)).text);
     yield_print(run, out);
+    step_report_print(run, out);
     usage_report_print(run, out);
     print_nccl(run, out);
     path_report_print(run, out);

@@ -15,7 +15,7 @@ static void test_builtins(void) {
         for (size_t i = 0; key_at(i); i++) {
             g_assert_nonnull(system->sources[i]);
             g_assert_null(strstr(system->sources[i], "no source"));
-            fitted += g_str_has_prefix(system->sources[i], "fitted");
+            fitted += key_at(i)->fit & FIT_BOTH && g_str_has_prefix(system->sources[i], "fitted");
         }
         g_assert_cmpint(fitted, <=, 40);
         g_assert_cmpint(fitted, >, 0);

@@ -10,7 +10,8 @@ static Status calibrate(const Command *command, int argc, char **argv, GError **
         {"gpus", 0, 0, G_OPTION_ARG_FILENAME, &options.gpus, "How many GPUs ran them, in all", "N"},
         {"nodes", 0, 0, G_OPTION_ARG_FILENAME, &options.nodes, "On how many nodes", "N"},
         {"launch", 0, 0, G_OPTION_ARG_FILENAME, &options.launch, "How they were launched", "process|one-thread"},
-        {"fit", 0, 0, G_OPTION_ARG_FILENAME, &keys, "Fit only these keys", "KEY1,KEY2"},
+        {"fit", 0, 0, G_OPTION_ARG_FILENAME, &keys, "Fit only these keys; `none` only measures the errors",
+         "KEY1,KEY2"},
         {0},
     };
     SkewCalibrateOptions given = {0};
@@ -18,7 +19,7 @@ static Status calibrate(const Command *command, int argc, char **argv, GError **
         !cli_count("--gpus", options.gpus, &given.gpus, error) ||
         !cli_count("--nodes", options.nodes, &given.nodes, error))
         return STATUS_BAD_INPUT;
-    g_auto(GStrv) names = keys ? g_strsplit(keys, ",", -1) : NULL;
+    g_auto(GStrv) names = keys ? g_strsplit(g_str_equal(keys, "none") ? "" : keys, ",", -1) : NULL;
     given.collective = collective;
     given.launch = options.launch;
     given.keys = (const char *const *)names;
@@ -44,9 +45,10 @@ static Status calibrate(const Command *command, int argc, char **argv, GError **
 const Command CALIBRATE_COMMAND = {
     .name = "calibrate",
     .arguments = "LOG...",
-    .summary = "Fits a system to nccl-tests logs, CSV curves, or results of `skew hw`",
+    .summary = "Fits a system to nccl-tests logs, PyTorch profiles, tables of op times, or results of `skew hw`",
     .examples = "  skew calibrate all_reduce.log all_gather.log --system h100-sxm -o ours.json\n"
-                "  skew calibrate slurm-1234.out --collective all_reduce --gpus 32 --system a100-sxm -o ours.json\n",
+                "  skew calibrate slurm-1234.out --collective all_reduce --gpus 32 --system a100-sxm -o ours.json\n"
+                "  skew calibrate ops.jsonl profile.json.gz --system h100-sxm -o ours.json\n",
     .takes = TAKES_SYSTEM | TAKES_JSON | TAKES_OUTPUT,
     .run = calibrate,
 };

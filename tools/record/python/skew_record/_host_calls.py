@@ -16,7 +16,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any
 
 from . import _device, _memory, _private
 from ._private import torch
@@ -24,9 +24,9 @@ from ._private import torch
 _LIBRARIES = {"matmul": "blas", "attention": "dnn", "convolution": "dnn"}
 
 
-class _Thread(threading.local):
+class _Thread:
     def __init__(self) -> None:
-        self.counts: collections.Counter[str] = collections.Counter()
+        self.counts: dict[str, int] = collections.defaultdict(int)  # none is 0
         self.modules: list[int] = []  # the ids of those that the last op was in, the outermost first
         self.module = ""
         self.graph = (0, 0)  # the id of the frame of the compiled graph that it was in, and the place in that
@@ -36,13 +36,12 @@ class _Thread(threading.local):
         self.left_out = 0
 
 
-class _Callers(NamedTuple):
-    modules: list[Any]  # the outermost first
-    optimizer: Any
-    graph: FrameType | None
+class _Local(threading.local):
+    def __init__(self) -> None:
+        self.thread = _Thread()
 
 
-_thread = _Thread()
+_local = _Local()
 _paths: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
 _roots: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
 # Autograd numbers its nodes as it makes them. From each of these numbers on, they were made for the module beside it.
@@ -52,19 +51,21 @@ _node_modules: list[str] = []
 _leader: list[weakref.ref[Any]] = []
 
 
-def _callers() -> _Callers:
+def _callers() -> tuple[list[Any], Any, FrameType | None]:
+    """The modules that are being called, the outermost first; the optimizer; and the frame of a compiled graph."""
     modules, optimizer, graph = [], None, None
-    frame: FrameType | None = sys._getframe(2)
+    module_call, optimizer_step = _private.MODULE_CALL, _private.OPTIMIZER_STEP
+    frame: FrameType | None = sys._getframe(3)
     while frame:
         code = frame.f_code
-        if code is _private.MODULE_CALL:
+        if code is module_call:
             modules.append(frame.f_locals["self"])
-        elif code is _private.OPTIMIZER_STEP:
+        elif code is optimizer_step:
             optimizer = frame.f_locals["args"][0]
         elif code.co_name == "call" and "skew-virtual" in code.co_filename:
             graph = frame
         frame = frame.f_back
-    return _Callers(modules[::-1], optimizer, graph)
+    return modules[::-1], optimizer, graph
 
 
 def _module_name(modules: list[Any]) -> str:
@@ -80,8 +81,8 @@ def _module_name(modules: list[Any]) -> str:
 
 
 def _end_step() -> None:
-    if _thread.stepping and (device := _device.load()):
-        _thread.stepping = False
+    if _local.thread.stepping and (device := _device.load()):
+        _local.thread.stepping = False
         device.begin("end of step", "")
         device.end(on_host=True, work={"step": True})
         _memory.write_peak(device)
@@ -93,94 +94,108 @@ def _follow_optimizer(optimizer: Any) -> None:
     if optimizer is None or optimizer is not _leader[0]():
         _end_step()
     else:
-        _thread.stepping = True
+        _local.thread.stepping = True
 
 
-def _follow_modules(callers: _Callers) -> None:
-    ids = list(map(id, callers.modules))
-    if ids != _thread.modules or not ids:
-        _thread.counts["modules"] += len(set(ids).difference(_thread.modules))
-        _thread.modules = ids
-        named = callers.modules and all(type(module).__hash__ for module in callers.modules)
-        _thread.module = _module_name(callers.modules) if named else ""
-    if not ids and callers.optimizer is not None:
-        _thread.module = f"{type(callers.optimizer).__name__}.step"
+def _follow_modules(thread: _Thread, modules: list[Any], optimizer: Any) -> None:
+    ids = list(map(id, modules))
+    if not ids:
+        thread.module = "" if optimizer is None else f"{type(optimizer).__name__}.step"
+    elif ids != thread.modules:
+        if entered := len(set(ids).difference(thread.modules)):
+            thread.counts["modules"] += entered
+        thread.module = _module_name(modules) if all(type(module).__hash__ for module in modules) else ""
+    thread.modules = ids
 
 
-def _follow_autograd() -> None:
+def _follow_autograd(thread: _Thread) -> None:
     sequence, node = _private.next_sequence_number(), _private.running_node_number()
-    if sequence > _thread.sequence:
-        _thread.counts["nodes"] += sequence - _thread.sequence
-        if node is None and _node_modules[-1:] != [_thread.module] and _first_nodes[-1:] <= [_thread.sequence]:
-            _first_nodes.append(_thread.sequence)
-            _node_modules.append(_thread.module)
-        _thread.sequence = sequence
+    if sequence > thread.sequence:
+        thread.counts["nodes"] += sequence - thread.sequence
+        if node is None and _node_modules[-1:] != [thread.module] and _first_nodes[-1:] <= [thread.sequence]:
+            _first_nodes.append(thread.sequence)
+            _node_modules.append(thread.module)
+        thread.sequence = sequence
     if node is not None:
-        _thread.counts["backward"] += 1
-        _thread.counts["passes"] += _private.backward_pass() > _thread.backward_pass
-        _thread.backward_pass = max(_private.backward_pass(), _thread.backward_pass)
+        thread.counts["backward"] += 1
+        if _private.backward_pass() > thread.backward_pass:
+            thread.counts["passes"] += 1
+            thread.backward_pass = _private.backward_pass()
         # The nodes that accumulate gradients have the largest number there is, and belong to no module.
-        if not _thread.modules and _first_nodes and _first_nodes[0] <= node < 2**63:
-            _thread.module = _node_modules[bisect.bisect_right(_first_nodes, node) - 1]
+        if not thread.modules and _first_nodes and _first_nodes[0] <= node < 2**63:
+            thread.module = _node_modules[bisect.bisect_right(_first_nodes, node) - 1]
 
 
 def count_launch() -> None:
     """Counts a kernel that is launched past the dispatcher."""
-    if _thread.left_out:
+    thread = _local.thread
+    if thread.left_out:
         return
-    callers = _callers()
-    _follow_optimizer(callers.optimizer)
-    _follow_modules(callers)
-    _follow_autograd()
-    _thread.counts["ops"] += 1
-    graph = (id(callers.graph), callers.graph.f_lasti) if callers.graph else (0, 0)
-    _thread.counts["compiled"] += callers.graph is not None
-    _thread.counts["graphs"] += callers.graph is not None and (graph[0] != _thread.graph[0] or graph < _thread.graph)
-    _thread.graph = graph
+    modules, optimizer, frame = _callers()
+    if optimizer is not None or thread.stepping:
+        _follow_optimizer(optimizer)
+    _follow_modules(thread, modules, optimizer)
+    _follow_autograd(thread)
+    thread.counts["ops"] += 1
+    graph = (id(frame), frame.f_lasti) if frame else (0, 0)
+    if frame:
+        thread.counts["compiled"] += 1
+        if graph[0] != thread.graph[0] or graph < thread.graph:
+            thread.counts["graphs"] += 1
+    thread.graph = graph
 
 
 def count(op: Any, idle: bool, args: tuple[Any, ...]) -> None:
     """Counts an op that is about to run. An `idle` one touches no data."""
-    if _thread.left_out:
+    thread = _local.thread
+    if thread.left_out:
         return
     count_launch()
-    counts = _thread.counts
-    listed = [item for value in args if isinstance(value, (list, tuple)) for item in value]
-    counts["tensors"] += sum(isinstance(item, torch.Tensor) for item in listed)
-    on_host = [value.is_cpu for value in (*args, *listed) if isinstance(value, torch.Tensor)]
-    counts["eager"] += not idle and not (on_host and all(on_host))
-    counts["collectives"] += "c10d" in op.name()
+    on_host = set()
+    for value in args:
+        if isinstance(value, torch.Tensor):
+            on_host.add(value.is_cpu)
+        elif isinstance(value, (list, tuple)) and (listed := [t.is_cpu for t in value if isinstance(t, torch.Tensor)]):
+            thread.counts["tensors"] += len(listed)
+            on_host.update(listed)
+    if not idle and on_host != {True}:
+        thread.counts["eager"] += 1
+    if "c10d" in op.namespace:
+        thread.counts["collectives"] += 1
 
 
 def count_stream_call() -> None:
-    if not _thread.left_out:
-        _thread.counts.update(("ops", "streams"))
+    if not (thread := _local.thread).left_out:
+        thread.counts["ops"] += 1
+        thread.counts["streams"] += 1
 
 
 def take(kind: str) -> dict[str, Any]:
     """The fields of the kernel that the last op counted has launched. `kind` is that of its shape."""
-    if _thread.left_out or not _thread.counts["ops"]:
+    thread = _local.thread
+    if thread.left_out or not thread.counts:
         return {}
+    counts, thread.counts = thread.counts, collections.defaultdict(int)
     if kind in _LIBRARIES:
-        _thread.counts[_LIBRARIES[kind]] += 1
-    counts, _thread.counts = dict(+_thread.counts), collections.Counter()
-    return {"host_calls": counts, **({"module": _thread.module} if _thread.module else {})}
+        counts[_LIBRARIES[kind]] += 1
+    return {"host_calls": counts, "module": thread.module} if thread.module else {"host_calls": counts}
 
 
 @contextlib.contextmanager
 def _left_out(device: _device.Device) -> Iterator[None]:
     """Keeps the block's work, its memory and its calls out of the trace."""
-    _thread.left_out += 1
-    if _thread.left_out == 1:
+    thread = _local.thread
+    thread.left_out += 1
+    if thread.left_out == 1:
         _memory.suspend()
         device.table.pause(1)
     before = _private.next_sequence_number()
     try:
         yield
     finally:
-        _thread.left_out -= 1
-        if not _thread.left_out:
-            _thread.sequence += _private.next_sequence_number() - before
+        thread.left_out -= 1
+        if not thread.left_out:
+            thread.sequence += _private.next_sequence_number() - before
             device.table.pause(0)
             _memory.resume()
 

@@ -23,6 +23,7 @@ class _Peak:
         self.places: dict[int, str] = {}  # by address: where the last tensor there was made
         self.bytes = self.written = 0
         self.most_live = 0  # what was live at the last reading, and all that has been made since
+        self.counted: dict[int, int] = {}  # by address: the bytes of tensors that are known to be in `most_live`
         self.next_listing = _LEAST_GROWTH
         self.holders: list[tuple[str, int]] = []
         self.suspended = False
@@ -55,16 +56,16 @@ def _list_holders(gpu: int) -> None:
 
 def note(made: Sequence[Any], at: str | None = None) -> None:
     """Takes the tensors that an op has just made, and by default the caller's stack."""
-    tensors = [tensor for tensor in made if tensor.is_cuda and tensor.layout == torch.strided]
-    if not tensors or _peak.suspended:
-        return
-    place = _frames.Stack().at if at is None else at
-    for tensor in tensors:
-        _peak.gpus.add(tensor.get_device())
-        _peak.places[tensor.data_ptr()] = place
-        _peak.most_live += tensor.nbytes
-    if _peak.most_live >= _peak.next_listing:
-        _peak.most_live, gpu = _read()
+    sizes = {}
+    for tensor in () if _peak.suspended else made:
+        if tensor.is_cuda and tensor.layout is torch.strided:
+            address = tensor.data_ptr()
+            at = _peak.places[address] = _frames.Stack().at if at is None else at
+            _peak.gpus.add(tensor.get_device())
+            _peak.most_live += tensor.nbytes - _peak.counted.get(address, 0)  # the last one there has been freed
+            _peak.counted[address] = sizes[address] = tensor.nbytes
+    if sizes and _peak.most_live >= _peak.next_listing:
+        (_peak.most_live, gpu), _peak.counted = _read(), sizes
         if _peak.most_live >= _peak.next_listing:
             _peak.next_listing = _peak.most_live + max(int(_peak.most_live * _GROWTH), _LEAST_GROWTH)
             _list_holders(gpu)

@@ -40,7 +40,8 @@ def _dtype(tensor: Any, kind: str) -> dict[str, str]:
     return {"dtype": dtype} if dtype else {}
 
 
-def _work(op: Any, name: str, values: dict[str, Any], call: tuple[Any, Any], result: Any) -> dict[str, Any]:
+def of(op: Any, name: str, values: dict[str, Any], call: tuple[Any, Any], result: Any) -> dict[str, Any]:
+    """It must depend only on the arguments' shapes, strides, types and whole numbers, by which _costs.py keeps it."""
     tensors = _streaming_shapes.tensors_of([*values.values(), result])
     if not tensors:
         return {}
@@ -62,7 +63,7 @@ def _work(op: Any, name: str, values: dict[str, Any], call: tuple[Any, Any], res
 
 def fields(op: Any, name: str, values: dict[str, Any], call: tuple[Any, Any], result: Any) -> dict[str, Any]:
     """`values` has the op's arguments by name, and `call` has them as they were passed."""
-    work = _work(op, name, values, call, result)
+    work = of(op, name, values, call, result)
     return {**work, **_host_calls.take(work.get("shape", {}).get("kind", ""))}
 
 

@@ -1,0 +1,120 @@
+// Fused attention. Going forward, a block takes a tile of one head's queries through the tiles of keys that they see.
+// Going backward, it takes a tile of keys through the queries. Decoding has too few queries for that, and streams the
+// keys and values instead.
+#include "models/gpu/cost.h"
+
+enum { MOST_DECODED_QUERIES = 4, HEAD_STEP = 64, WIDEST_USUAL_HEAD = 128, DECODED_KEYS_A_BLOCK = 256 };
+
+// By backend and direction: the rows that a block owns, and those that it takes in a step.
+static const double TILES[ATTENTION_KINDS][2][2] = {
+    [LIBRARY_CUDNN] = {{128, 128}, {128, 64}},
+    [LIBRARY_FLASH] = {{128, 64}, {128, 64}},
+    [LIBRARY_EFFICIENT] = {{64, 64}, {64, 64}},
+};
+
+// The keys that the last query sees.
+static double most_keys(const KernelShape *shape) {
+    return fmin(or_default(shape->window, shape->keys), shape->keys);
+}
+
+// Under a causal mask the last query sees the last key, so only the first queries see fewer than the most.
+static double visible_scores(const KernelShape *shape) {
+    double most = most_keys(shape), first = fmax(shape->keys - shape->queries, 0) + 1;
+    double fewer = shape->causal ? fmax(fmin(most - first, shape->queries), 0) : 0;
+    return shape->queries * most - fewer * (fewer + 1) / 2;
+}
+
+// The forward pass makes two products with the scores. The backward pass makes five, since it computes them again.
+static double score_flops(const KernelShape *shape, double head, double value_head) {
+    return shape->backward ? 6 * head + 4 * value_head : 2 * (head + value_head);
+}
+
+double attention_flops(const KernelShape *shape) {
+    return or_default(shape->batch, 1) * shape->heads * visible_scores(shape) *
+           score_flops(shape, shape->head, or_default(shape->value_head, shape->head));
+}
+
+// Of so many rows in each of so many heads, in a pair of tensors such as the keys and the values.
+static double pair_bytes(const Setting *setting, const KernelShape *shape, double heads, double rows) {
+    return or_default(shape->batch, 1) * heads * rows * (shape->head + or_default(shape->value_head, shape->head)) *
+           setting->element_bytes;
+}
+
+static Cost decode_cost(const Setting *setting, const KernelShape *shape) {
+    double kv_heads = or_default(shape->kv_heads, shape->heads), keys = most_keys(shape);
+    double runs = or_default(shape->batch, 1) * kv_heads, bytes = pair_bytes(setting, shape, kv_heads, keys);
+    double splits = fmax(fmin(floor(2 * setting->sms / runs), ceil(keys / DECODED_KEYS_A_BLOCK)), 1);
+    PassKind kind = shape->backend == BACKEND_CUDNN   ? PASS_DECODE_CUDNN
+                    : shape->backend == BACKEND_FLASH ? PASS_DECODE_FLASH
+                                                      : PASS_DECODE;
+    Cost cost = pass_cost(
+        setting, kind,
+        (Pass){bytes, bytes / setting->element_bytes, runs * splits, bytes / setting->element_bytes / runs / splits});
+    cost.launches += splits > 1; // the kernel that combines them
+    return cost;
+}
+
+static AttentionKind kind_of(const Setting *setting, const KernelShape *shape) {
+    if (shape->backend == BACKEND_EFFICIENT || setting->element_bytes > 2)
+        return LIBRARY_EFFICIENT;
+    // Without newer instructions to use, cuDNN's kernel is FlashAttention-2's.
+    return shape->backend == BACKEND_FLASH || setting->system->gpu.mma_share == 1 ? LIBRARY_FLASH : LIBRARY_CUDNN;
+}
+
+static double score_cycles(const Setting *setting, const KernelShape *shape, AttentionKind kind) {
+    const SkewSystem *system = setting->system;
+    const AttentionConstants *common = &system->kernel.attention;
+    const AttentionPassConstants *pass = &common->passes[kind][shape->backward];
+    double head = shape->head, value_head = or_default(shape->value_head, head);
+    double flops = score_flops(shape, head + pass->padding * (round_up(head, HEAD_STEP) - head),
+                               value_head + pass->padding * (round_up(value_head, HEAD_STEP) - value_head));
+    double peak = setting->element_bytes > 2 ? system->gpu.flops_per_cycle[DTYPE_TF32] / common->fp32_products
+                                             : system->gpu.flops_per_cycle[setting->dtype];
+    double rate =
+        peak * system->kernel.compute_efficiency * pass->speed * (kind == LIBRARY_CUDNN ? 1 : system->gpu.mma_share);
+    return flops / rate * (value_head > WIDEST_USUAL_HEAD ? pass->wide : 1) + pass->score_cycles +
+           shape->dropout * pass->dropout_cycles + shape->masked * common->mask_cycles;
+}
+
+// The time in the SMs. A mask saves only the steps that it hides wholly.
+static double blocks_us(const Setting *setting, const KernelShape *shape, AttentionKind kind, double *blocks) {
+    const AttentionPassConstants *pass = &setting->system->kernel.attention.passes[kind][shape->backward];
+    double owned = shape->backward ? shape->keys : shape->queries,
+           walked = shape->backward ? shape->queries : shape->keys;
+    double tile = TILES[kind][shape->backward][0], step = TILES[kind][shape->backward][1];
+    double edges = (shape->causal + (most_keys(shape) < shape->keys)) * (tile + step) / 2;
+    double longest = round_up(fmin(walked, most_keys(shape) < shape->keys ? most_keys(shape) + edges : walked), step);
+    double mean = edges > 0 ? fmin(visible_scores(shape) / owned + edges / 2, longest) : longest;
+    double row_cycles = tile * score_cycles(setting, shape, kind);
+    double mean_cycles = mean * row_cycles + pass->block_cycles,
+           longest_cycles = longest * row_cycles + pass->block_cycles;
+    *blocks = or_default(shape->batch, 1) * shape->heads * ceil(owned / tile);
+    double waves = *blocks / setting->sms;
+    double tail = (ceil(waves) - waves) * mean_cycles + longest_cycles - mean_cycles;
+    return cycles_us(setting, fmax(waves * mean_cycles + pass->tail * tail, longest_cycles)) /
+           setting->system->kernel.attention.speed;
+}
+
+Cost attention_cost(const Setting *setting, const KernelShape *shape) {
+    AttentionKind kind = kind_of(setting, shape);
+    const AttentionPassConstants *pass = &setting->system->kernel.attention.passes[kind][shape->backward];
+    if (shape->queries * shape->keys == 0)
+        return (Cost){.us = pass->fixed_us, .launches = 1, .constants = pass};
+    if (shape->queries <= MOST_DECODED_QUERIES && !shape->backward && kind != LIBRARY_EFFICIENT)
+        return decode_cost(setting, shape);
+    double kv_heads = or_default(shape->kv_heads, shape->heads);
+    double queries = pair_bytes(setting, shape, shape->heads, shape->queries);
+    Cost cost = {.launches = 1, .constants = pass};
+    cost.sm_us = blocks_us(setting, shape, kind, &cost.blocks);
+    if (!shape->backward) {
+        cost.hbm_us = memory_us(setting, (queries + pair_bytes(setting, shape, kv_heads, shape->keys)) * pass->traffic);
+        cost.us = pass->fixed_us + hypot(cost.sm_us, cost.hbm_us);
+        return cost;
+    }
+    // Kernels of their own prepare the output's gradient, convert the queries', and sum those of grouped heads.
+    double grouped = kv_heads < shape->heads ? pair_bytes(setting, shape, shape->heads, shape->keys) / 2 : 0;
+    cost.hbm_us = memory_us(setting, (queries + grouped) * pass->traffic);
+    cost.us = pass->fixed_us + cost.sm_us + cost.hbm_us;
+    cost.launches = 3 + (grouped > 0);
+    return cost;
+}

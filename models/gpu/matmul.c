@@ -1,0 +1,137 @@
+// A matmul is cut into tiles, which the SMs take in waves. A library has many sizes of tile, and can split k where the
+// tiles are too few to fill the GPU, so the model tries them all and takes the fastest.
+#include "models/gpu/cost.h"
+
+// Tensor cores take 64 rows at a time, and a tile's sums must fit an SM's registers.
+static const double LONG_SIDES[] = {64, 128, 192, 256, 320};
+static const double SHORT_SIDES[] = {8, 16, 32, 64, 96, 128, 160, 192};
+enum { LARGEST_TILE = 256 * 160, K_STEP_BYTES = 128, LEAST_SPLIT_STEPS = 4, SUM_BYTES = 4, VECTOR_BYTES = 16 };
+
+typedef struct {
+    const Setting *setting;
+    const GemmConstants *constants;
+    const Gemm *gemm;
+    double product_cycles; // for one multiplication and its addition
+    double k_steps, k_step;
+    double memory_us;
+} Search;
+
+// The product of operands of 8 bits or fewer is stored in 16.
+static double result_bytes(const Setting *setting) {
+    return fmax(setting->element_bytes, 2);
+}
+
+static Cost tiling_cost(const Search *search, double rows, double columns, double tiles, double splits) {
+    const Setting *setting = search->setting;
+    const GemmConstants *constants = search->constants;
+    const MatmulConstants *common = &setting->system->kernel.matmul;
+    const Gemm *gemm = search->gemm;
+    double products = rows * columns * search->product_cycles;
+    double loads = (rows + columns) * setting->element_bytes * gemm->load_cost / constants->load_bytes;
+    double loop = ceil(search->k_steps / splits) * search->k_step * overlapped(products, loads, constants->exposed);
+    double store = rows * columns * result_bytes(setting) / constants->store_bytes;
+    double waves = ceil(tiles * splits / setting->sms) + common->spare_waves;
+    double sm_us = cycles_us(setting, waves * (loop + store + constants->tile_cycles)), fixed_us = constants->fixed_us;
+    if (splits > 1) {
+        double sums = splits * gemm->batch * gemm->m * gemm->n * SUM_BYTES;
+        fixed_us += common->split_us + cycles_us(setting, sums / setting->sms / constants->store_bytes);
+    }
+    return (Cost){fixed_us + overlapped(sm_us, search->memory_us, constants->exposed),
+                  sm_us,
+                  search->memory_us,
+                  tiles * splits,
+                  1 + (splits > 1),
+                  constants};
+}
+
+static void try_tile(const Search *search, double rows, double columns, Cost *best) {
+    const Gemm *gemm = search->gemm;
+    if ((rows > LONG_SIDES[0] && rows >= 2 * gemm->m) || (columns > LONG_SIDES[0] && columns >= 2 * gemm->n))
+        return; // a smaller tile covers as much
+    double tiles = gemm->batch * ceil(gemm->m / rows) * ceil(gemm->n / columns);
+    double most_splits = gemm->batch > 1 ? 1 : floor(search->k_steps / LEAST_SPLIT_STEPS);
+    // Splitting pays only where it fills the first wave or the second.
+    for (int waves = 0; waves <= 2; waves++) {
+        double splits = waves ? fmin(floor(waves * search->setting->sms / tiles), most_splits) : 1;
+        if (waves && splits < 2)
+            continue;
+        Cost cost = tiling_cost(search, rows, columns, tiles, splits);
+        if (cost.us < best->us)
+            *best = cost;
+    }
+}
+
+Cost gemm_cost(const Setting *setting, GemmKind kind, Gemm gemm) {
+    const SkewSystem *system = setting->system;
+    const GemmConstants *constants = &system->kernel.matmul.kinds[kind];
+    double rate = system->gpu.flops_per_cycle[setting->dtype] * system->kernel.compute_efficiency * constants->speed;
+    double k_step = kind == GEMM_VECTOR ? 8 : K_STEP_BYTES / setting->element_bytes;
+    Search search = {setting,
+                     constants,
+                     &gemm,
+                     2 * gemm.loop_cost / rate,
+                     ceil(gemm.k / k_step),
+                     k_step,
+                     memory_us(setting, gemm.bytes * constants->traffic)};
+    if (gemm.m * gemm.n == 0)
+        return (Cost){.us = constants->fixed_us, .launches = 1, .constants = constants};
+    Cost best = {.us = INFINITY};
+    for (const double *side = LONG_SIDES; side < LONG_SIDES + G_N_ELEMENTS(LONG_SIDES); side++) {
+        for (const double *other = SHORT_SIDES; other < SHORT_SIDES + G_N_ELEMENTS(SHORT_SIDES); other++) {
+            if (*side * *other > LARGEST_TILE)
+                break;
+            try_tile(&search, *side, *other, &best);
+            try_tile(&search, *other, *side, &best);
+        }
+    }
+    return best;
+}
+
+// The largest power of two, up to a vector's bytes, that divides the length of every row in memory.
+static double alignment(const Setting *setting, const KernelShape *shape, bool left_transposed, bool right_transposed) {
+    double lengths[] = {left_transposed ? shape->m : shape->k, right_transposed ? shape->k : shape->n, shape->n};
+    unsigned bytes = VECTOR_BYTES;
+    for (size_t i = 0; i < G_N_ELEMENTS(lengths); i++)
+        while (bytes > 1 && lengths[i] > 1 && fmod(lengths[i] * result_bytes(setting), bytes) != 0)
+            bytes /= 2;
+    return bytes;
+}
+
+static GemmKind kind_of(const Setting *setting, const KernelShape *shape, double aligned_to) {
+    Dtype dtype = setting->dtype;
+    if (dtype == DTYPE_FP4)
+        return GEMM_FP4;
+    if (setting->element_bytes == 1)
+        return shape->block_scaled ? GEMM_BLOCK_SCALED : GEMM_FP8;
+    if (setting->element_bytes > 2 && dtype != DTYPE_TF32)
+        return GEMM_VECTOR;
+    if (shape->grouped)
+        return GEMM_GROUPED;
+    if (aligned_to < VECTOR_BYTES)
+        return GEMM_UNALIGNED;
+    return dtype == DTYPE_TF32 ? GEMM_TF32 : GEMM_HALF;
+}
+
+Cost matmul_cost(const Setting *setting, const KernelShape *shape) {
+    const SkewSystem *system = setting->system;
+    const MatmulConstants *common = &system->kernel.matmul;
+    bool left_transposed = (shape->layout == LAYOUT_TN || shape->layout == LAYOUT_TT) && shape->m > 1;
+    bool right_transposed = shape->layout == LAYOUT_NT || shape->layout == LAYOUT_TT || shape->n == 1;
+    double aligned_to = alignment(setting, shape, left_transposed, right_transposed),
+           batch = or_default(shape->batch, 1);
+    GemmKind kind = kind_of(setting, shape, aligned_to);
+    double bytes =
+        (shape->m + shape->n) * shape->k * setting->element_bytes + shape->m * shape->n * result_bytes(setting);
+    Gemm gemm = {batch, shape->m, shape->n, shape->k, batch * bytes, 1, 1};
+    if (kind == GEMM_UNALIGNED) {
+        gemm.loop_cost = 1 / system->gpu.mma_share;
+        gemm.load_cost = aligned_to < 4 ? common->odd_loads : 1;
+    } else if (kind == GEMM_TF32) {
+        // The newer instructions read TF32 only with k contiguous, so a GPU that has them must transpose what is not.
+        double transposing = left_transposed * common->tf32_left + !right_transposed * common->tf32_right;
+        gemm.loop_cost = 1 + (system->gpu.mma_share < 1 ? transposing : 0);
+    }
+    Cost cost = gemm_cost(setting, kind, gemm);
+    cost.launches += shape->grouped; // the kernel that lays out the groups
+    return cost;
+}
