@@ -38,7 +38,8 @@ class Program:
         self.ops = [{"skew": 1, "ranks": 1}]
         for kind, space in (("gpu", "device"), ("pinned", "pinned")):
             self.ops += [
-                {"op": "alloc", "buf": f"{kind}{n}", "bytes": SIDE * SIDE * ITEM, "space": space} for n in range(TENSORS)
+                {"op": "alloc", "buf": f"{kind}{n}", "bytes": SIDE * SIDE * ITEM, "space": space}
+                for n in range(TENSORS)
             ]
 
     def part(self, kind, rows, columns):
@@ -116,7 +117,10 @@ class Program:
     def add_order(self, stream):
         other, number = self.chance.randrange(STREAMS), self.chance.randrange(EVENTS)
         mine, event = {"stream": stream_name(stream)}, {"event": f"e{number}"}
-        joined = [{"op": "record", "stream": stream_name(other), "event": "new"}, {"op": "wait", "event": "new", **mine}]
+        joined = [
+            {"op": "record", "stream": stream_name(other), "event": "new"},
+            {"op": "wait", "event": "new", **mine},
+        ]
         calls = [
             *[(f"streams[{stream}].wait_stream(streams[{other}])", *joined)] * 3,
             *[(f"events[{number}].record(streams[{stream}])", {"op": "record", **mine, **event})] * 2,
@@ -153,7 +157,12 @@ def main():
         path.with_suffix(".jsonl").write_text("".join(json.dumps(op) + "\n" for op in program.ops))
         pinned = [torch.ones(SIDE, SIDE, pin_memory=True) for _ in range(TENSORS)]
         variables = {
-            **{"torch": torch, "numpy": numpy, "streams": streams, "rows": rows, "ones": ones, "pinned": pinned},
+            "torch": torch,
+            "numpy": numpy,
+            "streams": streams,
+            "rows": rows,
+            "ones": ones,
+            "pinned": pinned,
             "events": [torch.cuda.Event() for _ in range(EVENTS)],
             "gpu": [torch.ones(SIDE, SIDE, device="cuda") for _ in range(TENSORS)],
             "arrays": [tensor.numpy() for tensor in pinned],
@@ -162,7 +171,7 @@ def main():
             "kept": [],
         }
         torch.cuda.synchronize()
-        exec(compile(path.read_text(), str(path), "exec"), variables)
+        exec(compile(path.read_text(), str(path), "exec"), variables)  # noqa: S102
         torch.cuda.synchronize()
 
 

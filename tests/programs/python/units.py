@@ -80,6 +80,15 @@ def test_names_keep_nothing_alive():
     assert freed
 
 
+def test_names_fall_back_on_the_library():
+    def reduce(bucket, flat):
+        return _frames.Stack().names({id(bucket), id(flat)})
+
+    reduce.__code__ = reduce.__code__.replace(co_filename="/site-packages/library/reducer.py")
+    grad = object()
+    assert sorted(reduce(grad, object()).values()) == ["flat", "grad"]
+
+
 def test_private_names_of_pytorch_are_in_one_file():
     private = re.compile(r"\b(?:torch(?:\.\w+)*|op|tensor|value)\._[A-Za-z]")
     files = {path.name: path.read_text() for path in Path(skew_record.__file__).parent.glob("*.py")}

@@ -1,6 +1,9 @@
 """An interleaved pipeline. PyTorch's warm-up receives twice into a word that nobody reads, which harms nothing."""
 
-import os, torch, torch.distributed as dist
+import os
+
+import torch
+import torch.distributed as dist
 from torch.distributed.pipelining import PipelineStage, ScheduleInterleaved1F1B
 
 rank = int(os.environ["LOCAL_RANK"])

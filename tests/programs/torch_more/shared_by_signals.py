@@ -7,7 +7,7 @@ import sys
 
 import torch
 import torch.distributed as dist
-import torch.multiprocessing as multiprocessing
+from torch import multiprocessing
 
 WAYS = ("queue", "event", "store", "gloo")
 

@@ -41,9 +41,12 @@ def _sources(path: str) -> dict[int, list[ast.Assign | ast.Call]]:
     """By line: its assignments to items, and its calls that may copy or fill an array."""
     found: dict[int, list[ast.Assign | ast.Call]] = defaultdict(list)
     for node in ast.walk(ast.parse("".join(linecache.getlines(path)))):
-        if isinstance(node, ast.Assign) and any(isinstance(target, ast.Subscript) for target in node.targets):
-            found[node.lineno].append(node)
-        elif isinstance(node, ast.Call) and any(_operands(node)):
+        if (
+            isinstance(node, ast.Assign)
+            and any(isinstance(target, ast.Subscript) for target in node.targets)
+            or isinstance(node, ast.Call)
+            and any(_operands(node))
+        ):
             found[node.lineno].append(node)
     return dict(found)
 
@@ -90,10 +93,11 @@ class Tracer:
         for node in _sources(frame.f_code.co_filename).get(frame.f_lineno, ()):
             if isinstance(node, ast.Call):
                 self.report(_called(node), *(self._value(operand, frame) for operand in _operands(node)))
-            elif isinstance(target := node.targets[0], ast.Subscript):
-                # A list only keeps the array, and a watched array reports by itself.
-                if type(self._value(target.value, frame)) is self.kind.__base__:
-                    self.report("copy", self._value(node.value, frame))
+            # A list only keeps the array, and a watched array reports by itself.
+            elif isinstance(target := node.targets[0], ast.Subscript) and (
+                type(self._value(target.value, frame)) is self.kind.__base__
+            ):
+                self.report("copy", self._value(node.value, frame))
 
     def _value(self, node: ast.expr | None, frame: FrameType) -> Any:
         """The value of an expression, as far as it can be had without running any of the program's code. Else None."""

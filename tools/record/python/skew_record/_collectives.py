@@ -90,7 +90,7 @@ class Collective:
                 CONTENTS.set(output.start, output.end, WRITTEN if made_up or received else None)
             elif self.name != "broadcast" or self.root != self.rank or output.tensor.is_floating_point():
                 seed = hash((_made_up.seed_of_name(self.key), number, -1 if alike else self.rank))
-                output.note_recipe((source or Recipe("normal"))._replace(seed=seed, made_up=True))
+                output.note_recipe((source or Recipe("normal"))._replace(made_up=True), seed)
 
     def publish(self) -> None:
         self.device.publish(f"{self.key} of {self.rank}")

@@ -7,7 +7,7 @@ replaces those of its own bytes.
 
 from __future__ import annotations
 
-from _thread import RLock
+from _thread import RLock  # type: ignore[attr-defined]
 from bisect import bisect_left, bisect_right
 from typing import Any, NamedTuple
 
@@ -45,6 +45,8 @@ class Contents:
             first, last = bisect_right(self._ends, start), bisect_left(self._starts, end)
             if first >= last or start >= end:
                 return []
+            if self._starts[first] <= start and end <= self._ends[first]:
+                return [(start, end, self._recipes[first])]
             return [
                 (max(self._starts[i], start), min(self._ends[i], end), self._recipes[i]) for i in range(first, last)
             ]
@@ -54,6 +56,9 @@ class Contents:
         with self._lock:
             first, last = bisect_right(self._ends, start), bisect_left(self._starts, end)
             if start >= end or (first >= last and recipe is None):
+                return
+            if recipe and last == first + 1 and self._starts[first] == start and self._ends[first] == end:
+                self._recipes[first] = recipe  # as when an allocator hands out the same block again
                 return
             spans = [(start, end, recipe)] if recipe else []
             if first < last and self._starts[first] < start:

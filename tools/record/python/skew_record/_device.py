@@ -14,7 +14,7 @@ from ._ranges import Range
 
 READ, WRITE, ATOMIC = range(3)
 
-_PACKED_ACCESS = struct.Struct("6Q47sx")
+_pack_access = struct.Struct("6Q47sx").pack
 
 
 class Access(NamedTuple):
@@ -49,7 +49,12 @@ class _Table(ctypes.Structure):
 
 
 def _bytes(text: str) -> bytes:
-    return text.encode(errors="replace")
+    return text.encode("utf-8", "replace")
+
+
+def members_of(fields: dict[str, Any]) -> str:
+    """A JSON object without its braces."""
+    return json.dumps(fields)[1:-1]
 
 
 class Device:
@@ -110,7 +115,10 @@ class Device:
 
         Returns this thread's trace thread. A thread that Python did not start works in `trace_thread`.
         """
-        return int(self._begin(trace_thread, _bytes(name), _bytes(at), describes))
+        thread: int = self._begin(
+            trace_thread, name.encode("utf-8", "replace"), at.encode("utf-8", "replace"), describes
+        )
+        return thread
 
     def name(self, address: int, name: str) -> None:
         """Names what the scope's copies and collectives find at `address`."""
@@ -118,16 +126,17 @@ class Device:
 
     def end(
         self,
-        accesses: Sequence[Access] = (),
+        accesses: Sequence[tuple[int, Range, str]] = (),
         on_host: bool = False,
-        work: dict[str, Any] | None = None,
+        work: dict[str, Any] | str | None = None,
         mem_bytes: float = 0,
     ) -> None:
         """`work` has further fields of the trace's kernel. Without `mem_bytes`, the kernel moves each byte of each access once."""
-        packed = b"".join(_PACKED_ACCESS.pack(kind, *part, _bytes(name)) for kind, part, name in accesses)
-        self._end(packed, len(accesses), on_host, mem_bytes, _bytes(json.dumps(work)[1:-1] if work else ""))
+        packed = b"".join([_pack_access(kind, *part, name.encode("utf-8", "replace")) for kind, part, name in accesses])
+        members = members_of(work) if isinstance(work, dict) else work or ""
+        self._end(packed, len(accesses), on_host, mem_bytes, members.encode())
 
-    def host(self, name: str, at: str, accesses: Sequence[Access], trace_thread: int = -1) -> None:
+    def host(self, name: str, at: str, accesses: Sequence[tuple[int, Range, str]], trace_thread: int = -1) -> None:
         self.begin(name, at, trace_thread)
         self.end(accesses, on_host=True)
 

@@ -204,13 +204,16 @@ class Stack:
     That is `thread`, or else the one that this thread last named.
     """
 
-    def __init__(self, thread: int = 0) -> None:
+    __slots__ = ("_libraries", "_own", "_own_frame", "_places", "at", "frames", "is_direct", "own")
+
+    def __init__(self, thread: int = 0, skipped: int = 0) -> None:
+        """It begins so many of the recorder's frames above the caller's."""
         self.frames: list[FrameType] = []
         self._places: list[str] = []
         self._libraries, self._own = 0, 0
         self.own = ""  # the innermost place in the program's own code
         self._own_frame: FrameType | None = None
-        self._add(sys._getframe(1))
+        self._add(sys._getframe(1 + skipped))
         self.is_direct = bool(self.frames)  # whether this thread has frames to show
         ident = get_ident()
         if thread:

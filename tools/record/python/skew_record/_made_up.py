@@ -48,7 +48,7 @@ def seed_of_draw(source: Any, gpu: int) -> int:
     source = source or torch.cuda.default_generators[gpu]
     seed = source.initial_seed()
     offset = source.get_offset() if source.device.type == "cuda" else 0
-    return hash((int(os.environ.get(_RANK_VARIABLE, 0)), gpu, offset) if seed == UNSEEDED else (seed, offset))
+    return hash((int(os.environ.get(_RANK_VARIABLE, "0")), gpu, offset) if seed == UNSEEDED else (seed, offset))
 
 
 @functools.cache
@@ -57,8 +57,8 @@ def seed_of_name(name: str) -> int:
 
 
 @functools.cache
-def _float_kind(name: str) -> str:
-    return "negative" if name == "_log_softmax" else "positive" if _POSITIVE.fullmatch(name) else "normal"
+def _float_recipe(name: str) -> Recipe:
+    return Recipe("negative" if name == "_log_softmax" else "positive" if _POSITIVE.fullmatch(name) else "normal")
 
 
 def _choices(name: str, values: dict[str, Any]) -> int:
@@ -110,7 +110,7 @@ def recipe_for(name: str, values: dict[str, Any], result: Any, source: Recipe | 
     if name == "histc":
         return Recipe("shares", values["self"].numel())
     if result.is_floating_point() or result.is_complex():
-        return Recipe(_float_kind(name))
+        return _float_recipe(name)
     return _integer_recipe(name, values, result)
 
 

@@ -28,6 +28,7 @@ def _all_memory(dtype: Any) -> Any:
         return torch.frombuffer((ctypes.c_char * _ADDRESSES).from_address(_FIRST_ADDRESS), dtype=dtype)
 
 
+@functools.lru_cache(maxsize=4096)
 def _view(address: int, dtype: Any, shape: Any, strides: Any) -> Any:
     return _all_memory(dtype).as_strided(shape, strides, (address - _FIRST_ADDRESS) // dtype.itemsize)
 
@@ -35,19 +36,18 @@ def _view(address: int, dtype: Any, shape: Any, strides: Any) -> Any:
 class Operand:
     """A tensor, with what is known of its values."""
 
-    __slots__ = ("end", "spans", "start", "tensor")
+    __slots__ = ("end", "is_dense", "spans", "start", "tensor")
 
     def __init__(self, tensor: Any) -> None:
-        self.tensor, self.start = tensor, tensor.data_ptr()
-        self.end = self.start + (tensor.nbytes if tensor.is_contiguous() else _ranges.reach(tensor))
-        self.spans: list[Span] = []
-        if tensor.is_cuda:
-            self.spans = CONTENTS.within(self.start, self.end)
-        elif is_marked(tensor):
-            self.spans = [(self.start, self.end, WRITTEN)]
+        start, size = tensor.data_ptr(), tensor.nbytes
+        end = start + (size if tensor.is_contiguous() else _ranges.reach(tensor))
+        self.tensor, self.start, self.end, self.is_dense = tensor, start, end, end - start == size
+        self.spans: list[Span] = (
+            CONTENTS.within(start, end) if tensor.is_cuda else [(start, end, WRITTEN)] if is_marked(tensor) else []
+        )
 
     def is_made_up(self) -> bool:
-        return any(recipe.made_up for _, _, recipe in self.spans)
+        return bool(self.spans) and any(recipe.made_up for _, _, recipe in self.spans)
 
     def is_undrawn(self) -> bool:
         """Whether some made-up values are only a recipe so far."""
@@ -58,6 +58,8 @@ class Operand:
         if len(self.spans) != 1 or self.spans[0][:2] != (self.start, self.end) or self.spans[0][2] is WRITTEN:
             return None
         recipe = self.spans[0][2]
+        if recipe.origin == self.start:
+            return recipe
         return recipe._replace(seed=recipe.seed_at(self.start), origin=self.start)
 
     def seed(self, device: Device) -> int:
@@ -65,12 +67,9 @@ class Operand:
         recipes = [recipe.seed_at(start) for start, _, recipe in self.spans if recipe is not WRITTEN]
         if recipes or self.start == self.end:
             return hash(tuple(recipes))
-        size = min(self.end - self.start if self.is_dense() else self.tensor.element_size(), _SAMPLED_BYTES)
+        size = min(self.end - self.start if self.is_dense else self.tensor.element_size(), _SAMPLED_BYTES)
         device.settle(self.start, size)
         return zlib.crc32(ctypes.string_at(self.start, size))
-
-    def is_dense(self) -> bool:
-        return bool(self.end - self.start == self.tensor.nbytes)
 
     def on_host(self, device: Device, overwritten: bool = False) -> Any:
         """A CPU tensor over the same memory, with its values in place unless all are about to be overwritten."""
@@ -80,8 +79,8 @@ class Operand:
         if self.start == self.end:
             return torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu")
         device.settle(self.start, self.end - self.start)
-        if self.spans and not (overwritten and self.is_dense()):
-            if self.end - self.start > MOST_DRAWN_BYTES and not self.is_dense():
+        if self.spans and not (overwritten and self.is_dense):
+            if self.end - self.start > MOST_DRAWN_BYTES and not self.is_dense:
                 return self._drawn_apart()
             self._draw()
         view = _view(self.start, tensor.dtype, tensor.shape, tensor.stride())
@@ -108,15 +107,16 @@ class Operand:
         """It has been given values through `on_host`."""
         if not self.tensor.is_cuda:
             mark(self.tensor, made_up)
-        elif self.is_dense() or (made_up and self.end - self.start <= MOST_DRAWN_BYTES):
+        elif self.is_dense or (made_up and self.end - self.start <= MOST_DRAWN_BYTES):
             if made_up or self.spans:
                 CONTENTS.set(self.start, self.end, WRITTEN if made_up else None)
         elif made_up or self.spans:
             self.note_recipe(Recipe("normal"))
 
-    def note_recipe(self, recipe: Recipe) -> None:
+    def note_recipe(self, recipe: Recipe, seed: int = 0) -> None:
         """The gaps of a view get the recipe too, so theirs is then made up."""
-        CONTENTS.set(self.start, self.end, Recipe(*recipe[:3], self.start, recipe.made_up or not self.is_dense()))
+        made_up = recipe.made_up or not self.is_dense
+        CONTENTS.set(self.start, self.end, Recipe(recipe.kind, recipe.value, seed, self.start, made_up))
 
 
 def is_marked(tensor: Any) -> bool:

@@ -3,55 +3,76 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import Any
 
-from . import _backward, _blocks, _collectives, _decisions, _frames, _operands, _private, _ranges, _schemas, _stand_ins
-from . import _host_calls, _memory, _picks, _values, _work
-from . import _symm
-from ._device import READ, WRITE, Access, Device
+from . import (
+    _backward,
+    _blocks,
+    _collectives,
+    _costs,
+    _decisions,
+    _frames,
+    _host_calls,
+    _memory,
+    _operands,
+    _picks,
+    _private,
+    _ranges,
+    _schemas,
+    _stand_ins,
+    _symm,
+    _values,
+)
+from ._device import READ, WRITE, Device
 from ._private import torch
 from ._values import Call, Use
 
 _COPIES = {"copy_", "_to_copy", "_foreach_copy_"}
 
 
-def tensors_in(value: Any) -> Iterator[Any]:
+def tensors_in(value: Any) -> Sequence[Any]:
     """The plain strided tensors that hold a value's data."""
-    if isinstance(value, (list, tuple)):
-        for item in value:
-            yield from tensors_in(item)
-    elif not isinstance(value, torch.Tensor) or type(value).__torch_dispatch__ is not _private.NO_DISPATCH:
-        return
-    elif value.is_nested:
-        yield value.values()
-    elif value.layout == torch.sparse_coo:
-        yield from _private.coo_parts(value)
-    elif value.layout == torch.strided:
-        if _private.has_data(value):
-            yield value
-    elif value.layout in (torch.sparse_csr, torch.sparse_bsr):
-        yield from (value.crow_indices(), value.col_indices(), value.values())
-    elif value.layout in (torch.sparse_csc, torch.sparse_bsc):
-        yield from (value.ccol_indices(), value.row_indices(), value.values())
+    if not isinstance(value, torch.Tensor):
+        return [tensor for item in value for tensor in tensors_in(item)] if isinstance(value, (list, tuple)) else ()
+    if type(value).__torch_dispatch__ is not _private.NO_DISPATCH:
+        return ()
+    if value.is_nested:
+        return (value.values(),)
+    layout = value.layout
+    if layout is torch.strided:
+        return (value,) if _private.has_data(value) else ()
+    if layout is torch.sparse_coo:
+        return _private.coo_parts(value)
+    if layout in (torch.sparse_csr, torch.sparse_bsr):
+        return value.crow_indices(), value.col_indices(), value.values()
+    if layout in (torch.sparse_csc, torch.sparse_bsc):
+        return value.ccol_indices(), value.row_indices(), value.values()
+    return ()
 
 
 def names_of(stack: _frames.Stack, uses: list[Use]) -> dict[int, str]:
     """By a tensor's id. A view that has no name takes that of the tensor which it is a view of."""
-    bases = {id(tensor): id(base) for tensor, _ in uses if (base := _private.base_of(tensor)) is not None}
-    names = stack.names({*(id(tensor) for tensor, _ in uses), *bases.values()})
+    wanted = set()
+    bases: dict[int, int] = {}
+    for tensor, _ in uses:
+        wanted.add(id(tensor))
+        if (base := _private.base_of(tensor)) is not None:
+            wanted.add(bases.setdefault(id(tensor), id(base)))
+    names = stack.names(wanted)
     for view, base in bases.items():
         if base in names:
             names.setdefault(view, names[base])
     return names
 
 
-def accesses_of(uses: list[Use], names: dict[int, str]) -> list[Access]:
-    found = []
-    for tensor, kinds in uses:
-        parts, name = _ranges.of_tensor(tensor), names.get(id(tensor), "")
-        found += [Access(kind, part, name) for kind in kinds for part in parts]
-    return found
+def accesses_of(uses: list[Use], names: dict[int, str]) -> list[tuple[int, _ranges.Range, str]]:
+    return [
+        (kind, part, names.get(id(tensor), ""))
+        for tensor, kinds in uses
+        for kind in kinds
+        for part in _ranges.of_tensor(tensor)
+    ]
 
 
 def _cuda_device(used: list[Use], kwargs: dict[str, Any]) -> Any:
@@ -65,9 +86,8 @@ def _cuda_device(used: list[Use], kwargs: dict[str, Any]) -> Any:
 
 
 def _made(result: Any, used: list[Use]) -> list[Any]:
-    old = {id(tensor) for tensor, _ in used}
-    starts = {tensor.data_ptr() for tensor, kinds in used if kinds}
-    return [tensor for tensor in tensors_in(result) if id(tensor) not in old and tensor.data_ptr() not in starts]
+    old = {tensor.data_ptr() if kinds else id(tensor) for tensor, kinds in used}  # no id is a tensor's address
+    return [tensor for tensor in tensors_in(result) if tensor.data_ptr() not in old and id(tensor) not in old]
 
 
 def _is_staged(call: Call, pinned: Any) -> bool:
@@ -83,7 +103,7 @@ def _is_staged(call: Call, pinned: Any) -> bool:
     return not alike and not (pinned.is_contiguous() and pinned.numel() == other.numel())
 
 
-class Recorder(_private.DispatchMode):  # type: ignore[misc]
+class Recorder(_private.DispatchMode):
     """One for each Python thread. Autograd's threads inherit it from the thread that calls `backward`."""
 
     supports_higher_order_operators = True
@@ -118,7 +138,7 @@ class Recorder(_private.DispatchMode):  # type: ignore[misc]
         _host_calls.count(op, schema.idle, args)
         if schema.idle:
             return self._run_idle(op, schema, args, kwargs)
-        used = [(t, kinds) for value, kinds in _schemas.arguments(schema, args, kwargs) for t in tensors_in(value)]
+        used = [(t, kinds) for value, (_, kinds) in _schemas.arguments(schema, args, kwargs) for t in tensors_in(value)]
         call = Call(op, schema, args, kwargs, used, _cuda_device(used, kwargs))
         if call.where is None and schema.collective:
             return self._run_on_gloo(call)
@@ -134,7 +154,7 @@ class Recorder(_private.DispatchMode):  # type: ignore[misc]
             _private.pop_mode()
 
     def _stack(self) -> _frames.Stack:
-        stack = _frames.Stack(self.thread)
+        stack = _frames.Stack(self.thread, 3)  # at __torch_dispatch__ at the most
         if _private.backward_pass() < 0:
             self.forward_lines.note_forward(stack.at)
         else:
@@ -149,14 +169,14 @@ class Recorder(_private.DispatchMode):  # type: ignore[misc]
                     self._note_new_pinned([tensor])
                 elif not _values.is_capturing():
                     _operands.clear(self.device, tensor)
-            _memory.note(list(tensors_in(result)))
+            _memory.note(tensors_in(result))
         elif self.forward_lines.is_new() and _private.backward_pass() < 0:
             self._stack()  # a view has a backward pass too
         return result
 
     def _note_new_pinned(self, tensors: list[Any]) -> list[Any]:
         """Returns the pinned ones. Their allocator's lock orders each after its memory's last owner."""
-        pinned = [tensor for tensor in tensors if self.device.is_pinned(tensor.data_ptr())]
+        pinned = [tensor for tensor in tensors if not tensor.is_cuda and self.device.is_pinned(tensor.data_ptr())]
         if pinned:
             self.device.acquire_all()
         return pinned
@@ -176,7 +196,7 @@ class Recorder(_private.DispatchMode):  # type: ignore[misc]
             args = (torch.tensor(args[0], device="cpu"), *args[1:])  # TorchScript's constants reach Python as numbers
         result = call.op(*args, **call.kwargs)
         made = _made(result, call.used)
-        new = [(tensor, (WRITE,)) for tensor in self._note_new_pinned(made)]
+        new: list[Use] = [(tensor, (WRITE,)) for tensor in self._note_new_pinned(made)]
         self._log_host(call.schema.name, self._pinned(call.used) + new)
         if _operands.marked_on_host:
             made_up = any(READ in kinds and _operands.is_marked(tensor) for tensor, kinds in call.used)
@@ -208,13 +228,14 @@ class Recorder(_private.DispatchMode):  # type: ignore[misc]
 
     def _host_operands(self, call: Call) -> list[Use]:
         """The pinned operands of a CUDA op that the host touches during the call, where no stream's order guards them."""
-        pinned = self._pinned(call.used) if call.schema.plain else []
+        if not call.schema.plain or not (pinned := self._pinned(call.used)):
+            return []
         if call.schema.name in _COPIES:
             return [use for use in pinned if _is_staged(call, use[0])]
         return [use for use in pinned if not (call.schema.picks and use[0].dim())]  # indices are uploaded
 
     def _call(self, call: Call) -> Any:
-        op, schema, args, kwargs = call[:4]
+        op, schema, args, kwargs, _, _ = call
         if schema.collective:
             return self._call_collective(call)
         if schema.name.startswith("symm_mem."):
@@ -252,13 +273,13 @@ class Recorder(_private.DispatchMode):  # type: ignore[misc]
         self.trace_thread = device.begin(schema.name, stack.at, self.trace_thread)
         description: dict[str, Any] = {}
         try:
-            for tensor, _ in used:
+            for tensor, _ in used if schema.copies else ():
                 if id(tensor) in names:
                     device.name(tensor.data_ptr(), names[id(tensor)])
             result = self._call(call)
             made = _made(result, used)
             _memory.note(made, stack.at)
-            self._note_new_pinned([tensor for tensor in made if not tensor.is_cuda])
+            self._note_new_pinned(made)
             if launched := device.launches():
                 if len(made) == 1 and (target := stack.target()) not in names.values():
                     names[id(made[0])] = target
@@ -269,7 +290,8 @@ class Recorder(_private.DispatchMode):  # type: ignore[misc]
             device.end(**description)
         if host_operands:
             self._log_host(schema.name, [use for use in host_operands if WRITE in use[1]])
-        _blocks.note_use(device, (tensor for tensor, kinds in used if kinds), schema.collective)
+        if _blocks.switches_streams or schema.collective:
+            _blocks.note_use(device, [tensor for tensor, kinds in used if kinds], schema.collective)
         if schema.plain and not (schema.counts and _stand_ins.is_shaped_by_values(call)) and schema.name != "resize_":
             return _values.fill_in(device, call, result, made)
         if launched and schema.opens and not schema.collective:
@@ -278,14 +300,13 @@ class Recorder(_private.DispatchMode):  # type: ignore[misc]
         return result
 
     def _describe(self, call: Call, result: Any, made: list[Any], names: dict[int, str]) -> dict[str, Any]:
-        uses = call.used + [(tensor, (WRITE,)) for tensor in made]
-        # The kernels of an op that is not PyTorch's own may reach pinned memory in place.
-        uses = [use for use in uses if use[0].is_cuda] + (self._pinned(call.used) if call.schema.opens else [])
-        work = _work.fields(call.op, call.schema.name, call.values(), (call.args, call.kwargs), result)
-        description: dict[str, Any] = {"accesses": accesses_of(uses, names), "work": work}
+        uses = [use for use in call.used if use[0].is_cuda] + [(tensor, (WRITE,)) for tensor in made if tensor.is_cuda]
+        if call.schema.opens:  # the kernels of an op that is not PyTorch's own may reach pinned memory in place
+            uses += self._pinned(call.used)
+        description: dict[str, Any] = {"accesses": accesses_of(uses, names), "work": _costs.fields(call, result)}
         if call.schema.picks and uses and uses[0] is call.used[0]:
             parts, kinds = _picks.touched(self.device, call)
-            picked = [Access(kind, part, names.get(id(uses[0][0]), "")) for kind in kinds for part in parts]
+            picked = [(kind, part, names.get(id(uses[0][0]), "")) for kind in kinds for part in parts]
             description["accesses"] = picked + accesses_of(uses[1:], names)
             description["mem_bytes"] = 2 * sum(tensor.nbytes for tensor, _ in uses[1:])
         return description

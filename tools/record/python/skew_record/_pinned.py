@@ -12,7 +12,17 @@ from . import _array_copies, _frames, _ops, _plain_arrays, _private, _ranges
 from ._device import READ, WRITE, Access, Device
 from ._private import torch
 
-_READING_METHODS = ("tolist", "item", "copy", "astype", "tobytes", "flatten", "argmax", "argmin", "nonzero")
+_READING_METHODS: tuple[str, ...] = (
+    "tolist",
+    "item",
+    "copy",
+    "astype",
+    "tobytes",
+    "flatten",
+    "argmax",
+    "argmin",
+    "nonzero",
+)
 _READING_METHODS += ("tofile", "dot", "take", "argsort", "argpartition", "searchsorted", "repeat", "compress", "choose")
 _READING_METHODS += ("round", "trace", "__repr__", "__str__", "__format__", "__reduce_ex__", "__copy__", "__deepcopy__")
 _READING_METHODS += ("__float__", "__int__", "__bool__", "__complex__", "__contains__")

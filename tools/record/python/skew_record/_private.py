@@ -15,7 +15,7 @@ torch: Any = importlib.import_module("torch")
 _C = torch._C
 
 
-class DispatchMode(torch.utils._python_dispatch.TorchDispatchMode):  # type: ignore[misc,name-defined]
+class DispatchMode(torch.utils._python_dispatch.TorchDispatchMode):  # type: ignore[misc]
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         """PyTorch's way to hide a mode from the compiler imports the compiler, for seconds. See `hide_from_compiler`."""
@@ -165,6 +165,13 @@ def uses_tf32(convolution: bool) -> bool:
     if not hasattr(torch.backends, "fp32_precision"):
         return bool(backend.allow_tf32)
     return bool((backend.conv if convolution else backend).fp32_precision == "tf32")
+
+
+def tf32_switches() -> tuple[Any, Any]:
+    """Changes whenever `uses_tf32` does, and is quicker."""
+    if hasattr(_C, "_get_fp32_precision_getter"):
+        return _C._get_fp32_precision_getter("cuda", "matmul"), _C._get_fp32_precision_getter("cuda", "conv")
+    return uses_tf32(False), uses_tf32(True)
 
 
 def make_process_group() -> tuple[Any, str]:

@@ -49,7 +49,8 @@ def of_array(address: int, sizes: Sequence[int], strides: Sequence[int], item_by
 
 def of_tensor(tensor: Any) -> list[Range]:
     if tensor.is_contiguous():
-        return [Range(tensor.data_ptr(), tensor.nbytes)] if tensor.numel() else []
+        size = tensor.nbytes
+        return [Range(tensor.data_ptr(), size)] if size else []
     item = tensor.element_size()
     return of_array(tensor.data_ptr(), tensor.shape, [stride * item for stride in tensor.stride()], item)
 

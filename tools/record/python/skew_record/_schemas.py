@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from . import _private
@@ -38,10 +38,13 @@ _PICKERS = {"embedding", "index", "index_select", "gather", "take", "index_put_"
 _PICKERS |= {"index_add_", "index_fill_", "scatter_", "scatter_add_", "scatter_reduce_", "_embedding_bag", "put_"}
 _PICKERS |= {"index_put"}
 
+# Its name, and its kinds of access.
+Parameter = tuple[str, tuple[int, ...]]
+
 
 class Schema(NamedTuple):
     name: str
-    parameters: tuple[tuple[str, tuple[int, ...]], ...]  # each one's name, and its kinds of access
+    parameters: tuple[Parameter, ...]
     composite: bool = False  # it is made of other ops, which autograd would have turned it into
     idle: bool = False  # it touches no data
     allocates: bool = False  # and yet returns new memory
@@ -51,8 +54,12 @@ class Schema(NamedTuple):
     random: bool = False
     counts: bool = False  # the shape of its result may depend on values
     needs_library: bool = False  # it calls cuFFT or cuSOLVER, which have no stand-ins
+    copies: bool = True  # it may call memcpy or NCCL
     collective: bool = False
     tensor_first: bool = False
+    multiplies: bool = False  # it may run in TF32
+    names: tuple[str, ...] = ()  # of its parameters
+    conditional: bool = False  # its accesses depend on its other arguments
 
 
 @functools.cache
@@ -126,25 +133,28 @@ def schema_of(op: Any) -> Schema:
         random="nondeterministic_seeded" in tags and "attention" not in name,
         counts=functional and "dynamic_output_shape" in tags and "ctc" not in name and not _needs_library(name),
         needs_library=functional and _needs_library(name),
+        copies=name not in ("mm", "bmm") and ("pointwise" not in tags or name == "clone"),
         collective=space == "c10d" and any(arg.name == "process_group" for arg in declared.arguments),
         tensor_first=bool(parameters) and str(declared.arguments[0].type) == "Tensor",
+        multiplies="pointwise" not in tags,
+        names=tuple(name for name, _ in parameters),
+        conditional=shown in _CONDITIONAL,
     )
 
 
 def by_name(schema: Schema, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
-    return {**{name: value for (name, _), value in zip(schema.parameters, args)}, **kwargs}
+    return dict(zip(schema.names, args), **kwargs)
 
 
-def arguments(schema: Schema, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[tuple[Any, tuple[int, ...]]]:
-    """Each argument with its kinds of access."""
+def arguments(schema: Schema, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterable[tuple[Any, Parameter]]:
+    """Each argument with its name and its kinds of access."""
     if not schema.parameters:
-        yield from ((value, (READ,)) for value in (*args, *kwargs.values()))
-        return
-    if not kwargs and schema.name not in _CONDITIONAL:
-        yield from ((value, kinds) for value, (_, kinds) in zip(args, schema.parameters))
-        return
-    values = by_name(schema, args, kwargs)
+        return [(value, ("", (READ,))) for value in (*args, *kwargs.values())]
+    if not kwargs and not schema.conditional:
+        return zip(args, schema.parameters)
+    values, found = by_name(schema, args, kwargs), []
     for name, kinds in schema.parameters:
         if name in values:
-            actual = _conditional_kinds(schema.name, name, values) if schema.name in _CONDITIONAL else None
-            yield values[name], kinds if actual is None else actual
+            actual = _conditional_kinds(schema.name, name, values) if schema.conditional else None
+            found.append((values[name], (name, kinds if actual is None else actual)))
+    return found

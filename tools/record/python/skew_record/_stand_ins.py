@@ -45,14 +45,14 @@ def _shaped_by_values(device: Device, call: Call) -> Any:
     operands = [Operand(tensor) for tensor, _ in call.used]
     masks = {id(mask) for mask in _masks(call)} if selects else None
     deciding = [operand for operand in operands if masks is None or id(operand.tensor) in masks]
-    if any(operand.is_made_up() for operand in deciding) and call.kwargs.get("output_size") is None:
-        if call.schema.name != "bincount" or not call.values().get("minlength"):
-            _decisions.note(device)
+    sized = call.kwargs.get("output_size") is not None or call.values().get("minlength")
+    if not sized and any(operand.is_made_up() for operand in deciding):
+        _decisions.note(device)
     if selects and call.args[0].numel() > _MOST_SELECTED_FROM:
         shape = _selected_shape(call, {id(operand.tensor): operand.on_host(device) for operand in deciding})
         result = torch.empty(shape, dtype=call.args[0].dtype, device=call.where)
         seed = hash(tuple(operand.seed(device) for operand in operands))
-        Operand(result).note_recipe((operands[0].recipe() or Recipe("normal"))._replace(seed=seed))
+        Operand(result).note_recipe(operands[0].recipe() or Recipe("normal"), seed)
         return result
 
     def upload(source: Any) -> Any:

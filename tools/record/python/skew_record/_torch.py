@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 import getpass
 import os
@@ -11,9 +12,21 @@ import tempfile
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from . import _blocks, _collectives, _frames, _ops, _pinned, _private, _processes, _streams, _threads, _value_hooks
-from . import _graph_values, _host_calls
-from . import _symm
+from . import (
+    _blocks,
+    _collectives,
+    _frames,
+    _graph_values,
+    _host_calls,
+    _ops,
+    _pinned,
+    _private,
+    _processes,
+    _streams,
+    _symm,
+    _threads,
+    _value_hooks,
+)
 from ._device import Device
 from ._world import attach as attach_world
 
@@ -71,6 +84,13 @@ def _separate_caches() -> None:
     os.environ["TORCHINDUCTOR_AUTOTUNE_REMOTE_CACHE"] = os.environ["TORCHINDUCTOR_FX_GRAPH_REMOTE_CACHE"] = "0"
 
 
+def _count_gpus() -> int:
+    """NVML would count a machine's real GPUs, and once PyTorch has asked CUDA itself, a forked child cannot use it."""
+    count = ctypes.c_int()
+    ctypes.CDLL(None).cuDeviceGetCount(ctypes.byref(count))
+    return count.value
+
+
 def _stay_on(device: Device) -> None:
     """PyTorch turns modes off to print a tensor and the like, where the recorder must stay. It may leave the compiler."""
     disable = getattr(*_private.DISABLE_MODES)
@@ -108,7 +128,7 @@ def attach(device: Device, torch: Any) -> None:
         return
     _separate_caches()
     os.environ["TORCHINDUCTOR_USE_FAST_TRITON_LAUNCHER"] = "0"  # it would launch from C, past _triton.py
-    setattr(*_private.COUNT_BY_NVML, lambda: -1)  # NVML would count a machine's real GPUs
+    setattr(*_private.COUNT_BY_NVML, _count_gpus)
     _private.hide_from_compiler(_ops.Recorder.__torch_dispatch__.__code__)
 
     device.start()

@@ -93,12 +93,14 @@ def _is_affordable(call: Call, inputs: list[Operand], outputs: list[Operand]) ->
     sizes = [operand.tensor.numel() for operand in inputs + outputs]
     if call.schema.picks and inputs and outputs and not inputs[0].spans:
         sizes[0] = 0  # only what is picked is touched
-    cost = sum(sizes) + (_product_cost(call, outputs) if outputs else 0)
+    cost = sum(sizes) + (_product_cost(call, outputs) if outputs and call.schema.multiplies else 0)
     if cost <= _MOST_COST_FROM_RECIPES:
         return True
-    if outputs and all(_is_float(output.tensor) for output in outputs):
-        if any(operand.is_undrawn() and _is_float(operand.tensor) for operand in inputs):
-            return False
+    if cost > _MOST_COST["integer"]:
+        return False
+    from_recipes = any(operand.spans and operand.is_undrawn() and _is_float(operand.tensor) for operand in inputs)
+    if from_recipes and outputs and all(_is_float(output.tensor) for output in outputs):
+        return False
     if cost <= _FREE_COST:
         return True
     floats = [size for operand, size in zip(inputs + outputs, sizes) if _is_float(operand.tensor)]
@@ -121,21 +123,22 @@ def on_host(value: Any, views: dict[int, Any]) -> Any:
 
 
 def run_on_host(call: Call, views: dict[int, Any]) -> Any:
+    op, schema, args, kwargs, _, where = call
     chance = None
-    if call.schema.random:
-        chance = _made_up.generator(_made_up.seed_of_draw(call.kwargs.get("generator"), call.where.index or 0))
-    args = [on_host(value, views) for value in call.args]
-    kwargs = {name: on_host(value, views) for name, value in call.kwargs.items() if name != "pin_memory"}
-    return _cpu_forms.run(call.op, call.schema, args, kwargs, chance)
+    if schema.random:
+        chance = _made_up.generator(_made_up.seed_of_draw(kwargs.get("generator"), where.index or 0))
+    args = [views[id(value)] if id(value) in views else on_host(value, views) for value in args]
+    kwargs = kwargs and {name: on_host(value, views) for name, value in kwargs.items() if name != "pin_memory"}
+    return _cpu_forms.run(op, schema, args, kwargs, chance)
 
 
 def _store(device: Device, result: Any, computed: Any, made: dict[int, Operand], views: dict[int, Any]) -> None:
-    for target, source in zip(listed(result), listed(computed)):
-        if isinstance(target, (list, tuple)):
+    if isinstance(result, (list, tuple)):
+        for target, source in zip(result, listed(computed)):
             _store(device, target, source, made, views)
-        elif id(target) in made and source is not None and source.numel() == target.numel():
-            views[id(target)] = view = made[id(target)].on_host(device, overwritten=True)
-            view.copy_(source if source.shape == view.shape else source.reshape(view.shape))
+    elif id(result) in made and computed is not None and computed.numel() == result.numel():
+        views[id(result)] = view = made[id(result)].on_host(device, overwritten=True)
+        view.copy_(computed if computed.shape == view.shape else computed.reshape(view.shape))
 
 
 def _is_implausible(view: Any) -> bool:
@@ -146,10 +149,11 @@ def _is_implausible(view: Any) -> bool:
 
 
 def _compute(device: Device, call: Call, result: Any, inputs: list[Operand], outputs: list[Operand]) -> Any:
-    made_up = any(operand.spans and operand.is_made_up() for operand in inputs)
-    views = {id(operand.tensor): operand.on_host(device) for operand in inputs}
+    made_up, views, made = False, {}, {}
+    for operand in inputs:
+        made_up |= operand.is_made_up()
+        views[id(operand.tensor)] = operand.on_host(device)
     old = {id(tensor) for tensor, _ in call.used}
-    made = {}
     for output in outputs:
         if id(output.tensor) not in old:
             made[id(output.tensor)] = output
@@ -170,22 +174,22 @@ def _compute(device: Device, call: Call, result: Any, inputs: list[Operand], out
     return result
 
 
-def _give_recipe(device: Device, output: Operand, recipe: Recipe, dim: Any = -1) -> None:
+def _give_recipe(device: Device, output: Operand, recipe: Recipe, seed: int, dim: Any = -1) -> None:
     tensor = output.tensor
     if is_capturing():
         if tensor.is_cuda:
             captures[-1].overwritten.append((output.start, output.end, CONTENTS.within(output.start, output.end)))
-            output.note_recipe(recipe)
+            output.note_recipe(recipe, seed)
             captures[-1].steps[-1].written.extend(CONTENTS.within(output.start, output.end))
     elif recipe.kind == "distinct" and 0 < tensor.numel() <= _made_up.MOST_DISTINCT_INDICES:
-        indices = _made_up.distinct_indices(tensor.shape, dim, recipe.value[1], recipe.seed)
+        indices = _made_up.distinct_indices(tensor.shape, dim, recipe.value[1], seed)
         output.on_host(device, overwritten=True).copy_(indices)
         output.note_written(True)
     elif tensor.is_cuda:
-        output.note_recipe(recipe)
+        output.note_recipe(recipe, seed)
     else:
         if tensor.nbytes <= _operands.MOST_DRAWN_BYTES // 4 or not recipe.made_up:  # a larger download touches no page
-            _made_up.draw(recipe, recipe.seed, tensor)
+            _made_up.draw(recipe, seed, tensor)
         output.note_written(recipe.made_up)
 
 
@@ -202,23 +206,26 @@ def _make_up(device: Device, call: Call, inputs: list[Operand], outputs: list[Op
         place = number if name.startswith("_foreach") else 0
         source = inputs[place].recipe() if place < len(inputs) else None
         recipe = _made_up.recipe_for(name, values, output.tensor, source)
-        if recipe is not source or name not in _COPIES:
-            recipe = recipe._replace(seed=hash((number, *seeds)))
-        _give_recipe(device, output, recipe, values.get("dim", -1))
+        seed = recipe.seed if recipe is source and name in _COPIES else hash((number, *seeds))
+        _give_recipe(device, output, recipe, seed, values.get("dim", -1))
 
 
 def _operands_of(call: Call, made: Sequence[Any]) -> tuple[list[Operand], list[Operand]]:
-    inputs = [Operand(tensor) for tensor, kinds in call.used if READ in kinds]
-    return inputs, [Operand(tensor) for tensor, kinds in call.used if WRITE in kinds] + [Operand(t) for t in made]
+    inputs, outputs = [], []
+    for tensor, kinds in call.used:
+        if READ in kinds:
+            inputs.append(Operand(tensor))
+        if WRITE in kinds:
+            outputs.append(inputs[-1] if READ in kinds else Operand(tensor))
+    outputs += map(Operand, made)
+    return inputs, outputs
 
 
 def _captured(device: Device, call: Call, result: Any, made: list[Any]) -> Step:
     tensors = [tensor for tensor, _ in call.used] + made
     if call.schema.random or sum(tensor.numel() for tensor in tensors) > _FREE_COST:
         return Step([])
-    aliases = {
-        id(t): _private.alias(t) if t.is_cuda or device.is_pinned(t.data_ptr()) else t.clone() for t in tensors
-    }
+    aliases = {id(t): _private.alias(t) if t.is_cuda or device.is_pinned(t.data_ptr()) else t.clone() for t in tensors}
 
     def aliased(value: Any) -> Any:
         return [aliased(item) for item in value] if isinstance(value, (list, tuple)) else aliases.get(id(value), value)
@@ -275,4 +282,4 @@ def note_kernel(device: Device, name: str, read: Sequence[Any], written: Sequenc
     for number, tensor in enumerate(written):
         seed = hash((_made_up.seed_of_name(name), number, *seeds))
         if tensor.is_cuda:
-            _give_recipe(device, Operand(tensor), Recipe("positive" if _is_float(tensor) else "constant", 0, seed))
+            _give_recipe(device, Operand(tensor), Recipe("positive" if _is_float(tensor) else "constant"), seed)

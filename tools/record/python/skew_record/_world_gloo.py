@@ -152,7 +152,7 @@ class _Channel:
         return lambda: tensors[0].data.copy_(self._fetch(number, tensors[0], peer, _MESSAGE, to=self.place))
 
 
-class _PendingWork(torch.distributed.Work):  # type: ignore[misc,name-defined]
+class _PendingWork(torch.distributed.Work):  # type: ignore[misc]
     def __init__(self, rest: Callable[[], Any], pending: set[Any]) -> None:
         super().__init__()
         self._rest, self._pending = rest, pending
@@ -202,7 +202,7 @@ class Gloo:
                 warnings.simplefilter("ignore")  # that a kernel is replaced
                 self._library.impl(name, functools.partial(self._run, name, group_at, len(schema.returns)), "CPU")
 
-        class ProcessGroupGloo(torch.distributed.ProcessGroupGloo):  # type: ignore[misc,name-defined]
+        class ProcessGroupGloo(torch.distributed.ProcessGroupGloo):  # type: ignore[misc]
             def __init__(self, _store: Any, _rank: int, _size: int, *args: Any, **kwargs: Any) -> None:
                 super().__init__(torch.distributed.HashStore(), 0, 1, *args, **kwargs)
 

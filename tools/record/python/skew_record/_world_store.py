@@ -25,7 +25,7 @@ def _bytes(value: str | bytes) -> bytes:
     return value.encode() if isinstance(value, str) else bytes(value)
 
 
-class GroupStore(torch.distributed.Store):  # type: ignore[misc,name-defined]
+class GroupStore(torch.distributed.Store):  # type: ignore[misc]
     """`own_numbers` are those by which this rank may name its keys: its rank, and its place in the group."""
 
     def __init__(self, device: Device, name: str, size: int, own_numbers: set[int]) -> None:
