@@ -181,9 +181,13 @@ static Status record(const Command *command, int argc, char **argv, GError **err
     g_autoptr(SkewSystem) system = options_system(&options, error);
     if (!system || !options_run(&options, &run, error) || !read_world(&world, &launch, error))
         return STATUS_BAD_INPUT;
-    RecordedCommand recorded = {
-        options.arguments, launch.size ? (uint32_t)system->node.gpus : DEFAULT_GPUS, options.side_input, run.seed,
-        options.json || g_strcmp0(options.output, "-") == 0 || g_strcmp0(options.output, "/dev/stdout") == 0};
+    RecordedCommand recorded = {options.arguments,
+                                launch.size ? (uint32_t)system->node.gpus : DEFAULT_GPUS,
+                                options.side_input,
+                                run.seed,
+                                system,
+                                options.json || g_strcmp0(options.output, "-") == 0 ||
+                                    g_strcmp0(options.output, "/dev/stdout") == 0};
     int status = STATUS_BAD_INPUT;
     if (!cli_count("--gpus", gpus, &recorded.gpus, error) || !check_usage(&options, &recorded, checks, error) ||
         !outfile_open(&output, options.output, &options, error))

@@ -1,10 +1,13 @@
 #include "tools/record/command/launcher.h"
 
+#include "models/system/system.h"
 #include "sim/import/recording/log.h"
 #include "tools/cli/home.h"
 #include "tools/cli/terminal/signals.h"
 #include "tools/record/command/keeper.h"
+#include "tools/record/device/card.h"
 
+#include <math.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -42,10 +45,17 @@ static char **prepend(char **environment, const char *variable, const char *valu
     return g_environ_setenv(environment, variable, joined, true);
 }
 
+static char *describe_card(const SkewSystem *system) {
+    return g_strdup_printf("%.0f %.0f %.0f %.0f %.0f %s", fmin(system_hbm_bytes(system), 0x1p62),
+                           system->gpu.capability * 10, system->gpu.sms, fmin(system->gpu.l2_mib * 0x1p20, INT32_MAX),
+                           fmin(system->gpu.clock_ghz * 1e6, INT32_MAX), system_gpu_name(system));
+}
+
 static char **environment_for(const RecordedCommand *recorded, const char *folder, const char *home) {
     g_autofree char *device = g_build_filename(home, DEVICE_FILE, NULL),
                     *python = g_build_filename(home, "python", NULL), *gpus = g_strdup_printf("%u", recorded->gpus);
-    g_autofree char *seed = g_strdup_printf("%" G_GUINT64_FORMAT, recorded->seed);
+    g_autofree char *seed = g_strdup_printf("%" G_GUINT64_FORMAT, recorded->seed),
+                    *card = describe_card(recorded->system);
     char **environment = g_get_environ();
     environment = prepend(environment, "LD_PRELOAD", device);
     environment = prepend(environment, "LD_LIBRARY_PATH", home);
@@ -54,6 +64,7 @@ static char **environment_for(const RecordedCommand *recorded, const char *folde
     environment = g_environ_setenv(environment, RECORD_FOLDER_VARIABLE, folder, true);
     environment = g_environ_setenv(environment, RECORD_GPUS_VARIABLE, gpus, true);
     environment = g_environ_setenv(environment, RECORD_SEED_VARIABLE, seed, true);
+    environment = g_environ_setenv(environment, RECORD_CARD_VARIABLE, card, true);
     environment = g_environ_unsetenv(environment, RECORD_WORLD_VARIABLE);
     environment = g_environ_unsetenv(environment, "CUDA_VISIBLE_DEVICES"); // it speaks of real GPUs
     if (!recorded->annotations)

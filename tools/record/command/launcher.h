@@ -2,6 +2,7 @@
 #pragma once
 
 #include "sim/base/error.h"
+#include "sim/skew.h"
 
 #include <signal.h>
 
@@ -10,7 +11,8 @@ typedef struct {
     uint32_t gpus;
     const char *annotations; // a path, or NULL
     uint64_t seed;
-    bool output_to_stderr; // where standard output is for the trace or a report
+    const SkewSystem *system; // whose GPU the virtual ones answer as
+    bool output_to_stderr;    // where standard output is for the trace or a report
 } RecordedCommand;
 
 // The path of a temporary folder for files, which a signal that ends skew removes too.
