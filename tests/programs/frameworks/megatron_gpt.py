@@ -1,6 +1,7 @@
 """Megatron Core's GPT, with the distributed optimizer and both of its overlaps. usage: megatron_gpt.py CASE...
 
 dp: data parallel. tp: tensor parallel, with a checkpoint. pp: an interleaved pipeline. moe: all-to-all experts.
+3d: tensor, pipeline and data parallel at once.
 """
 
 import os
@@ -28,6 +29,7 @@ CASES = {
         "overlap_p2p_comm": True,
         "batch_p2p_comm": False,
     },
+    "3d": {"tensor_model_parallel_size": 4, "pipeline_model_parallel_size": 2},
     "moe": {
         "expert_model_parallel_size": 2,
         "num_moe_experts": 4,

@@ -9,9 +9,13 @@ import os
 import sys
 
 import torch
+from torch.nn.attention import SDPBackend
 from torchtitan.components.dataloader import BaseDataLoader
+from torchtitan.config import ConfigManager
+from torchtitan.models.attention import ScaledDotProductAttentionWrapper
 from torchtitan.protocols.train_spec import get_train_spec, register_train_spec
-from torchtitan.train import Trainer, main
+from torchtitan.tools.logging import init_logger
+from torchtitan.train import Trainer
 
 USUAL = "--model.name random --training.steps 3 --training.local_batch_size 4 --training.seq_len 128"
 CASES = {
@@ -21,6 +25,7 @@ CASES = {
     "cp": "--parallelism.context_parallel_degree 2",
     "ep": "--parallelism.expert_parallel_degree 2",
     "async": "--checkpoint.enable --checkpoint.interval 1 --checkpoint.async_mode async",
+    "flash": "",  # FlashAttention-2, as in its published runs, where it now prefers cuDNN
 }
 
 
@@ -55,9 +60,14 @@ def models_of(spec, cases):
 if __name__ == "__main__":
     cases = list(itertools.takewhile(CASES.__contains__, sys.argv[1:]))
     spec = get_train_spec("deepseek_v3" if "ep" in cases else "llama3")
+    if "flash" in cases:
+        ScaledDotProductAttentionWrapper.sdpa_backends = [SDPBackend.FLASH_ATTENTION]
     changes = {"build_dataloader_fn": RandomTokens, "build_tokenizer_fn": None, "state_dict_adapter": None}
     register_train_spec("random", dataclasses.replace(spec, model_args=models_of(spec, cases), **changes))
     options = " ".join([USUAL, *map(CASES.get, cases)]).split()
     options += ["--metrics.log_freq", "1", "--job.dump_folder", os.environ["SKEW_TEST_FOLDER"]]
-    sys.argv[1 : 1 + len(cases)] = options
-    main(Trainer)
+    init_logger()
+    trainer = Trainer(ConfigManager().parse_args([*options, *sys.argv[1 + len(cases) :]]))
+    trainer.train()
+    trainer.close()
+    torch.distributed.destroy_process_group()
