@@ -18,6 +18,7 @@ struct Emitter {
     IdMap comms;       // Name to index in Program.comms, plus 1
     IdMap families;    // such an index to its Family, where it is one
     GHashTable *sets;  // RankSet to its index in Program.rank_sets
+    IdMap lone_sets;   // the same for a set of one, by its rank
     GPtrArray *lists;  // those of the record that was read last
 };
 
@@ -67,6 +68,7 @@ void emitter_free(Emitter *emitter) {
     g_hash_table_unref(emitter->sets);
     g_ptr_array_unref(emitter->lists);
     idmap_clear(&emitter->comms, NULL);
+    idmap_clear(&emitter->lone_sets, NULL);
     idmap_clear(&emitter->families, family_free);
     program_free(emitter->program);
     g_clear_error(&emitter->error);
@@ -130,6 +132,9 @@ static void add_header(Emitter *emitter, const HeaderRecord *header) {
 
 // Returns the index of the ranks' set.
 static uint32_t add_rank_set(Emitter *emitter, RankList ranks, const char *field) {
+    const void *known = ranks.count == 1 ? idmap_get(&emitter->lone_sets, *ranks.items) : NULL;
+    if (known)
+        return GPOINTER_TO_UINT(known);
     g_autofree RankSet *set = rank_set_new(ranks.items, ranks.count, emitter->line);
     qsort(set->ranks, set->count, sizeof(uint32_t), compare_numbers);
     for (uint32_t i = 1; i < set->count; i++)
@@ -141,6 +146,8 @@ static uint32_t add_rank_set(Emitter *emitter, RankList ranks, const char *field
         g_hash_table_insert(emitter->sets, set, GUINT_TO_POINTER(index));
         g_ptr_array_add(emitter->program->rank_sets, g_steal_pointer(&set));
     }
+    if (ranks.count == 1)
+        idmap_put(&emitter->lone_sets, *ranks.items, GUINT_TO_POINTER(index));
     return index;
 }
 
@@ -467,18 +474,36 @@ bool emit_op(Emitter *emitter, const OpRecord *record) {
     return !emitter->error;
 }
 
+// Appends the op that `source` has at an index, with all that is kept beside it.
+static void append_copy(Emitter *emitter, const Program *source, uint32_t index) {
+    const Op *op = program_op(source, index);
+    MeasuredTimes times = program_measured_times(source, op);
+    OpOrigin origin = *program_origin(source, op);
+    Name stack = program_stack(source, op);
+    append_op(emitter, *op, index < source->measured_times->len ? &times : NULL, stack == op->at ? NAME_NONE : stack);
+    if (index < source->origins->len)
+        set_origin(emitter, &origin);
+}
+
 bool emit_again(Emitter *emitter, const Op *op) {
     const Program *base = emitter->program->base;
-    MeasuredTimes times = program_measured_times(base, op);
-    Name stack = program_stack(base, op);
     emitter->line++;
-    uint32_t count = 0;
-    for (const Op *share = program_ops_on_line(base, op->line, &count); count; share++, count--) {
-        append_op(emitter, *share, base->measured_times->len ? &times : NULL, stack == op->at ? NAME_NONE : stack);
-        if (base->origins->len)
-            set_origin(emitter, program_origin(base, op));
-    }
+    uint32_t count = 0, first = (uint32_t)(program_ops_on_line(base, op->line, &count) - program_op(base, 0));
+    for (uint32_t i = 0; i < count; i++)
+        append_copy(emitter, base, first + i);
     return !emitter->error;
+}
+
+bool emit_same_ops(Emitter *emitter, uint32_t first, uint32_t count, uint32_t line) {
+    meter_count(&emitter->meter);
+    emitter->line = line;
+    for (uint32_t i = 0; i < count; i++)
+        append_copy(emitter, emitter->program, first + i);
+    return !emitter->error;
+}
+
+uint32_t emitter_op_count(const Emitter *emitter) {
+    return emitter->program->ops->len;
 }
 
 static bool check_version(const cJSON *header, GError **error) {

@@ -23,6 +23,9 @@ bool emit_header(Emitter *emitter, const HeaderRecord *header);
 bool emit_op(Emitter *emitter, const OpRecord *record);
 // Takes a header or an op that a file has on `line`. It is not written to the copy.
 bool emit_json(Emitter *emitter, const cJSON *json, uint32_t line);
+// For a `line` of a file with the text of an earlier one, which gave `count` ops from the index `first` on.
+bool emit_same_ops(Emitter *emitter, uint32_t first, uint32_t count, uint32_t line);
+uint32_t emitter_op_count(const Emitter *emitter);
 // Takes an op of the base of a variant, as the next line.
 bool emit_again(Emitter *emitter, const Op *op);
 

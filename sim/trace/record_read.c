@@ -47,13 +47,18 @@ static bool read_peer(const FieldFormat *field, const cJSON *value, OptionalPeer
     return true;
 }
 
+// Nearly all names differ in their first two letters, which saves a call.
+static bool is_named(const char *known, const char *name) {
+    return known[0] == name[0] && (!*name || (known[1] == name[1] && (!name[1] || strcmp(known + 2, name + 2) == 0)));
+}
+
 static bool read_choice(const FieldFormat *field, const cJSON *value, unsigned *choice, GError **error) {
     if (!cJSON_IsString(value))
         return reject(field, value, "a string, in double quotes", error);
     const char *text = value->valuestring;
     unsigned first = !*field->choices[0];
     for (*choice = first; *choice < field->choice_count; ++*choice)
-        if (field->choices[*choice][0] == *text && strcmp(field->choices[*choice], text) == 0)
+        if (is_named(field->choices[*choice], text))
             return true;
     g_autofree char *cure = text_suggest(text, field->choices + first, field->choice_count - first);
     return fail(error, "unknown %s `%.80s`; %s", field->name, text, cure);
@@ -178,7 +183,7 @@ static bool reject_member(const ObjectFormat *format, const char *name, const ch
 static size_t find_field(const ObjectFormat *format, const char *name) {
     const FieldFormat *fields = format->fields;
     size_t index = 0;
-    while (index < format->field_count && (fields[index].name[0] != *name || strcmp(fields[index].name, name) != 0))
+    while (index < format->field_count && !is_named(fields[index].name, name))
         index++;
     return index;
 }
