@@ -6,7 +6,7 @@
 #include "sim/base/hash.h"
 #include "sim/base/json.h"
 #include "sim/base/text.h"
-#include "sim/report/causes.h"
+#include "sim/check/causes.h"
 
 #include <string.h>
 

@@ -1,6 +1,6 @@
 // A check's result, as text and as JSON.
 #include "sim/base/text.h"
-#include "sim/report/causes.h"
+#include "sim/check/causes.h"
 #include "sim/report/report.h"
 
 #include <string.h>

@@ -13,7 +13,8 @@ static const struct {
     [WITNESS_UNREACHABLE] = {"unreachable", "the search found no delays with which the timing model gives this "
                                             "interleaving; CUDA and NCCL allow it all the same"},
     [WITNESS_NOT_SOUGHT] = {"not-sought",
-                            "there are too many findings to search for all; repair the first, and explore again"},
+                            "there are too many findings to search for all; name this one with --pick, or "
+                            "repair the first and explore again"},
 };
 
 static double time_us(const SkewExplore *explore, double quantile) {

@@ -1,7 +1,7 @@
 #include "sim/report/timeline_view.h"
 
 #include "sim/base/queue.h"
-#include "sim/report/causes.h"
+#include "sim/check/causes.h"
 
 enum { MARK_CRITICAL = 1, MARK_FINDING = 2, MARK_EXACT = 4 };
 enum { EXACT_AT_START = 24, EXACT_AROUND_FINDING = 12 };

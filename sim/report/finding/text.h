@@ -16,7 +16,7 @@ typedef struct {
     char *fallback; // for a place where the variables of `code` are out of scope; or NULL
 } SourceEdit;
 
-// Findings with equal `at` and `kind` have one cure. See sim/report/causes.h.
+// Findings with equal `at` and `kind` have one cure. See sim/check/causes.h.
 typedef struct {
     uint32_t at; // a number for the source line where the cure belongs, or 0 if the trace does not say
     uint32_t kind;

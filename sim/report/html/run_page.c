@@ -1,8 +1,8 @@
 // The pages of a check, a run, an exploration and a comparison. `result` is what --json gives, less what grows with the
 // input, and with the sentences that the terminal has for margins and delays.
+#include "sim/check/causes.h"
 #include "sim/explore/explore.h"
 #include "sim/measure/compare.h"
-#include "sim/report/causes.h"
 #include "sim/report/html/page.h"
 #include "sim/report/report.h"
 

@@ -25,11 +25,10 @@ static Status explore(const Command *command, int argc, char **argv, GError **er
         {0},
     };
     SkewExploreOptions search = {.run.jitter = SKEW_USUAL_JITTER, .runs = DEFAULT_RUNS};
-    uint32_t finding = 0;
     g_auto(Outfile) file = {0}, page = {0};
     if (!cli_parse(command, argc, argv, own, &options, error) ||
         !cli_count("--gpus", options.gpus, &search.run.gpus, error) || !options_run(&options, &search.run, error) ||
-        !cli_count("--pick", pick, &finding, error) || (path && !outfile_open(&file, path, &options, error)) ||
+        !cli_count("--pick", pick, &search.pick, error) || (path && !outfile_open(&file, path, &options, error)) ||
         !outfile_open_extra(&page, "--html", options.html, &options, error))
         return STATUS_BAD_INPUT;
     if (!cli_whole("--runs", runs, 0, &search.runs, error))
@@ -41,7 +40,7 @@ static Status explore(const Command *command, int argc, char **argv, GError **er
         return STATUS_BAD_INPUT;
     skew_explore_write_warnings(result, stderr);
     skew_explore_write(result, options_format(&options), stdout);
-    if (path && !save_witness(result, finding, &file, error))
+    if (path && !save_witness(result, search.pick, &file, error))
         return STATUS_BAD_INPUT;
     if (page.file && (!skew_explore_write_html(result, page.file, error) || !outfile_commit(&page, error)))
         return STATUS_BAD_INPUT;

@@ -1,6 +1,6 @@
 // The findings are taken in the order of their later ops. Each either has the key of a known cause, or is repaired by
 // the wait that a known cause last asked for between the same two streams, or else begins a new cause.
-#include "sim/report/causes.h"
+#include "sim/check/causes.h"
 
 #include "sim/base/idmap.h"
 #include "sim/base/text.h"
