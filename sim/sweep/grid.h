@@ -8,14 +8,14 @@
 enum { AXIS_SYSTEM, AXIS_GPUS, AXIS_FIRST_KEY };
 
 typedef struct {
-    char *key;         // "system", "gpus", or as for --set
-    GPtrArray *values; // char *, as given; the one value of an axis that was not given is ""
-    GArray *numbers;   // double: the values in `unit`; NULL unless all are numbers
-    const char *unit;  // may be ""
-    bool whole;        // it has no values between whole numbers
-    bool shapes_input; // the input is opened anew for each value
+    char *key;          // "system", "gpus", or as for --set
+    GPtrArray *values;  // char *, as given; the one value of an axis that was not given is ""
+    GArray *numbers;    // double: the values in `unit`; NULL unless all are numbers
+    const char *unit;   // may be ""
+    bool whole;         // it has no values between whole numbers
+    bool shapes_input;  // the input is opened anew for each value
     bool fills_command; // its key is a {name} in the command of a swept program
-    bool is_layout;    // a choice that costs no other hardware, among which the fastest is worth naming
+    bool is_layout;     // a choice that costs no other hardware, among which the fastest is worth naming
     size_t stride;
 } Axis;
 

@@ -101,8 +101,8 @@ static bool fetch_recording(WorkerState *bench, const Setup *setup, const SkewSy
     return (bench->trace || bench->trace_error) && has_input(bench, error);
 }
 
-bool workbench_init(WorkerState *bench, const char *path, const SweptProgram *program, const SkewSweepOptions *options, const Grid *grid,
-                    GError **error) {
+bool workbench_init(WorkerState *bench, const char *path, const SweptProgram *program, const SkewSweepOptions *options,
+                    const Grid *grid, GError **error) {
     struct stat file;
     *bench = (WorkerState){.path = path, .options = options, .grid = grid};
     if (program)
@@ -328,8 +328,12 @@ SweepPoint point_read(const char *line, GStringChunk *strings) {
         .time_us = number_of(result, "time_us"),
         .exposed_comm_us = number_of(result, "exposed_comm_us"),
         .flops = number_of(result, "flops"),
-        .yield = {number_of(result, "tokens_per_s"), number_of(result, "mfu"), number_of(result, "hbm_bytes"),
-                  flag_of(result, "fits"), number_of(result, "step_us"), number_of(result, "flops_per_s")},
+        .yield = {.tokens_per_s = number_of(result, "tokens_per_s"),
+                  .mfu = number_of(result, "mfu"),
+                  .hbm_bytes = number_of(result, "hbm_bytes"),
+                  .fits = flag_of(result, "fits"),
+                  .step_us = number_of(result, "step_us"),
+                  .flops_per_s = number_of(result, "flops_per_s")},
         .efficiency = NAN,
     };
 }

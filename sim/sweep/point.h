@@ -39,7 +39,7 @@ typedef struct {
     const SkewSweepOptions *options;
     const Grid *grid;
     Recordings recordings; // with no `program` unless one is swept
-    char *build; // its digest; NULL with no store
+    char *build;           // its digest; NULL with no store
     bool read_once;
     char *shape; // the values that `trace` or `trace_error` came from
     SkewTrace *trace;
@@ -48,8 +48,8 @@ typedef struct {
 } WorkerState;
 
 // Reads now an input that cannot be read twice.
-bool workbench_init(WorkerState *bench, const char *path, const SweptProgram *program, const SkewSweepOptions *options, const Grid *grid,
-                    GError **error);
+bool workbench_init(WorkerState *bench, const char *path, const SweptProgram *program, const SkewSweepOptions *options,
+                    const Grid *grid, GError **error);
 void workbench_clear(WorkerState *bench);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(WorkerState, workbench_clear)
 

@@ -110,8 +110,8 @@ static bool only_manages_memory(const cJSON *call) {
 
 // An event counts as the record that it holds.
 static uint64_t hash_call(Digester *digester, uint64_t hash, const cJSON *call) {
-    static const char *const by_chance[] = {"event", "buf",    "src",     "dst",         "keeps_src",
-                                            "reads", "writes", "atomics", "early_reads", "early_writes", NULL};
+    static const char *const by_chance[] = {"event",  "buf",     "src",         "dst",          "keeps_src", "reads",
+                                            "writes", "atomics", "early_reads", "early_writes", NULL};
     for (const cJSON *field = call->child; field; field = field->next)
         if (!g_strv_contains(by_chance, field->string))
             hash = hash_json(hash, field);

@@ -26,7 +26,7 @@ typedef struct {
 } RankTrace;
 
 RankTrace *rank_trace_new(const char *folder, uint32_t rank, const RankFacts *facts, GError **error);
-void rank_trace_free(void *trace);
+void rank_trace_free(void *data);
 
 typedef struct {
     const RankTrace *trace;

@@ -72,7 +72,8 @@ static Status sweep(const Command *command, int argc, char **argv, GError **erro
     const GOptionEntry own[] = {
         {"gpus", 0, 0, G_OPTION_ARG_FILENAME, &gpus, "The GPU counts, such as 2,4,8 or 8..1024", "VALUES"},
         {"vary", 0, 0, G_OPTION_ARG_FILENAME_ARRAY, &options.varied,
-         "The values of any --set key, or of a {name} in the command: 50,450, 25..400 (doubling), 1..4:0.5 or 1..100:x10; may be repeated",
+         "The values of any --set key, or of a {name} in the command: 50,450, 25..400 (doubling), 1..4:0.5 or "
+         "1..100:x10; may be repeated",
          "KEY=VALUES"},
         {"runs", 0, 0, G_OPTION_ARG_FILENAME, &runs, "Random runs at each point that can go wrong (default 20)", "N"},
         {"jobs", 'j', 0, G_OPTION_ARG_FILENAME, &jobs, "How many points to run at once (default: all processors)", "N"},
