@@ -1,12 +1,14 @@
 """suite.py checks that the verdict lists the lines that are marked, and no other."""
 
 import torch
+from torch.distributed._functional_collectives import AsyncCollectiveTensor
 
 small, large = torch.randn(8, device="cuda"), torch.randn(4096, 4096, device="cuda")
 if small.sum() > 0:
     print(small.nonzero())
 loss = (large @ large).square().mean()
 print(loss, loss.item())
+print(AsyncCollectiveTensor(loss).item())
 if loss > 100:  # decides
     print("diverged")
 value = loss.item()  # decides

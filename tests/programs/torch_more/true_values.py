@@ -61,3 +61,8 @@ def route(seed):
 
 counts = route(1)
 assert min(counts) > 0.9 * max(counts) and counts == route(1) != route(2)
+
+# Literals get the blocks of results that were made up.
+stale = [(flat * flat).mean() for _ in range(8)]
+del stale
+assert [literal.tolist() for literal in [torch.tensor([5, 6]) for _ in range(64)]] == [[5, 6]] * 64

@@ -16,6 +16,7 @@ from typing import Any
 from . import _frames, _private
 from ._device import Device
 
+_SUBCLASS_FRAMES = 4
 _SIZING = {"int", "round", "ceil", "floor", "range", "bool"}
 
 
@@ -57,6 +58,11 @@ def note(device: Device, is_float: bool = False) -> None:
     callers = _callers()
     if any(frame.f_globals.get("__name__") == _private.PRINTING_MODULE for frame in callers):
         return
+    # A tensor subclass, such as DTensor, only hands the value on.
+    subclasses = [
+        at for at, frame in enumerate(callers[:_SUBCLASS_FRAMES]) if frame.f_code.co_name == "__torch_dispatch__"
+    ]
+    callers = callers[subclasses[-1] + 1 :] if subclasses else callers
     if is_float and callers and callers[0].f_lineno not in _deciding_lines(callers[0].f_code):
         return
     device.assume(f"A made-up value decided a branch or a size at {_frames.Stack().summary()}.")

@@ -15,6 +15,7 @@ from ._private import torch
 # A view with gaps has its recipes carried out in the gaps too, up to this size.
 MOST_DRAWN_BYTES = 64 << 20
 
+_MOST_COPIED_BYTES = 1 << 20  # as in device/copies.c
 _SAMPLED_BYTES = 256
 _FIRST_ADDRESS, _ADDRESSES = 4096, 1 << 56
 
@@ -129,6 +130,15 @@ def mark(tensor: Any, made_up: bool) -> None:
     marked_on_host |= made_up
     if made_up or (marked_on_host and tensor.nbytes == tensor.untyped_storage().nbytes()):
         tensor.untyped_storage().skew_made_up = made_up
+
+
+def note_uploaded(tensor: Any) -> None:
+    """torch.tensor fills its result past the recorder, with a copy that the device carries out only if it is small."""
+    operand = Operand(tensor)
+    if tensor.nbytes <= _MOST_COPIED_BYTES:
+        operand.note_written(False)
+    else:
+        operand.note_recipe(Recipe("normal"))
 
 
 def clear(device: Device, tensor: Any) -> None:

@@ -170,6 +170,9 @@ class Recorder(_private.DispatchMode):
                 elif not _values.is_capturing():
                     _operands.clear(self.device, tensor)
             _memory.note(tensors_in(result))
+        elif schema.name == "lift_fresh" and result.is_cuda:
+            _operands.note_uploaded(result)
+            _memory.note([result])
         elif self.forward_lines.is_new() and _private.backward_pass() < 0:
             self._stack()  # a view has a backward pass too
         return result
