@@ -200,7 +200,12 @@ static bool overfill_queues(Engine *engine) {
     bool hangs = engine->graph->unfinished > OPS_THAT_SHOW_A_HANG &&
                  findings_gravest(engine->simulation->check->all, true) < FINDING_RACE;
     for (Device *device = engine->devices; !hangs && device < engine->devices + engine->plan->ranks; device++) {
-        any |= device->callers.length > 0;
+        const Node *blocked = g_queue_peek_head(&device->callers);
+        any |= blocked != NULL;
+        if (blocked && !engine->summary->blocked_line) {
+            engine->summary->blocked_line = blocked->site.op->line;
+            engine->summary->blocked_rank = blocked->site.rank;
+        }
         while (device->callers.length)
             issue(engine, g_queue_pop_head_link(&device->callers)->data);
     }

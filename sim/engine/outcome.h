@@ -65,6 +65,7 @@ typedef struct {
     NcclUse nccl[NCCL_COLLECTIVES][ALGO_COUNT][PROTO_COUNT];
     const char *extrapolated; // why its largest NCCL op to be so lies beyond the system's measurements, or NULL
     uint64_t extrapolated_bytes;
+    uint32_t blocked_line, blocked_rank; // the first call that a full launch queue would block for good; or line 0
     Account account;
 } Summary;
 

@@ -56,6 +56,20 @@ static void warn_of_unmet_algorithm(SkewRun *run) {
     }
 }
 
+// A run that hangs anyway has a finding that says why.
+static void warn_of_full_queue(SkewRun *run) {
+    const Summary *summary = &run->outcome.summary;
+    const Program *program = run->check->plan->program;
+    if (summary->blocked_line && summary->finished)
+        g_ptr_array_add(run->warnings,
+                        g_strdup_printf("%s:%u: rank %u would hang in this call of %s: its GPU's launch queue is full "
+                                        "(`host.queue_depth` is %.0f), and what is in it waits for a call that has "
+                                        "not been made. The run lets the queue grow; make that call earlier",
+                                        program->shown_file, summary->blocked_line, summary->blocked_rank,
+                                        program_label(program, program_op_on_line(program, summary->blocked_line)),
+                                        run->system->host.queue_depth));
+}
+
 SkewRun *run_prepare(const SkewTrace *trace, const SkewSystem *system, const SkewRunOptions *options, GError **error) {
     if (!(options->jitter >= 0 && options->jitter <= 1)) {
         fail(error, "a jitter of %g is no fraction; give one from 0 to 1, such as 0.05 for 5%%", options->jitter);
@@ -100,6 +114,7 @@ bool run_simulate(SkewRun *run, GError **error) {
         return false;
     replay_finish(run);
     keep_margins(run);
+    warn_of_full_queue(run);
     warn_of_unused_keys(run);
     warn_of_unmet_algorithm(run);
     return true;

@@ -1,6 +1,12 @@
 #include "sim/explore/explore.h"
 
+#include "sim/check/causes.h"
+
 #include <math.h>
+
+// A search makes a few whole runs. Once a cause has a witness, or so many of its findings have been tried, the rest of
+// them are searched only while all searches together have run no more than so many ops.
+enum { TRIES_PER_CAUSE = 4, OPS_FOR_EVERY_FINDING = 1 << 15 };
 
 void wrong_share_interval(uint32_t wrong, uint32_t runs, double *low, double *high) {
     const double z = 1.959963984540054;
@@ -41,6 +47,55 @@ static void witness_clear(void *data) {
     outcome_clear(&witness->outcome);
 }
 
+typedef struct {
+    SkewExplore *explore;
+    const SkewDelays *given;
+    uint32_t searches;
+    Meter meter;
+} Seeker;
+
+static Witness *witness_of(const Seeker *seeker, uint32_t finding) {
+    return &g_array_index(seeker->explore->witnesses, Witness, finding);
+}
+
+static bool seek(Seeker *seeker, uint32_t finding, GError **error) {
+    if (witness_of(seeker, finding)->status != WITNESS_NOT_SOUGHT)
+        return true;
+    seeker->searches++;
+    meter_count(&seeker->meter);
+    return witness_search(seeker->explore->run, finding, seeker->given, witness_of(seeker, finding), error);
+}
+
+// The findings that reports show come first: the leader of each cause.
+static bool seek_witnesses(SkewExplore *explore, const SkewExploreOptions *options, GError **error) {
+    const SkewCheck *check = explore->run->check;
+    uint32_t count = check->findings->len;
+    for (uint32_t i = 0; i < count; i++) {
+        g_array_append_vals(explore->witnesses, &(Witness){.status = WITNESS_NOT_SOUGHT}, 1);
+        outcome_init(&g_array_index(explore->witnesses, Witness, i).outcome);
+    }
+    g_auto(Causes) causes = causes_find(check->findings, check->plan->ranks);
+    uint64_t cheap = OPS_FOR_EVERY_FINDING / MAX(check->plan->op_count, 1);
+    Seeker seeker = {explore, options->run.delays, 0,
+                     meter_begin(check->plan->program->progress, "seeking witnesses", "findings",
+                                 MIN(CLAMP(cheap, causes.all->len, count), MOST_FINDINGS_SEARCHED))};
+    g_autofree uint32_t *tries_left = g_new0(uint32_t, causes.all->len);
+    for (uint32_t i = 0; i < MIN(causes.all->len, MOST_FINDINGS_SEARCHED); i++) {
+        if (!seek(&seeker, causes_at(&causes, i)->leader, error))
+            return false;
+        tries_left[i] = witness_of(&seeker, causes_at(&causes, i)->leader)->delays ? 0 : TRIES_PER_CAUSE - 1;
+    }
+    for (uint32_t i = 0; i < count && seeker.searches < MOST_FINDINGS_SEARCHED; i++) {
+        uint32_t *left = &tries_left[causes.of[i]];
+        if (witness_of(&seeker, i)->status != WITNESS_NOT_SOUGHT || (!*left && seeker.searches >= cheap))
+            continue;
+        if (!seek(&seeker, i, error))
+            return false;
+        *left = *left && !witness_of(&seeker, i)->delays ? *left - 1 : 0;
+    }
+    return !options->pick || options->pick > count || seek(&seeker, options->pick - 1, error);
+}
+
 SkewExplore *skew_explore(const SkewTrace *trace, const SkewSystem *system, const SkewExploreOptions *options,
                           GError **error) {
     const SkewExploreOptions defaults = {0};
@@ -56,21 +111,9 @@ SkewExplore *skew_explore(const SkewTrace *trace, const SkewSystem *system, cons
     if (!explore->run)
         return NULL;
     explore->run->simulation.jitter = 0;
-    if (!run_simulate(explore->run, error) || !explore_at_random(explore, error))
+    if (!run_simulate(explore->run, error) || !explore_at_random(explore, error) ||
+        !seek_witnesses(explore, options, error))
         return NULL;
-    const SkewCheck *check = explore->run->check;
-    Meter meter = meter_begin(check->plan->program->progress, "seeking witnesses", "findings",
-                              MIN(check->findings->len, MOST_FINDINGS_SEARCHED));
-    for (uint32_t i = 0; i < check->findings->len; i++) {
-        g_array_append_vals(explore->witnesses, &(Witness){.status = WITNESS_NOT_SOUGHT}, 1);
-        Witness *witness = &g_array_index(explore->witnesses, Witness, i);
-        outcome_init(&witness->outcome);
-        if (i >= MOST_FINDINGS_SEARCHED)
-            continue;
-        if (!witness_search(explore->run, i, options->run.delays, witness, error))
-            return NULL;
-        meter_count(&meter);
-    }
     return g_steal_pointer(&explore);
 }
 

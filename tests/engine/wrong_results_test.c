@@ -183,13 +183,34 @@ static void a_missing_witness_is_explained(void) {
     g_assert_true(cJSON_IsFalse(cJSON_GetObjectItem(held, "witness")));
 }
 
-static void a_full_launch_queue_is_no_deadlock(void) {
-    g_autoptr(cJSON) json = run("run",
-                                HEAD "{'op':'wait_signal','flag':'f'}|{'op':'repeat','count':3000}|" PAUSE(
-                                    "default", 1) "{'op':'end'}|"
-                                                  "{'op':'signal','stream':'s','flag':'f'}",
-                                "", 0);
+static const char *witness_status(const cJSON *json, int finding) {
+    const cJSON *findings = cJSON_GetObjectItem(json, "findings");
+    return test_string(cJSON_GetObjectItem(cJSON_GetArrayItem(findings, finding), "witness"), "status");
+}
+
+// Three steps that lack the same wait, and then another race.
+static void a_long_trace_gets_a_witness_for_each_cause(void) {
+#define AT(stream, mode, region, line)                                                                                 \
+    "{'op':'kernel','stream':'" stream "','us':9,'" mode "':['" region "'],'at':'a.py:" #line "'}|"
+#define STEP AT("a", "writes", "x", 1) AT("b", "reads", "x", 2) SYNC
+    const char *trace = HEAD STEP STEP STEP AT("a", "writes", "y", 3)
+        AT("b", "reads", "y", 4) "{'op':'repeat','count':40000}|{'op':'view','buf':'v','of':'z'}|{'op':'end'}";
+    g_autoptr(cJSON) json = run("explore", trace, "--runs 0 --pick 3", 1);
+    static const char *const expected[] = {"found", "not-sought", "found", "found"};
+    for (int i = 0; i < 4; i++)
+        g_assert_cmpstr(witness_status(json, i), ==, expected[i]);
+}
+
+static void a_full_launch_queue_is_reported(void) {
+    g_autofree char *path =
+        test_quoted_file("queue.jsonl", HEAD "{'op':'wait_signal','flag':'f'}|{'op':'repeat','count':3000}|" PAUSE(
+                                            "default", 1) "{'op':'end'}|{'op':'signal','stream':'s','flag':'f'}");
+    g_autoptr(cJSON) json = test_skew_json(0, "run %s --json --set host.scale=0", path);
     assert_near(test_number(json, "time_us"), 3000, 0.01);
+    g_auto(Ran) full = test_skew("run %s", path), roomy = test_skew("run %s --set host.queue_depth=4000", path);
+    assert_contains(full.err,
+                    "queue.jsonl:7: rank 0 would hang in this call of kernel: its GPU's launch queue is full");
+    g_assert_cmpstr(roomy.err, ==, "");
     g_autoptr(cJSON) hung = run("run", HEAD "{'op':'wait_signal','flag':'f'}|" PAUSE("s", 5), "", 1);
     g_assert_true(cJSON_IsFalse(cJSON_GetObjectItem(hung, "finished")));
 }
@@ -207,6 +228,7 @@ int main(int argc, char **argv) {
     g_test_add_func("/wrong/witness", a_witness_is_just_past_the_margin);
     g_test_add_func("/wrong/share", a_tie_goes_wrong_half_the_time);
     g_test_add_func("/wrong/no-witness", a_missing_witness_is_explained);
-    g_test_add_func("/wrong/queue", a_full_launch_queue_is_no_deadlock);
+    g_test_add_func("/wrong/causes", a_long_trace_gets_a_witness_for_each_cause);
+    g_test_add_func("/wrong/queue", a_full_launch_queue_is_reported);
     return g_test_run();
 }
