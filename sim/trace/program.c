@@ -1,6 +1,7 @@
 #include "sim/trace/program.h"
 
 #include "sim/base/hash.h"
+#include "sim/base/refine.h"
 #include "sim/base/text.h"
 
 #include <string.h>
@@ -63,8 +64,7 @@ static void clear_comm(void *data) {
 
 // Shapes are compared as bytes. Two that differ only in their padding are kept twice, which does no harm.
 static guint hash_shape(const void *shape) {
-    g_autoptr(GBytes) bytes = g_bytes_new_static(shape, sizeof(KernelShape));
-    return g_bytes_hash(bytes);
+    return (guint)colour_of_bytes(shape, sizeof(KernelShape));
 }
 
 static gboolean equal_shapes(const void *a, const void *b) {
