@@ -19,8 +19,10 @@ void pattern_free(Pattern *pattern) {
 }
 
 void pattern_add(Pattern *pattern, const Route *route, double share) {
-    for (uint32_t i = 0; i < route->count && share > 0; i++)
-        g_array_append_vals(pattern->loads, &(Load){route->links[i], share}, 1);
+    Load loads[LONGEST_ROUTE];
+    for (uint32_t i = 0; i < route->count; i++)
+        loads[i] = (Load){route->links[i], share};
+    g_array_append_vals(pattern->loads, loads, share > 0 ? route->count : 0);
 }
 
 // The share of a link's rate that is payload. A bridge loses more, the more GPUs stream through the host at once.
@@ -56,19 +58,32 @@ static int by_payload(const void *a, const void *b) {
     return (left->payload > right->payload) - (left->payload < right->payload);
 }
 
-Pattern *pattern_seal(Pattern *pattern, const Topology *topology) {
-    g_array_sort(pattern->loads, by_link);
-    Load *loads = (Load *)pattern->loads->data;
-    uint32_t count = 0;
-    for (uint32_t i = 0; i < pattern->loads->len; i++) {
-        if (count && loads[count - 1].link == loads[i].link)
-            loads[count - 1].payload += loads[i].payload;
-        else
-            loads[count++] = loads[i];
+// Sums the loads of each link into its first, and returns how many are left. A schedule names a link many times.
+static uint32_t sum_by_link(Load *loads, uint32_t count) {
+    size_t mask = ((size_t)2 << g_bit_storage(count)) - 1;
+    g_autofree uint32_t *slots = g_new0(uint32_t, mask + 1); // an index in `loads`, plus 1
+    uint32_t kept = 0;
+    for (uint32_t i = 0; i < count; i++) {
+        size_t at = idmap_home(loads[i].link) & mask;
+        while (slots[at] && loads[slots[at] - 1].link != loads[i].link)
+            at = (at + 1) & mask;
+        if (slots[at]) {
+            loads[slots[at] - 1].payload += loads[i].payload;
+        } else {
+            loads[kept++] = loads[i];
+            slots[at] = kept;
+        }
     }
-    GArray *merged = g_array_append_vals(g_array_sized_new(false, false, sizeof(Load), count), loads, count);
-    g_array_unref(pattern->loads);
-    pattern->loads = merged;
+    return kept;
+}
+
+Pattern *pattern_seal(Pattern *pattern, const Topology *topology) {
+    uint32_t count = sum_by_link((Load *)pattern->loads->data, pattern->loads->len);
+    if (count < pattern->loads->len) { // which gives the room back
+        g_autoptr(GArray) all = pattern->loads;
+        pattern->loads = g_array_append_vals(g_array_sized_new(false, false, sizeof(Load), count), all->data, count);
+    }
+    g_array_sort(pattern->loads, by_link);
     for (uint32_t i = 0; i < count; i++) {
         const Load *load = pattern_at(pattern, i);
         double *peak = &pattern->peak[link_kind(topology, load->link)];
