@@ -35,15 +35,48 @@ typedef struct {
     Columns columns;
 } Bounds;
 
+// A clock with its newest entry kept apart, so that more ops of that chain touch no other memory.
+typedef struct {
+    Epoch newest; // its chain is NULL if nothing is known
+    Clock *others;
+} Latest;
+
 struct Cell {
-    Span span;
-    Clock *latest; // of the marks in and below it, and maybe of some that have gone; may be NULL for a lone root
-    Cell *below[2];
-    uint32_t priority, count, capacity;
-    PastAccess *marks;
     PastAccess within[MARKS_WITHIN]; // where `marks` begins
+    PastAccess *marks;
+    uint32_t count, capacity;
+    // A search reads only what follows.
+    uint32_t priority;
+    Span span;
+    Latest latest; // of the marks in and below it, and maybe of some that have gone; a lone root may have none
+    Cell *below[2];
     Bounds bounds;
 };
+
+// In a large tree each step down misses the cache, so both ways are fetched at once.
+static inline void prefetch_below(const Cell *cell) {
+    for (int side = 0; side < 2; side++)
+        if (cell->below[side])
+            prefetch(&cell->below[side]->priority, sizeof(Cell) - offsetof(Cell, priority));
+}
+
+static bool has_latest(const Cell *cell) {
+    return cell->latest.newest.chain;
+}
+
+static void latest_advance(Latest *latest, Epoch end) {
+    if (latest->newest.chain == end.chain)
+        end.tick = MAX(end.tick, latest->newest.tick);
+    else if (latest->newest.chain)
+        clock_advance(&latest->others, latest->newest);
+    latest->newest = end;
+}
+
+static void latest_join(Latest *latest, const Latest *other) {
+    clock_join(&latest->others, other->others);
+    if (other->newest.chain)
+        latest_advance(latest, other->newest);
+}
 
 static void forget(const PastAccess *mark) {
     if (mark->footprint)
@@ -82,62 +115,75 @@ static void widen(Bounds *bounds, const Bounds *other) {
         {own->stride == more->stride ? own->stride : 0, MIN(own->begin, more->begin), MAX(own->end, more->end)}};
 }
 
+static Bounds bounds_of(const Span *span) {
+    return (Bounds){span->end, span->end, span->stride ? 0 : span->end, row_bytes(span),
+                    columns_of(span, span->stride)};
+}
+
 static Cell *refresh(Cell *cell) {
-    const Span *span = &cell->span;
-    cell->bounds =
-        (Bounds){span->end, span->end, span->stride ? 0 : span->end, row_bytes(span), columns_of(span, span->stride)};
+    cell->bounds = bounds_of(&cell->span);
     for (int side = 0; side < 2; side++)
         if (cell->below[side])
             widen(&cell->bounds, &cell->below[side]->bounds);
     return cell;
 }
 
-static Cell *insert(Cell *root, Cell *cell) {
+// `bounds` are those of the cell's own span.
+static Cell *insert(Cell *root, Cell *cell, const Bounds *bounds) {
     if (!root)
         return refresh(cell);
+    widen(&root->bounds, bounds);
     int side = span_before(&root->span, &cell->span);
-    Cell *child = root->below[side] = insert(root->below[side], cell);
+    Cell *child = root->below[side] = insert(root->below[side], cell, bounds);
     if (child->priority <= root->priority)
-        return refresh(root);
-    clock_join(&child->latest, root->latest);
+        return root;
+    latest_join(&child->latest, &root->latest);
+    child->bounds = root->bounds;
     root->below[side] = child->below[!side];
     child->below[!side] = refresh(root);
-    return refresh(child);
+    return child;
 }
 
 static Cell *concatenate(Cell *left, Cell *right) {
     if (!left || !right)
         return left ? left : right;
     if (left->priority > right->priority) {
-        clock_join(&left->latest, right->latest);
+        latest_join(&left->latest, &right->latest);
         left->below[1] = concatenate(left->below[1], right);
         return refresh(left);
     }
-    clock_join(&right->latest, left->latest);
+    latest_join(&right->latest, &left->latest);
     right->below[0] = concatenate(left, right->below[0]);
     return refresh(right);
 }
 
-static Cell *without(Cell *root, const Cell *cell) {
-    if (root == cell)
-        return concatenate(root->below[0], root->below[1]);
-    int side = span_before(&root->span, &cell->span);
-    root->below[side] = without(root->below[side], cell);
-    return refresh(root);
+// Returns whether that may have changed the tree's bounds.
+static bool take_out(Cell **root, const Cell *cell) {
+    Cell *top = *root;
+    if (top == cell) {
+        *root = concatenate(top->below[0], top->below[1]);
+        return true;
+    }
+    if (!take_out(&top->below[span_before(&top->span, &cell->span)], cell))
+        return false;
+    Bounds before = top->bounds;
+    return memcmp(&before, &refresh(top)->bounds, sizeof before) != 0;
 }
 
 // The cell for a new mark that ends at `end`.
 G_GNUC_NO_INLINE static Cell *cell_for(Cell **root, const Span *span, Epoch end) {
     Cell *cell = *root;
     if (is_alone(cell, span) && cell->count <= FEW_MARKS) {
-        clock_unref(g_steal_pointer(&cell->latest));
+        clock_unref(cell->latest.others);
+        cell->latest = (Latest){0};
         return cell;
     }
-    if (cell && !cell->latest)
+    if (cell && !has_latest(cell))
         for (uint32_t i = 0; i < cell->count; i++)
-            clock_advance(&cell->latest, cell->marks[i].end);
+            latest_advance(&cell->latest, cell->marks[i].end);
     for (; cell; cell = cell->below[span_before(&cell->span, span)]) {
-        clock_advance(&cell->latest, end);
+        prefetch_below(cell);
+        latest_advance(&cell->latest, end);
         if (span_equal(&cell->span, span))
             break;
     }
@@ -146,10 +192,11 @@ G_GNUC_NO_INLINE static Cell *cell_for(Cell **root, const Span *span, Epoch end)
         cell->span = *span;
         cell->marks = cell->within;
         cell->capacity = MARKS_WITHIN;
-        clock_advance(&cell->latest, end);
+        latest_advance(&cell->latest, end);
         cell->priority =
             (uint32_t)id_hash(id_hash(id_hash(span->begin) + span->end) + span->row + (span->stride << 20));
-        *root = insert(*root, cell);
+        Bounds bounds = bounds_of(span);
+        *root = insert(*root, cell, &bounds);
     }
     return cell;
 }
@@ -183,13 +230,15 @@ static bool may_replace(const Search *search, const Bounds *bounds, uint64_t las
 }
 
 static bool comes_after_all(const Visit *visit, const Cell *cell) {
-    return cell->latest && clock_includes(visit->clock, cell->latest);
+    return has_latest(cell) && clock_order(visit->clock, cell->latest.newest) == ORDER_CERTAIN &&
+           clock_includes(visit->clock, cell->latest.others);
 }
 
 // It may pass over the cells that the access comes after and leaves as they are.
 static void collect(Search *search, Cell *cell, uint64_t last_begin) {
     const Span *span = search->span;
     for (; cell && may_meet(&cell->bounds, span); cell = cell->below[1]) {
+        prefetch_below(cell);
         if (!may_replace(search, &cell->bounds, last_begin) && comes_after_all(search->visit, cell))
             return;
         if (cell->below[0])
@@ -269,7 +318,7 @@ static void cell_free(Cell *cell) {
         forget(&cell->marks[i]);
     if (cell->marks != cell->within)
         g_free(cell->marks);
-    clock_unref(cell->latest);
+    clock_unref(cell->latest.others);
     g_free(cell);
 }
 
@@ -309,7 +358,7 @@ static void visit_cell(Cell **root, Cell *cell, const Footprint *footprint, cons
     }
     cell->count = kept;
     if (!kept && !same) {
-        *root = without(*root, cell);
+        take_out(root, cell);
         cell_free(cell);
     }
 }
@@ -325,7 +374,7 @@ G_GNUC_NO_INLINE static void visit_tree(Cell **root, const Footprint *footprint,
 
 // Does what visit_tree would, if the tree has only these bytes and the access comes after all in it.
 static inline bool visit_quickly(Cell *root, const Access *access, const Visit *visit) {
-    if (!is_alone(root, &access->span) || root->latest)
+    if (!is_alone(root, &access->span) || has_latest(root))
         return false;
     for (uint32_t i = 0; i < root->count; i++)
         if (clock_order(visit->clock, root->marks[i].end) != ORDER_CERTAIN)
@@ -342,7 +391,7 @@ void history_access(History *history, Footprint *footprint, const Access *access
         if (trees[mode] && modes_conflict(mode, access->mode) && !visit_quickly(trees[mode], access, visit))
             visit_tree(&trees[mode], footprint, access, visit);
     Cell *own = trees[access->mode];
-    if (!is_alone(own, &access->span) || own->latest || own->count > FEW_MARKS)
+    if (!is_alone(own, &access->span) || has_latest(own) || own->count > FEW_MARKS)
         own = cell_for(&trees[access->mode], &access->span, footprint->end);
     uint32_t number = visit->serial ? visit->serial : visit->place;
     remember(own, (PastAccess){visit->serial ? NULL : footprint, footprint->end,
