@@ -4,11 +4,11 @@
 #include "sim/base/text.h"
 #include "sim/check/detector.h"
 #include "sim/check/fast_pass.h"
+#include "sim/check/folded_findings.h"
 #include "sim/check/host_order.h"
 #include "sim/check/interleavings.h"
 #include "sim/check/known_races.h"
 #include "sim/check/reference.h"
-#include "sim/trace/fold.h"
 #include "sim/trace/trace.h"
 
 #include <string.h>
@@ -138,7 +138,7 @@ static bool find_faults(SkewCheck *check, GError **error) {
             return false;
         if (findings_gravest(check->all, false) < FINDING_RACE)
             return true;
-        if (settle_doubts(check, &pass))
+        if (!check->leaves_doubts && settle_doubts(check, &pass))
             continue;
         if (!rendezvous || (pass.interleavings == 1 && !has_faults(check->all))) {
             check->interleaves = check->plan->has_value_waits && (pass.interleavings > 1 || pass.exhausted);
@@ -275,11 +275,49 @@ static void report_all(SkewCheck *check) {
     g_array_sort(check->warnings, compare_reported);
 }
 
-// Where there is nothing to report of a fold that keeps the order, there is nothing of the whole program.
-static bool is_silent(SkewCheck *check, bool may_fold) {
+static bool has_doubts(const Findings *findings) {
+    for (uint32_t i = 0; i < findings->all->len; i++)
+        if (((const Finding *)findings->all->pdata[i])->doubts)
+            return true;
+    return false;
+}
+
+// Sets the check's findings from those of one rank of each class, and returns whether that could be done. For few
+// ranks it is not worth it.
+static bool find_in_fold(SkewCheck *check) {
+    const Plan *plan = check->plan;
+    if (plan->ranks <= FEW_RANKS || plan->watchers.count || plan->has_value_waits)
+        return false;
+    g_autoptr(Fold) fold = fold_by_lines(check->fold);
+    if (!fold || !fold->keeps_order || fold->rank_classes > FEW_RANKS)
+        return false;
+    g_autofree uint8_t *kept = g_malloc0(plan->ranks);
+    for (uint32_t i = 0; i < fold->rank_classes; i++)
+        kept[fold->kept[i]] = true;
+    SkewCheck inexact = {.plan = fold->plan, .leaves_doubts = true},
+              exact = {.plan = fold->plan, .exact_homes = kept, .leaves_doubts = true};
+    bool found = find_and_accept(&inexact, NULL, NULL) && !inexact.spent && find_and_accept(&exact, NULL, NULL) &&
+                 !exact.spent && folded_findings_hold(inexact.all, exact.all);
+    if (found) {
+        folded_findings_unfold(check->all = g_steal_pointer(&exact.all), fold);
+        check->exact_homes = has_doubts(inexact.all) ? g_steal_pointer(&kept) : NULL;
+    }
+    findings_free(inexact.all);
+    findings_free(exact.all);
+    return found;
+}
+
+// Sets the check's findings without the reference order of every rank, and returns whether that could be done. Where
+// there is nothing to report of a fold that keeps the order, there is nothing of the whole program.
+static bool find_quickly(SkewCheck *check, bool may_fold) {
     check->fold = may_fold && fold_may_pay(check->plan) ? fold_new(check->plan) : NULL;
-    return (check->fold && check->fold->keeps_order && fast_pass_is_silent(check->fold->plan)) ||
-           fast_pass_is_silent(check->plan);
+    bool folds = check->fold && check->fold->keeps_order;
+    bool silent = folds && fast_pass_is_silent(check->fold->plan, true);
+    if (!silent && folds && find_in_fold(check))
+        return true;
+    if (silent || fast_pass_is_silent(check->plan, may_fold))
+        check->all = findings_new(check->plan->program, check->plan->ranks);
+    return check->all;
 }
 
 static SkewCheck *check_new(const SkewTrace *trace, uint32_t gpus, uint64_t budget, bool fast_pass, bool may_fold,
@@ -290,9 +328,7 @@ static SkewCheck *check_new(const SkewTrace *trace, uint32_t gpus, uint64_t budg
     check->findings = g_array_new(false, false, sizeof(Reported));
     check->warnings = g_array_new(false, false, sizeof(Reported));
     check->plan = plan_new(trace->program, gpus, error);
-    if (check->plan && fast_pass && is_silent(check, may_fold))
-        check->all = findings_new(trace->program, check->plan->ranks);
-    else if (!check->plan || !find_and_accept(check, NULL, error))
+    if (!check->plan || !((fast_pass && find_quickly(check, may_fold)) || find_and_accept(check, NULL, error)))
         return NULL;
     check->verdict = verdict_of(check->all);
     return g_steal_pointer(&check);

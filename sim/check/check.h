@@ -25,6 +25,7 @@ struct SkewCheck {
     GArray *findings, *warnings; // Reported, by line
     GArray *accepted;            // the same, or NULL if there is no known race, and no suppressions were applied
     GPtrArray *texts;            // owns the FindingText of each
+    bool leaves_doubts;          // it never steps again to settle one
     const uint8_t *thorough;     // see Detector
 };
 
@@ -32,7 +33,7 @@ struct SkewCheck {
 // time where there is likely nothing to report, and changes no result.
 SkewCheck *check_briefly(const SkewTrace *trace, uint32_t gpus, uint64_t budget, bool fast_pass, GError **error);
 
-// skew_check, with no fold.
+// skew_check, with no fold, and with every iteration of every loop stepped.
 SkewCheck *check_every_rank(const SkewTrace *trace, uint32_t gpus, GError **error);
 
 // A check reports enough pairs of ops that repairing those repairs all, and so one race can stand in for others. This

@@ -32,6 +32,7 @@ static Finding *add_instance(const TestedAccess *tested, Finding instance, Order
     instance.buffer = buffer_name(tested->buffer);
     instance.bytes = tested->buffer->alloc.op->bytes;
     Finding *finding = findings_add(detector->findings, &instance);
+    detector->findings->instances++;
     if (order == ORDER_IN_DOUBT) {
         if (finding->doubts++ < detector->most_doubts)
             detector->doubted_homes[chain_home(chain)] = true;

@@ -2,10 +2,12 @@
 
 #include "sim/base/prefetch.h"
 #include "sim/check/detector.h"
-#include "sim/order/stepper.h"
+#include "sim/check/loop_skipping.h"
 
 // A cursor reads on while it has fewer unfinished ops than its window, which widens only when nothing else can go.
 enum { FIRST_WINDOW = 4, MOST_UNFINISHED = 1 << 18, MOST_UNFINISHED_EACH = 1 << 8 };
+// Ranks that are held back at the end of an iteration may never finish it, so less is read for that.
+enum { MOST_UNFINISHED_IF_HELD = 1 << 10 };
 enum { CURSORS_IN_CACHE = 128 };
 
 typedef struct {
@@ -16,6 +18,7 @@ typedef struct {
     uint32_t *ready, ready_count; // a stack of cursors
     bool *is_ready;
     uint64_t window;
+    uint64_t limit; // the position at which cursors are held back
 } FastCleanPass;
 
 static void wake(FastCleanPass *fast_pass, uint32_t cursor) {
@@ -52,12 +55,12 @@ static void foresee(const FastCleanPass *fast_pass, const Cursor *cursor) {
 }
 
 static bool may_read(const FastCleanPass *fast_pass, uint32_t index) {
-    return fast_pass->cursors->all[index].op &&
+    return fast_pass->cursors->all[index].position < fast_pass->limit &&
            cursor_unfinished(fast_pass->cursors, fast_pass->graph, index) < fast_pass->window;
 }
 
 static bool read_on(FastCleanPass *fast_pass, uint32_t index) {
-    if (fast_pass->cursors->count > CURSORS_IN_CACHE && may_read(fast_pass, index))
+    if (fast_pass->cursors->busy->len > CURSORS_IN_CACHE && may_read(fast_pass, index))
         foresee(fast_pass, &fast_pass->cursors->all[index]);
     while (may_read(fast_pass, index)) {
         if (!stepper_read(fast_pass->stepper, index, NULL))
@@ -69,27 +72,34 @@ static bool read_on(FastCleanPass *fast_pass, uint32_t index) {
     return true;
 }
 
-// Returns whether every cursor came to its end.
-static bool read_all(FastCleanPass *fast_pass) {
-    uint32_t count = fast_pass->cursors->count;
+static ReadResult read_until(void *context, uint64_t position) {
+    FastCleanPass *fast_pass = context;
+    const GArray *busy = fast_pass->cursors->busy;
+    uint64_t widest = MAX(MOST_UNFINISHED / MAX(busy->len, 1), MOST_UNFINISHED_EACH);
+    widest = position == UINT64_MAX ? widest : MIN(widest, MOST_UNFINISHED_IF_HELD);
+    fast_pass->limit = position;
     for (fast_pass->window = FIRST_WINDOW;; fast_pass->window *= 2) {
-        for (uint32_t index = count; index--;)
-            if (fast_pass->cursors->all[index].op)
-                wake(fast_pass, index);
-        if (!fast_pass->ready_count)
-            return true;
-        if (fast_pass->window > MAX(MOST_UNFINISHED / count, MOST_UNFINISHED_EACH))
-            return false;
+        bool is_behind = false;
+        for (uint32_t i = busy->len; i--;) {
+            if (fast_pass->cursors->all[g_array_index(busy, uint32_t, i)].position >= position)
+                continue;
+            wake(fast_pass, g_array_index(busy, uint32_t, i));
+            is_behind = true;
+        }
+        if (!is_behind)
+            return fast_pass->graph->unfinished ? READ_STUCK : READ_ALL_ENDED;
+        if (fast_pass->window > widest)
+            return READ_STUCK;
         while (fast_pass->ready_count) {
             uint32_t index = fast_pass->ready[--fast_pass->ready_count];
             if (!read_on(fast_pass, index))
-                return false;
+                return READ_ALARMED;
             fast_pass->is_ready[index] = false;
         }
     }
 }
 
-bool fast_pass_is_silent(const Plan *plan) {
+bool fast_pass_is_silent(const Plan *plan, bool may_skip) {
     if (plan->has_value_waits) // their order matters
         return false;
     g_autoptr(Findings) findings = findings_new(plan->program, plan->ranks);
@@ -113,7 +123,8 @@ bool fast_pass_is_silent(const Plan *plan) {
                                .detector = {.findings = findings, .in_fast_pass = true},
                                .ready = ready,
                                .is_ready = is_ready};
-    bool silent = read_all(&fast_pass) && !fast_pass.graph->unfinished && stepper_finish(stepper, NULL) &&
+    bool silent = (!may_skip || skip_loops(stepper, read_until, &fast_pass)) &&
+                  read_until(&fast_pass, UINT64_MAX) == READ_ALL_ENDED && stepper_finish(stepper, NULL) &&
                   is_silent(&fast_pass) && !open_orders->len && !memchr(doubted, true, plan->ranks);
     detector_clear(&fast_pass.detector);
     return silent;

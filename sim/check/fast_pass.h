@@ -7,5 +7,6 @@
 
 #include "sim/trace/plan.h"
 
-// True only if stepping in reference order would give no finding, warning or error.
-bool fast_pass_is_silent(const Plan *plan);
+// True only if stepping in reference order would give no finding, warning or error. With `may_skip`, it cuts
+// loops short where it can (loop_skipping.h).
+bool fast_pass_is_silent(const Plan *plan, bool may_skip);

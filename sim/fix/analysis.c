@@ -112,7 +112,8 @@ static void count_drained(DraftWalk *walker) {
 }
 
 static bool walk(DraftWalk *walker, const SkewCheck *check, GError **error) {
-    g_autoptr(GArray) readings = walker->readings = g_array_new(false, false, sizeof(Reading));
+    g_autoptr(GArray) readings = g_array_new(false, false, sizeof(Reading));
+    walker->readings = readings;
     g_auto(Replay) replay = {.detector = {.raced = raced, .context = walker}, .final = note_final};
     bool valid = replay_begin(&replay, check, error);
     while (valid && (valid = reference_next(replay.reference, &walker->node, error)) && walker->node) {

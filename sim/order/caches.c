@@ -192,8 +192,8 @@ bool cache_call(Stepper *stepper, const Call *call, GError **error) {
     if (!caches || !place.bytes)
         return true;
     Segment *segment = segment_of(caches, place.buffer);
-    Block block = {place.span.begin, place.span.end, pool_of(caches, call->stream), call->site, ++caches->calls,
-                   UINT64_MAX};
+    Block block = {place.span.begin, place.span.end,  pool_of(caches, call->stream),
+                   call->site,       ++caches->calls, UINT64_MAX};
     const Span bytes = span_of_run(block.begin, block.end);
     for (Block *old = NULL; (old = take_block(segment->untouched, &bytes));)
         g_rc_box_release(old);
@@ -234,7 +234,8 @@ static bool settle(Stepper *stepper, const LateUse *late, const Block *fresh, co
 // Where no freed block would have done, testing only clears the pool of old uses, which can wait until they are many.
 static void test_late_uses(Stepper *stepper, const Block *fresh, const Node *node) {
     BlockPool *pool = fresh->pool;
-    if (size_of(fresh) > pool->largest[is_large(fresh)] && pool->late->len < 2 * pool->tested && pool->tested > FEW_USES)
+    if (size_of(fresh) > pool->largest[is_large(fresh)] && pool->late->len < 2 * pool->tested &&
+        pool->tested > FEW_USES)
         return;
     pool->largest[0] = pool->largest[1] = 0;
     for (uint32_t i = pool->late->len; i--;) {

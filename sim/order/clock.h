@@ -40,7 +40,7 @@ typedef struct {
     uint64_t prefix, bit;
     Clock *halves[2];
     Clock *within; // a fork that clock_includes has found to have all that this one has, or NULL
-    bool leaked; // every entry below it has been noted in its chain as dropped
+    bool leaked;   // every entry below it has been noted in its chain as dropped
 } ClockFork;
 
 static inline ClockFork *clock_fork(const Clock *clock) {

@@ -49,8 +49,9 @@ static void finding_free(void *data) {
 
 Findings *findings_new(const Program *program, uint32_t ranks) {
     Findings *findings = g_new(Findings, 1);
-    *findings = (Findings){program, ranks, g_ptr_array_new_with_free_func(finding_free),
-                           g_hash_table_new(hash_finding, equal_findings), NULL};
+    *findings = (Findings){
+        program, ranks, g_ptr_array_new_with_free_func(finding_free), g_hash_table_new(hash_finding, equal_findings),
+        NULL,    0};
     return findings;
 }
 

@@ -152,7 +152,8 @@ typedef struct {
     uint32_t ranks;
     GPtrArray *all; // Finding *, in the order found
     GHashTable *index;
-    GArray *schedule; // that of the interleaving being stepped, or NULL
+    GArray *schedule;   // that of the interleaving being stepped, or NULL
+    uint64_t instances; // of races and lifetime faults, sure or not
 } Findings;
 
 Findings *findings_new(const Program *program, uint32_t ranks);

@@ -111,9 +111,10 @@ static void take_participant(Stepper *stepper, const Channel *channel, Node *joi
         graph_satisfy(graph, &join_node->start);
     }
     node->waits_for_join_node = duty.takes || join_node->rendezvous;
-    // In a fold, a message to oneself may stand for one to another rank.
-    bool stand_in =
-        channel->type == CHANNEL_MESSAGE && channel->gpus[0] == channel->gpus[1] && op_folded_class(node->site.op);
+    // In a fold, a message to oneself may stand for one to another rank. Exact clocks are to have all order that may
+    // be.
+    bool stand_in = channel->type == CHANNEL_MESSAGE && channel->gpus[0] == channel->gpus[1] &&
+                    op_folded_class(node->site.op) && !stepper->options.exact_homes;
     if (node->waits_for_join_node)
         graph_link(graph, &join_node->end, &node->end, duty.takes && !stand_in);
     if (op_is_nccl(node->site.op->kind))
@@ -153,6 +154,19 @@ void match_join(Stepper *stepper, Node *node) {
         take_participant(stepper, channel, match->join_node, node, participant);
     if (++match->arrived == channel->participant_count)
         match_close(stepper, channel, match);
+}
+
+Backlog stepper_backlog(const Stepper *stepper) {
+    Backlog backlog = {0};
+    const Channel *channel = NULL;
+    for (ChannelType type = CHANNEL_NOTIFY; stepper->open_participants && type < CHANNEL_TYPES; type++) {
+        for (size_t at = 0; (channel = idmap_next(&stepper->channels[type], &at));) {
+            uint64_t open = channel->open->len - channel->closed;
+            backlog.digest += open * id_hash((uintptr_t)channel);
+            backlog.longest = MAX(backlog.longest, open);
+        }
+    }
+    return backlog;
 }
 
 void matches_finish(Stepper *stepper) {

@@ -190,6 +190,14 @@ bool stepper_read(Stepper *stepper, uint32_t index, GError **error) {
     return true;
 }
 
+void stepper_skip_to_last(Stepper *stepper, const Loop *loop, uint64_t end) {
+    for (uint32_t i = 0; i < stepper->cursors.busy->len; i++) {
+        Cursor *cursor = &stepper->cursors.all[g_array_index(stepper->cursors.busy, uint32_t, i)];
+        if (cursor->position < end)
+            cursor_skip_to_last(cursor, loop);
+    }
+}
+
 void stepper_take(Stepper *stepper, Step step) {
     OpKind kind = step.node->site.op->kind;
     if (step.phase == PHASE_CALL && (kind == OP_RECORD || kind == OP_WAIT || kind == OP_EVENT_SYNC) && step.node->event)

@@ -57,6 +57,9 @@ static inline uint64_t cursor_unfinished(const Cursors *cursors, const Graph *gr
 // Reads the cursor's next call or, if that opens an NCCL group, on to the group's end. Fails on invalid input.
 bool stepper_read(Stepper *stepper, uint32_t cursor, GError **error);
 
+// Moves the cursors that are before the position `end`, which must all be inside the loop, to its last iteration.
+void stepper_skip_to_last(Stepper *stepper, const Loop *loop, uint64_t end);
+
 // For a scheduler that makes calls out of line order. It first gives every call to stepper_foresee, in each cursor's
 // order, so that names keep the meaning that their lines give them. Then it gives them to stepper_call, in each
 // thread's order. Both fail on invalid input.
@@ -72,6 +75,15 @@ static inline Site cursor_site(const Plan *plan, const Cursor *cursor) {
 
 // Takes a step that graph_next_step offered.
 void stepper_take(Stepper *stepper, Step step);
+
+// The signals and notifies that have been given, and that nothing has yet been called to wait for.
+typedef struct {
+    uint64_t digest;  // of how many there are of each flag and pair of ranks
+    uint64_t longest; // the most of any one
+} Backlog;
+
+// This needs every node to have ended.
+Backlog stepper_backlog(const Stepper *stepper);
 
 // Call this once every cursor is at its end and every step taken. It reports ops whose partners never came, and
 // fails if a group or a capture was left open.

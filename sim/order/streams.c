@@ -111,7 +111,7 @@ void stream_advance(Stepper *stepper, Stream *stream, Node *node) {
         tails_add(stream, TAILS_ALL);
     node_hold(&stepper->graph, &stream->tail, node);
     node_hold(&stepper->graph, &stream->kernel, NULL);
-    if (stream->kind != STREAM_NON_BLOCKING)
+    if (stream->device && stream->kind != STREAM_NON_BLOCKING)
         note_implicit_order(stepper, stream);
 }
 

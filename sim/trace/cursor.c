@@ -73,6 +73,13 @@ void cursor_advance(const Cursors *cursors, Cursor *cursor) {
         cursor->rank = plan_set_rank(plan, cursor->op->ranks, cursor->member);
 }
 
+void cursor_skip_to_last(Cursor *cursor, const Loop *loop) {
+    uint64_t *iteration = &cursor->iterations[loop->depth - 1], lines = (loop->count - 1 - *iteration) * loop->length;
+    *iteration = loop->count - 1;
+    cursor->offset += lines;
+    cursor->position += lines;
+}
+
 static GArray *new_list(Cursors *cursors) {
     GArray *list = g_array_new(false, false, sizeof(uint32_t));
     g_ptr_array_add(cursors->lists, list);
@@ -111,8 +118,8 @@ static void deal_ops(Cursors *cursors) {
 
 void cursors_init(Cursors *cursors, const Plan *plan) {
     uint32_t count = plan->one_cursor ? 1 : plan->ranks, depth = 0;
-    *cursors =
-        (Cursors){plan, g_new0(Cursor, count), count, g_ptr_array_new_with_free_func((GDestroyNotify)g_array_unref)};
+    *cursors = (Cursors){plan, g_new0(Cursor, count), count, g_array_new(false, false, sizeof(uint32_t)),
+                         g_ptr_array_new_with_free_func((GDestroyNotify)g_array_unref)};
     for (uint32_t i = 0; i < plan->program->loops->len; i++)
         depth = MAX(depth, program_loop(plan->program, i)->depth);
     deal_ops(cursors);
@@ -122,6 +129,8 @@ void cursors_init(Cursors *cursors, const Plan *plan) {
         cursors->all[i].rank = i;
         cursors->all[i].iterations = g_new0(uint64_t, depth);
         cursor_advance(cursors, &cursors->all[i]);
+        if (cursors->all[i].op)
+            g_array_append_val(cursors->busy, i);
     }
 }
 
@@ -131,6 +140,7 @@ void cursors_clear(Cursors *cursors) {
         g_free(cursors->all[i].tracks);
     }
     g_free(cursors->all);
+    g_array_unref(cursors->busy);
     g_ptr_array_unref(cursors->lists);
 }
 

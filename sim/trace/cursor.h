@@ -22,6 +22,7 @@ typedef struct {
     const Plan *plan;
     Cursor *all;
     uint32_t count;
+    GArray *busy;     // uint32_t: those that have any call to make. In a fold, most have none
     GPtrArray *lists; // the lists of ops that tracks follow
 } Cursors;
 
@@ -33,6 +34,8 @@ static inline uint32_t cursors_index(const Cursors *cursors, uint32_t rank) {
 }
 
 void cursor_advance(const Cursors *cursors, Cursor *cursor);
+// Moves a cursor that is inside the loop to the same op of its last iteration.
+void cursor_skip_to_last(Cursor *cursor, const Loop *loop);
 
 // The position of an op in the last iteration of its loops.
 uint64_t last_position(const Program *program, const Op *op);

@@ -31,7 +31,7 @@ typedef struct {
 
 // `members` lists one communicator after another, and has no GPU twice.
 Family *family_new(const char *name, RankList members, uint32_t size, GError **error);
-void family_free(void *family);
+void family_free(void *data);
 
 // The FamilyShares of a call, which the family owns. NULL if a caller is no member, or the peer is no place.
 const GArray *family_shares(Family *family, const FamilyCall *call, const FamilyTables *tables, GError **error);

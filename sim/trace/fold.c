@@ -134,6 +134,8 @@ static void add_op(Folder *folder, const Op *op, FoldedOp folded) {
     g_array_append_val(folder->fold->ops, folded);
     if (folded.op < whole->measured_times->len)
         g_array_append_val(program->measured_times, g_array_index(whole->measured_times, MeasuredTimes, folded.op));
+    if (folded.op < whole->stacks->len)
+        g_array_append_val(program->stacks, g_array_index(whole->stacks, Name, folded.op));
     if (folded.op < whole->origins->len)
         g_array_append_val(program->origins, g_array_index(whole->origins, OpOrigin, folded.op));
 }
@@ -237,7 +239,7 @@ static Fold *fold_by(Symmetry *symmetry, bool owns_symmetry, const uint64_t *col
                    .classes = g_new(uint32_t, symmetry->vertex_count),
                    .rank_classes = colours_number(colours, ranks, NULL),
                    .keeps_order = true};
-    if (fold->rank_classes > ranks / 2)
+    if (ranks < LEAST_RANKS || fold->rank_classes > ranks / 2)
         return NULL;
     fold->class_count = colours_number(colours, symmetry->vertex_count, fold->classes);
     choose_ranks(fold);

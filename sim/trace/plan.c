@@ -90,20 +90,8 @@ uint32_t plan_thread(const Plan *plan, uint32_t rank, Name name) {
 // Adds `number` to a sorted set, which is made if need be.
 static GArray *add_to_set(GArray *set, uint32_t number) {
     set = set ? set : g_array_new(false, false, sizeof(uint32_t));
-    uint32_t low = 0, high = set->len;
-    while (low < high) {
-        uint32_t middle = (low + high) / 2;
-        if (g_array_index(set, uint32_t, middle) < number)
-            low = middle + 1;
-        else
-            high = middle;
-    }
+    uint32_t low = sorted_seek(set, number);
     return low < set->len && g_array_index(set, uint32_t, low) == number ? set : g_array_insert_val(set, low, number);
-}
-
-bool plan_are_neighbours(const Plan *plan, uint32_t a, uint32_t b) {
-    const GArray *set = plan->neighbours[a];
-    return set && bsearch(&b, set->data, set->len, sizeof b, compare_numbers);
 }
 
 // Returns whether they are two.

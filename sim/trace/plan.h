@@ -75,7 +75,24 @@ static inline bool plan_is_absent(const Plan *plan, uint32_t rank) {
     return plan->sources && plan->sources[rank] == NO_RANK;
 }
 
-bool plan_are_neighbours(const Plan *plan, uint32_t a, uint32_t b);
+// In a sorted array of uint32_t, the index of the first that is not below `number`.
+static inline uint32_t sorted_seek(const GArray *set, uint32_t number) {
+    uint32_t low = 0;
+    for (uint32_t high = set->len; low < high;) {
+        uint32_t middle = (low + high) / 2;
+        if (g_array_index(set, uint32_t, middle) < number)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+static inline bool plan_are_neighbours(const Plan *plan, uint32_t a, uint32_t b) {
+    const GArray *set = plan->neighbours[a];
+    uint32_t at = set ? sorted_seek(set, b) : 0;
+    return set && at < set->len && g_array_index(set, uint32_t, at) == b;
+}
 
 // The index in `threads` of a thread that the program has.
 uint32_t plan_thread(const Plan *plan, uint32_t rank, Name name);

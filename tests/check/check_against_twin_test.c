@@ -136,7 +136,7 @@ static void test_fast_pass_hides_nothing(void) {
         g_autofree char *text = random_trace(seed, WITHOUT_VALUES);
         g_autoptr(SkewTrace) trace = seeds_parse(seed, text);
         g_autoptr(SkewCheck) check = check_briefly(trace, 0, INTERLEAVING_BUDGET, false, NULL);
-        bool passes = fast_pass_is_silent(check->plan);
+        bool passes = fast_pass_is_silent(check->plan, true);
         if (passes && check->all->all->len)
             seeds_fail(seed, text, "the screen passes a trace with a finding or a warning");
         silent += !check->all->all->len;

@@ -74,7 +74,7 @@ static void tries_match_arrays(void) {
         Chains chains;
         chains_init(&chains, &plan, exact);
         for (uint32_t i = 0; i < CHAINS; i++)
-            chain_new(&chains, g_rand_int_range(random, 0, 1 + seed % HOMES));
+            chain_new(&chains, g_rand_int_range(random, 0, 1 + (int)(seed % HOMES)));
         g_autofree Pair *pairs = g_new0(Pair, CLOCKS);
         for (int step = 0; step < STEPS; step++) {
             int first = g_rand_int_range(random, 0, CLOCKS);

@@ -48,10 +48,16 @@ static void put_collective(const Job *job, int stage, int stream) {
                                         "all_to_all", "broadcast",  "reduce"};
     int kind = roll(job, 6), bytes = 1024 << roll(job, 16), root = roll(job, 2);
     bool rows = roll(job, 2);
+    int buffer = job->touches_memory && roll(job, 2) ? roll(job, 2) : -1;
+    kind = buffer < 0 || kind >= 4 ? kind : 0; // these can work in place
+    bytes = buffer < 0 ? bytes : 1024;
     for (int i = 0, groups = rows ? job->height : job->width; i < groups; i++) {
         int first = stage * stage_size(job) + (rows ? i * job->width : i), stride = rows ? 1 : job->width;
         g_string_append_printf(job->text, "{'op':'%s','stream':'s%d','bytes':%d,'comm':'%s %d'", kinds[kind], stream,
                                bytes, rows ? "row" : "column", stage * groups + i);
+        if (buffer >= 0)
+            g_string_append_printf(job->text, ",'src':{'buf':'b%d','bytes':%d},'dst':{'buf':'b%d','bytes':%d}", buffer,
+                                   bytes, buffer, bytes);
         g_string_append_printf(job->text, kind >= 4 ? ",'root':%d}|" : "}|", first + root * stride);
     }
 }
@@ -88,7 +94,7 @@ static void put_step(const Job *job, bool has_peer_copies) {
     int choice = roll(job, 12);
     if (choice < 3) {
         put(job, first, count, 1, "'op':'kernel','name':'k%d','stream':'s%d','flops':%d000,'writes':['b%d']", choice,
-            stream, 1000 + roll(job, 9000000), job->touches_memory ? roll(job, BUFFERS) : stream);
+            stream, 1000 + roll(job, 9000000), job->touches_memory ? roll(job, 2) : stream);
     } else if (choice < 6) {
         put_collective(job, stage, stream);
     } else if (choice == 6) {
@@ -111,7 +117,8 @@ static void put_step(const Job *job, bool has_peer_copies) {
 static char *random_job(GRand *dice, bool touches_memory) {
     Job job = {dice, g_string_new(NULL), .touches_memory = touches_memory};
     job.width = 2 << roll(&job, 3);
-    job.height = (int[]){8, 6, 12}[roll(&job, 3)] * (job.width == 2 ? 2 : 1) / (job.width == 8 ? 2 : 1);
+    job.height = (int[]){8, touches_memory ? 18 : 6, touches_memory ? 20 : 12}[roll(&job, 3)] *
+                 (job.width == 2 ? 2 : 1) / (job.width == 8 ? 2 : 1);
     job.stages = 1 + roll(&job, 2);
     int ranks = job.stages * stage_size(&job);
     g_string_append_printf(job.text, "{'skew':1,'ranks':%d}|", ranks);
@@ -205,6 +212,25 @@ static void test_runs_against_every_rank(void) {
     g_assert_true(folds && contended && refined);
 }
 
+static bool same_site(const SkewSite *a, const SkewSite *b) {
+    return a->line == b->line && a->rank == b->rank;
+}
+
+// Beyond 64 ranks, a check of every rank may leave in doubt on which of them a finding is.
+static bool same_reports(const GArray *folded, const GArray *whole, uint32_t ranks) {
+    bool same = folded->len == whole->len;
+    for (uint32_t i = 0; same && i < whole->len; i++) {
+        const Reported *a = &g_array_index(folded, Reported, i), *b = &g_array_index(whole, Reported, i);
+        same = a->finding->kind == b->finding->kind && a->finding->hazard == b->finding->hazard &&
+               a->finding->buffer == b->finding->buffer && same_site(&a->shown.first, &b->shown.first) &&
+               same_site(&a->shown.second, &b->shown.second);
+        for (uint32_t byte = 0; same && b->finding->ranks && byte <= ranks / 8; byte++)
+            same = (b->finding->ranks[byte] | (b->finding->doubts ? a->finding->ranks[byte] : 0)) ==
+                   a->finding->ranks[byte];
+    }
+    return same;
+}
+
 static void test_checks_against_every_rank(void) {
     uint32_t clean = 0, faulty = 0;
     for (uint64_t seed = seeds_first(); seeds_remain(seed, 100); seed++) {
@@ -212,12 +238,13 @@ static void test_checks_against_every_rank(void) {
         g_autofree char *text = random_job(dice, true);
         g_autoptr(SkewTrace) trace = seeds_parse(seed, text);
         g_autoptr(SkewCheck) folded = skew_check(trace, 0, NULL), whole = check_every_rank(trace, 0, NULL);
-        if (folded->verdict != whole->verdict || folded->findings->len != whole->findings->len ||
-            folded->warnings->len != whole->warnings->len)
+        if (folded->verdict != whole->verdict || !same_reports(folded->findings, whole->findings, whole->plan->ranks) ||
+            !same_reports(folded->warnings, whole->warnings, whole->plan->ranks))
             seeds_fail(seed, text, "the folded check differs");
         clean += folded->fold && folded->verdict == SKEW_CLEAN;
-        faulty += folded->fold && folded->verdict == SKEW_FAULTY;
+        faulty += folded->all->instances < whole->all->instances;
     }
+    g_test_message("%u clean, and %u with findings from the fold", clean, faulty);
     g_assert_true(clean && faulty);
 }
 
@@ -246,6 +273,24 @@ static void test_folding_hides_no_fault(void) {
     expect_check("", "{'op':'all_gather','src':{'buf':'x','bytes':64},'dst':'x'}", SKEW_CLEAN, 1);
 }
 
+// One rank is stepped, and the race is reported of all, whether or not its write is known to another rank.
+static void test_findings_of_a_fold(void) {
+    static const char *const shift = "{'op':'group_start'}|{'op':'send','stream':'a','peer':'+1','bytes':8}|"
+                                     "{'op':'recv','stream':'a','peer':'-1','bytes':8}|{'op':'group_end'}|";
+    for (int shifts = 0; shifts < 2; shifts++) {
+        g_autofree char *text = g_strdup_printf(
+            "{'skew':1,'ranks':200}|{'op':'alloc','buf':'x','bytes':64}|{'op':'repeat','count':9}|"
+            "{'op':'kernel','us':1,'stream':'a','writes':['x']}|%s{'op':'kernel','us':1,'stream':'b','reads':['x']}|"
+            "{'op':'device_sync'}|{'op':'end'}",
+            shifts ? shift : "");
+        g_autoptr(SkewTrace) trace = test_trace(text);
+        g_autoptr(SkewCheck) check = skew_check(trace, 0, NULL);
+        g_assert_cmpuint(check->findings->len, ==, 1);
+        g_assert_cmpuint(check->all->instances, ==, 9);
+        g_assert_nonnull(strstr(skew_check_finding(check, 0)->message, "all 200 ranks"));
+    }
+}
+
 static void test_a_delay_unfolds_little(void) {
     g_autoptr(SkewTrace) trace = test_trace("{'skew':1,'ranks':64}|{'op':'repeat','count':40}|{'op':'kernel','us':9}|"
                                             "{'op':'all_reduce','bytes':1000000}|{'op':'end'}");
@@ -266,6 +311,7 @@ int main(int argc, char **argv) {
     g_test_add_func("/folding/runs-against-every-rank", test_runs_against_every_rank);
     g_test_add_func("/folding/checks-against-every-rank", test_checks_against_every_rank);
     g_test_add_func("/folding/hides-no-fault", test_folding_hides_no_fault);
+    g_test_add_func("/folding/findings-of-a-fold", test_findings_of_a_fold);
     g_test_add_func("/folding/a-delay-unfolds-little", test_a_delay_unfolds_little);
     return g_test_run();
 }

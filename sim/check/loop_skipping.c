@@ -1,0 +1,84 @@
+#include "sim/check/loop_skipping.h"
+
+#include "sim/trace/steady_loops.h"
+
+enum { LEAST_STEPPED = 4, LONGEST_BACKLOG = 64 };
+
+typedef struct {
+    Stepper *stepper;
+    const Program *program;
+    ReadUntil *read_until;
+    void *context;
+    bool *worth_trying;    // by loop
+    uint32_t *after;       // by loop: the first that is not inside it
+    bool *has_none_to_try; // by loop: nor has any inside it
+} Skipper;
+
+static uint64_t first_position(const Skipper *skipper, const Loop *loop) {
+    return loop->depth ? program_op(skipper->program, loop->first_op)->position : 0;
+}
+
+static bool visit(Skipper *skipper, uint32_t index, uint64_t begin);
+
+// Visits the loops directly inside one iteration, which begins at `begin`. Sets `any` if some are left to try.
+static bool visit_inside(Skipper *skipper, uint32_t index, uint64_t begin, bool *any) {
+    uint64_t offset = begin - first_position(skipper, program_loop(skipper->program, index));
+    *any = false;
+    for (uint32_t inner = index + 1; inner < skipper->after[index]; inner = skipper->after[inner]) {
+        const Loop *loop = program_loop(skipper->program, inner);
+        if (skipper->has_none_to_try[inner] || loop->first_op == loop->end_op)
+            continue;
+        if (!visit(skipper, inner, offset + first_position(skipper, loop)))
+            return false;
+        *any |= !skipper->has_none_to_try[inner];
+    }
+    return true;
+}
+
+// Takes one run of a loop, which begins at the position `begin`.
+static bool visit(Skipper *skipper, uint32_t index, uint64_t begin) {
+    const Loop *loop = program_loop(skipper->program, index);
+    bool inside = true, *trying = &skipper->worth_trying[index];
+    Backlog before = {0};
+    for (uint64_t done = 1; done <= loop->count && (inside || *trying); done++) {
+        if (inside && !visit_inside(skipper, index, begin + (done - 1) * loop->length, &inside))
+            return false;
+        if (!*trying || done < LEAST_STEPPED - 2 || done + 1 >= loop->count)
+            continue;
+        ReadResult result = skipper->read_until(skipper->context, begin + done * loop->length);
+        if (result == READ_ALARMED)
+            return false;
+        Backlog now = result == READ_ALL_ENDED ? stepper_backlog(skipper->stepper) : before;
+        bool compared = done > LEAST_STEPPED - 2;
+        *trying =
+            result == READ_ALL_ENDED && now.longest <= LONGEST_BACKLOG && (!compared || now.digest == before.digest);
+        before = now;
+        if (*trying && compared && done >= now.longest) {
+            stepper_skip_to_last(skipper->stepper, loop, begin + loop->count * loop->length);
+            done = loop->count - 1;
+        }
+    }
+    skipper->has_none_to_try[index] = !inside && !*trying;
+    return true;
+}
+
+bool skip_loops(Stepper *stepper, ReadUntil *read_until, void *context) {
+    const Cursors *cursors = stepper_cursors(stepper);
+    const Program *program = cursors->plan->program;
+    // What `from` waits for, and what threads that were observed do, depends on more than the order of lines.
+    if (cursors->plan->watchers.count || program->observed_order)
+        return true;
+    uint32_t count = program->loops->len;
+    g_autofree bool *worth_trying = steady_loops_find(cursors->plan), *has_none_to_try = g_new0(bool, count);
+    g_autofree uint32_t *after = g_new0(uint32_t, count);
+    for (uint32_t i = count; i--;) {
+        const Loop *loop = program_loop(program, i);
+        // Holding the ranks back costs a look at each.
+        worth_trying[i] &=
+            loop->count > LEAST_STEPPED && (loop->count - LEAST_STEPPED) * loop->length >= cursors->busy->len / 4;
+        after[i] = MAX(after[i], i + 1);
+        after[loop->parent] = MAX(after[loop->parent], after[i]);
+    }
+    Skipper skipper = {stepper, program, read_until, context, worth_trying, after, has_none_to_try};
+    return visit(&skipper, 0, 0);
+}
