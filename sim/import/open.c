@@ -6,6 +6,7 @@
 #include "sim/import/chakra/chakra.h"
 #include "sim/import/profile/profile.h"
 #include "sim/import/xla/xla.h"
+#include "sim/trace/line_cache.h"
 #include "sim/trace/trace.h"
 #include "sim/workload/workload.h"
 
@@ -31,6 +32,7 @@ static bool hides_record(const char *comment) {
 static bool read_lines(Input *input, Emitter *emitter, FILE *copy, GError **error) {
     char *line = NULL;
     QuickJson room;
+    g_autoptr(LineCache) cache = line_cache_new(emitter);
     while (input_next(input, &line, error)) {
         if (!line)
             return true;
@@ -39,6 +41,11 @@ static bool read_lines(Input *input, Emitter *emitter, FILE *copy, GError **erro
         if (blank && hides_record(line))
             return fail_at(error, input_name(input), input_line(input),
                            "the comment ends in a bare CR, and so runs on into a record; end lines with LF or CRLF");
+        if (!blank && !copy && line_cache_knows(cache, line)) {
+            if (!line_cache_emit(cache, input_line(input)))
+                return true; // the emitter has the error
+            continue;
+        }
         const cJSON *plain = blank ? NULL : quick_json_parse(&room, line);
         g_autoptr(cJSON) hard = blank || plain ? NULL : json_parse(line, input_name(input), input_line(input), error);
         const cJSON *record = plain ? plain : hard;
@@ -47,7 +54,9 @@ static bool read_lines(Input *input, Emitter *emitter, FILE *copy, GError **erro
         if (copy)
             copy_line(line, record, copy);
         if (record && !emit_json(emitter, record, input_line(input)))
-            return true; // the emitter has the error
+            return true;
+        if (record && !copy)
+            line_cache_learn(cache, line);
     }
     return false;
 }
