@@ -89,6 +89,7 @@ static void add_matmul(Builder *builder, Tensor in, Tensor out, const Product *p
     step->shape = (KernelShape){SHAPE_MATMUL,     groups > 1 ? groups : 0, ceil(product->rows / groups),
                                 product->columns, product->inner,          .grouped = groups > 1};
     step->dtype = is_narrow(builder, product) ? builder->options->precision.matmul : step->dtype;
+    step->shape.bias = builder->model->biased && block_is_layer((BlockKind)(builder->block - builder->network->blocks));
     step->pool = product->pool;
     step->stored = product->copies == 1 && builder->matmuls++ % 2 == 0;
     builder->stored += step->stored ? result * builder->element : 0;
@@ -189,8 +190,9 @@ static void add_fused_attention(Builder *builder, double window, double key_elem
     builder->stored += builder->tokens * builder->heads * builder->model->value_size * builder->element;
     if (options->cp == 1)
         return;
-    step->far_keys =
-        ceil(fmax(reach - reach * reach / (2 * sequence) - (own_reach - own_reach * own_reach / (2 * own)), 1));
+    double far_keys = reach - reach * reach / (2 * sequence) - (own_reach - own_reach * own_reach / (2 * own));
+    step->far_keys = ceil(fmax(far_keys / (options->cp - 1), 1));
+    step->recipe = options->stack->recipes[POINTWISE_MERGE_ATTENTION];
     step->bytes = round_up(key_elements, 2) * builder->element;
     size_tensor(builder, TENSOR_ALL_KEYS, round_up(key_elements, 2) * options->cp);
 }

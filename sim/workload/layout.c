@@ -149,7 +149,7 @@ static bool check_context(const NetworkOptions *network, GError **error) {
 // Frameworks on PyTorch count the head as some layers when they cut a model into stages.
 static void make_room_for_head(Layout3d *layout) {
     const Model *model = layout->network.model;
-    uint32_t chunks = layout->pp * layout->interleave, even = model->layers / chunks;
+    uint32_t chunks = MAX(layout->pp * layout->interleave, 1), even = model->layers / chunks;
     double head = model_head_layers(model, layout->network.sequence);
     double last = fmax(round((model->layers + head) / chunks - head), 1);
     layout->last_layers = chunks > 1 && !layout->network.stack->megatron && last < even ? (uint32_t)last : 0;

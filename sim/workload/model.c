@@ -20,7 +20,7 @@ static const struct {
 // that have it, one layer in each `full_every` has none.
 static const struct Family {
     const char *type;
-    bool gated, tied, norms_heads;
+    bool gated, tied, norms_heads, biased;
     uint32_t full_every;
 } FAMILIES[] = {
     {"llama", .gated = true},
@@ -36,24 +36,24 @@ static const struct Family {
     {"gemma2", .gated = true, .tied = true, .full_every = 2},
     {"deepseek_v2", .gated = true},
     {"deepseek_v3", .gated = true},
-    {"gpt_oss", .gated = true, .full_every = 2},
+    {"gpt_oss", .gated = true, .full_every = 2, .biased = true},
     {"gemma3_text", .gated = true, .tied = true, .norms_heads = true, .full_every = 6},
     {"glm4_moe", .gated = true},
     {"granite", .gated = true},
     {"granitemoe", .gated = true},
     {"olmo2", .gated = true, .norms_heads = true},
     {"phimoe", .gated = true},
-    {"bloom", .tied = true},
+    {"bloom", .tied = true, .biased = true},
     {"falcon", .tied = true},
-    {"gpt_bigcode", .tied = true},
+    {"gpt_bigcode", .tied = true, .biased = true},
     {"mpt", .tied = true},
     {"nemotron", .gated = false},
-    {"phi", .gated = false},
-    {"starcoder2", .tied = true},
-    {"gpt2", .tied = true},
-    {"gpt_neox", .gated = false},
-    {"gptj", .gated = false},
-    {"opt", .tied = true},
+    {"phi", .biased = true},
+    {"starcoder2", .tied = true, .biased = true},
+    {"gpt2", .tied = true, .biased = true},
+    {"gpt_neox", .biased = true},
+    {"gptj", .biased = true},
+    {"opt", .tied = true, .biased = true},
 };
 
 // A field with one of these in its name says what a layer holds, so one that was not read gets a warning.
@@ -158,6 +158,7 @@ static void read_family(Reader *reader, Model *model, GPtrArray *warnings) {
     const cJSON *tied = cJSON_GetObjectItemCaseSensitive(reader->config, "tie_word_embeddings");
     reader->family = family;
     model->norms_heads = family->norms_heads;
+    model->biased = family->biased || cJSON_IsTrue(use_field(reader, "mlp_bias"));
     model->gated = family->gated;
     model->tied = cJSON_IsBool(tied) ? cJSON_IsTrue(tied) : family->tied;
 }

@@ -20,6 +20,7 @@ typedef struct {
     uint32_t experts, top_k;    // both 1 in a dense model
     bool gated;                 // Llama's MLP of three matrices and its rotary positions, and not GPT's two matrices
     bool tied;                  // the head's matrix is the embedding's
+    bool biased;                // the layers' matmuls add a bias
     bool norms_heads;           // queries and keys go through a norm
     uint8_t kinds[MOST_LAYERS]; // of each layer
 } Model;

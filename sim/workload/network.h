@@ -87,7 +87,7 @@ typedef struct {
     ParameterPool pool;
     Groups groups;   // of an exchange
     double bytes;    // that an exchange moves, or that attention shares with the CP group
-    double far_keys; // the keys of other GPUs that attention's mean query sees
+    double far_keys; // the keys of each other GPU that attention's mean query sees
     bool narrow;     // a gather's input, or a sum's gradient, travels in the matmul's type
     bool selective;  // selective recomputation repeats it
     bool stored;     // per-op recomputation does not

@@ -102,6 +102,7 @@ static KernelShape product_shape(const Pass *pass, const BlockStep *step, Produc
     shape.m = role == PRODUCT_RIGHT ? step->shape.n : rows;
     shape.n = role == PRODUCT_RESULT ? step->shape.n : step->shape.k;
     shape.k = role == PRODUCT_RESULT ? step->shape.k : role == PRODUCT_LEFT ? step->shape.n : rows;
+    shape.bias &= role == PRODUCT_RESULT && !shape.grouped;
     if (role != PRODUCT_RESULT && step->dtype != DTYPE_FP8 && step->dtype != DTYPE_FP4)
         shape.layout = role == PRODUCT_LEFT ? LAYOUT_NN : LAYOUT_TN;
     return shape;
@@ -117,6 +118,13 @@ static void launch_product(const Pass *pass, const BlockStep *step, const char *
     launch(pass, step, text_format("%s%s", step->name, suffix), kernel);
 }
 
+// A kernel that goes over a matmul's result for its bias, and moves so many elements for each.
+static void launch_bias(const Pass *pass, const BlockStep *step, const char *suffix, Kernel kernel, double moved) {
+    double results = fmax(step->shape.batch, 1) * step->shape.m * step->shape.n / pass->pieces;
+    kernel.shape = pass_streaming_shape(results, moved * pass->network->options.precision.bytes);
+    launch_product(pass, step, suffix, kernel);
+}
+
 // A `share` of the rows of a matmul, or of its input's gradient.
 static void multiply(const Pass *pass, const BlockStep *step, BufferPart from, BufferPart to, double share) {
     bool forward = pass->direction == FORWARD;
@@ -125,6 +133,10 @@ static void multiply(const Pass *pass, const BlockStep *step, BufferPart from, B
                    (Kernel){.reads = {from, right},
                             .writes = {to},
                             .shape = product_shape(pass, step, forward ? PRODUCT_RESULT : PRODUCT_LEFT, share)});
+    // A grouped matmul adds no bias. Its result is split by expert, each part gets its own, and they are joined again.
+    if (step->shape.bias && step->shape.grouped)
+        launch_bias(pass, step, forward ? " bias" : " bias backward", (Kernel){.reads = {to, right}, .writes = {to}},
+                    4);
 }
 
 // It adds to what the gradients hold.
@@ -134,6 +146,9 @@ static void weight_gradient(const Pass *pass, const BlockStep *step) {
                    (Kernel){.reads = {gradient(pass, step->out), value(pass, step->in), sums},
                             .writes = {sums},
                             .shape = product_shape(pass, step, PRODUCT_RIGHT, 1)});
+    if (step->shape.bias)
+        launch_bias(pass, step, " bias grad", (Kernel){.reads = {gradient(pass, step->out), sums}, .writes = {sums}},
+                    1);
 }
 
 static bool is_same(BufferPart a, BufferPart b) {
@@ -209,7 +224,17 @@ static void gathered_matmul_backward(const Pass *pass, const BlockStep *gather, 
     writer_order(writer, TP_STREAM, writer->stream, "dgrad summed");
 }
 
-// With context parallelism, a GPU attends to its own keys while the others' are gathered.
+// Adds the part that one more GPU's keys give to attention's result, or to its gradients.
+static void merge_attention(const Pass *pass, const BlockStep *attention) {
+    const KernelShape *shape = &attention->shape;
+    Tensor merged = pass->direction == FORWARD ? attention->out : attention->in;
+    play_pointwise(pass, &(BlockStep){STEP_POINTWISE, "merge attention", merged, merged,
+                                      .shape.elements = shape->batch * shape->heads * shape->queries * shape->head,
+                                      .dtype = attention->dtype, .recipe = attention->recipe});
+}
+
+// With context parallelism, a GPU attends to its own keys while the others' are gathered, and then to each GPU's in
+// turn.
 static void play_attention(const Pass *pass, const BlockStep *step) {
     Writer *writer = pass->writer;
     bool backward = pass->direction == BACKWARD;
@@ -231,7 +256,12 @@ static void play_attention(const Pass *pass, const BlockStep *step) {
     kernel.shape.window = 0;
     kernel.reads[2] = value(pass, TENSOR_ALL_KEYS);
     kernel.writes[1] = backward ? gradient(pass, TENSOR_ALL_KEYS) : (BufferPart){0};
+    uint32_t others = pass->network->cp.size - 1;
+    merge_attention(pass, step);
+    writer_repeat(writer, "ring", others);
     launch(pass, step, label(pass, step, " to other keys"), kernel);
+    merge_attention(pass, step);
+    writer_end(writer, others);
     if (backward)
         writer_collective(writer, writer->stream, OP_REDUCE_SCATTER, "sum key grads", pass->network->cp,
                           kernel.writes[1], buffer_part_slice(result(pass, step), 0, step->bytes));

@@ -37,6 +37,11 @@ static const Recipe EAGER_ROTARY = {{CAST(" to fp32", 6), STRIDED("", 8), CAST("
 static const Recipe EAGER_SPLIT_HEADS = {{{0}}, {STRIDED("", 4)}, 0};
 static const Recipe EAGER_SWIGLU = {
     {PLAIN(" silu", 4), PLAIN(" product", 6)}, {PLAIN(" up", 6), PLAIN(" gate", 6), PLAIN(" silu", 6)}, 3};
+// Ring attention keeps its sums in fp32. The compiler sees it as one op, and so fuses none of this.
+static const Recipe EAGER_MERGE = {
+    {CAST(" to fp32", 6), PLAIN(" difference", 12), STRIDED(" weigh", 8), PLAIN(" subtract", 12), STRIDED(" join", 8)},
+    {CAST(" queries", 10), CAST(" keys", 10), CAST(" values", 10), STRIDED(" join", 16)},
+    0};
 static const Recipe EAGER_ROUTE = {
     {CAST(" to fp32", 6), FUSED(" softmax", 8), FUSED(" top k", 16), PLAIN(" normalise", 0), FUSED(" count", 0),
      FUSED(" sort", 0)},
@@ -64,6 +69,7 @@ static const Recipe EAGER_CAST_GRADIENT = {{{0}},
                                             CAST("", 5), STRIDED(" transpose", 2)},
                                            0};
 
+static const Recipe FUSED_MERGE = {{FUSED("", 6)}, {FUSED("", 6)}, 0};
 static const Recipe FUSED_ROTARY = {{FUSED("", 4)}, {FUSED("", 4)}, 0};
 static const Recipe FUSED_SWIGLU = {{FUSED("", 6)}, {FUSED("", 10)}, 2};
 static const Recipe FUSED_ROUTE = {{FUSED(" softmax", 6), FUSED(" top k", 16), FUSED(" count", 0), FUSED(" sort", 0)},
@@ -95,6 +101,7 @@ const Stack STACKS[STACK_COUNT] = {
                       [POINTWISE_ROTARY] = &EAGER_ROTARY,
                       [POINTWISE_SPLIT_HEADS] = &EAGER_SPLIT_HEADS,
                       [POINTWISE_SOFTMAX] = &SOFTMAX,
+                      [POINTWISE_MERGE_ATTENTION] = &EAGER_MERGE,
                       [POINTWISE_SWIGLU] = &EAGER_SWIGLU,
                       [POINTWISE_GELU] = &GELU,
                       [POINTWISE_RESIDUAL] = &RESIDUAL,
@@ -116,6 +123,7 @@ const Stack STACKS[STACK_COUNT] = {
                          [POINTWISE_ROTARY] = &FUSED_ROTARY,
                          [POINTWISE_SPLIT_HEADS] = &EAGER_SPLIT_HEADS,
                          [POINTWISE_SOFTMAX] = &SOFTMAX,
+                         [POINTWISE_MERGE_ATTENTION] = &EAGER_MERGE,
                          [POINTWISE_SWIGLU] = &FUSED_SWIGLU,
                          [POINTWISE_GELU] = &GELU,
                          [POINTWISE_RESIDUAL] = &COMPILED_RESIDUAL,
@@ -139,6 +147,7 @@ const Stack STACKS[STACK_COUNT] = {
                       [POINTWISE_ROTARY] = &FUSED_ROTARY,
                       [POINTWISE_SPLIT_HEADS] = &EAGER_SPLIT_HEADS,
                       [POINTWISE_SOFTMAX] = &SOFTMAX,
+                      [POINTWISE_MERGE_ATTENTION] = &FUSED_MERGE,
                       [POINTWISE_SWIGLU] = &FUSED_SWIGLU,
                       [POINTWISE_GELU] = &GELU,
                       [POINTWISE_RESIDUAL] = &RESIDUAL,
@@ -152,7 +161,7 @@ const Stack STACKS[STACK_COUNT] = {
                       [POINTWISE_CAST_GRADIENT] = &FUSED_CAST_GRADIENT},
                      .kernel_us = 30,
                      .collective_launches = 3,
-                     .expert_launches = 1,
+                     .expert_launches = 2.3,
                      .optimizer_bytes = 32,
                      .optimizer_math = MATH_ADAM,
                      .waste = 0.02,

@@ -14,6 +14,7 @@ typedef enum {
     POINTWISE_ROTARY, // the queries' and the keys'
     POINTWISE_SPLIT_HEADS,
     POINTWISE_SOFTMAX,
+    POINTWISE_MERGE_ATTENTION, // the queries'
     POINTWISE_SWIGLU,
     POINTWISE_GELU,
     POINTWISE_RESIDUAL,

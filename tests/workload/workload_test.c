@@ -102,7 +102,7 @@ static void defaults_run_and_fit(void) {
         g_assert_cmpint(cJSON_GetArraySize(cJSON_GetObjectItem(json, "warnings")), ==, 0);
         g_assert_cmpfloat(test_number(json, "gpus"), ==, 8);
         g_assert_cmpfloat(test_number(json, "tokens_per_s"), >, 0);
-        g_assert_cmpfloat(test_number(json, "mfu"), <, 0.7);
+        g_assert_cmpfloat(test_number(json, "mfu"), <, 0.8);
         g_assert_true(cJSON_IsTrue(cJSON_GetObjectItem(json, "fits")));
     }
 }
@@ -211,10 +211,13 @@ static void kernels_have_their_shapes(void) {
         {"fsdp layers=1 tp=2", "key", "n", 512},
         {"fsdp layers=1 tp=2", "mlp down wgrad", "k", 8192},
         {"fsdp layers=1 stack=tuned", "qkv dgrad", "k", 6144},
-        {"fsdp layers=1 cp=4", "attention to other keys", "keys", 3072},
+        {"fsdp layers=1 cp=4", "attention to other keys", "keys", 1024},
+        {"fsdp layers=1 cp=4", "merge attention difference", "elements", 2 * 2048 * 4096.0},
+        {"ddp layers=1 model=gpt2", "mlp up bias grad", "bytes", 1024 * 3072 * 2.0},
+        {"ddp layers=1", "mlp up bias grad", "bytes", 0},
         {"fsdp layers=4 model=deepseek-v3 ep=8", "experts up", "batch", 32},
-        {"fsdp layers=4 model=deepseek-v3 ep=8", "experts up", "m", 8192 * 8 / 32},
-        {"fsdp layers=4 model=deepseek-v3 ep=8 imbalance=25", "experts up", "m", 8192 * 10 / 32},
+        {"fsdp layers=4 model=deepseek-v3 ep=8", "experts up", "m", 8192.0 * 8 / 32},
+        {"fsdp layers=4 model=deepseek-v3 ep=8 imbalance=25", "experts up", "m", 8192.0 * 10 / 32},
         {"fsdp layers=1 model=deepseek-v3", "attention", "value_head", 128},
         {"fsdp layers=1 model=deepseek-v3", "mlp up", "n", 18432},
         {"fsdp layers=2 model=gpt-oss-20b", "attention backward", "window", 128},

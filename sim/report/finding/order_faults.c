@@ -14,7 +14,8 @@ static const struct {
     bool whose; // the rows name their ranks
     const char *sentence, *fix;
 } FIXED[REASON_COUNT] = {
-    [REASON_UNJOINED_CAPTURE] = {"captured work is not joined back before the capture ends", "captured", "ends"},
+    [REASON_UNJOINED_CAPTURE] = {"captured work is not joined back before the capture ends", "captured",
+                                 .second_role = "ends"},
     [REASON_GROUP_CROSSES_CAPTURE] = {"an NCCL group joins streams across a capture's boundary", "calls", "calls",
                                       .fix = "put all of the group's streams in the same capture"},
     [REASON_WAIT_CROSSES_CAPTURE] = {"a wait crosses a capture's boundary", "records", "waits",
@@ -65,7 +66,7 @@ static const struct {
     [REASON_THREADS_SHARE_COMM] = {NULL, "calls", "calls", true,
                                    .sentence = "NCCL pairs calls by their order alone, so timing decides which buffers "
                                                "meet. Give each thread a communicator of its own."},
-    [REASON_THREAD_ORDERS_LEFT] = {"not every order of the host threads was checked", "calls", "calls", true},
+    [REASON_THREAD_ORDERS_LEFT] = {"not every order of the host threads was checked", "calls", "calls", .whose = true},
     [REASON_OVER_BUDGET] = {.headline = UNEXPLORED},
     [REASON_MIXED_BLOCKING] =
         {UNEXPLORED,
