@@ -36,7 +36,7 @@ bool *steady_loops_find(const Plan *plan) {
     bool *steady = g_new0(bool, count);
     if (count == 1)
         return steady;
-    g_autofree Totals *before = g_new(Totals, count);
+    g_autofree Totals *before = g_new0(Totals, count);
     Totals totals = {0};
     for (uint32_t i = 0; i < program->ops->len; i++) {
         const Op *op = program_op(program, i);

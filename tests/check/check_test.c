@@ -144,6 +144,10 @@ static const struct {
      "race RAW x 4 5", "", "all 65,536 ranks"},
     {"{'skew':1,'ranks':4096}" BUFFERS WRITE("a", "'x'") "{'op':'all_reduce','stream':'a','bytes':4}|" WRITE("b",
                                                                                                              "'x'"),
+     "race WAW x 4 6", "", "all 4,096 ranks"},
+    // With flags, every rank is stepped.
+    {"{'skew':1,'ranks':4096}" BUFFERS WRITE("a", "'x'") "{'op':'all_reduce','stream':'a','bytes':4}|" WRITE(
+         "b", "'x'") "{'op':'write_value','flag':'v','value':1}|{'op':'wait_value','flag':'v','value':1}",
      "race WAW x 4 6", "", "at least ranks 0-3"},
     // Long programs that stall early.
     {TWO "{'op':'repeat','count':2e5}|{'op':'send','src':'x','peer':'+1'}|{'op':'recv','bytes':64,'peer':'-1'}|{'op':'"
