@@ -93,7 +93,7 @@ static const Recipe TUNED_UNPERMUTE = {
 static const Recipe TUNED_CAST = {{FUSED(" amax", 2), PLAIN(" scale", 0), FUSED("", 4)}, {{0}}, 0};
 
 // The host's times for a kernel in PyTorch are those of Llama's training step on an H200, eager and compiled. The other
-// times and the waste are fitted: docs/workloads.md says to what.
+// times and the waste are fitted: docs/workload-accuracy.md says to what.
 const Stack STACKS[STACK_COUNT] = {
     [STACK_EAGER] = {{[POINTWISE_COPY] = &COPY,
                       [POINTWISE_RMS_NORM] = &EAGER_RMS_NORM,

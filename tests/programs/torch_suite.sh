@@ -24,7 +24,9 @@ pattern=${2:-.}
 status=0
 python tests/programs/suite.py "$build" "$pattern" "${SKEW_TABLE:-expected.tsv}" || status=1
 python tests/programs/advice_suite.py "$build" "$pattern" || status=1
-if [[ -z ${SKEW_TABLE:-} && tutorial =~ $pattern ]]; then
+if [[ ${SKEW_TABLE:-} == frameworks/* ]]; then
+    python tests/programs/generator_suite.py "$build" "$pattern" || status=1
+elif [[ -z ${SKEW_TABLE:-} && tutorial =~ $pattern ]]; then
     SKEW_TEST_TUTORIAL=1 PYTHONPATH=tests python tests/docs/manual_test.py "$build" Manual.test_the_tutorial || status=1
 fi
 exit "$status"

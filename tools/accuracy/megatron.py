@@ -1,16 +1,16 @@
 #!/usr/bin/env python3
-"""Sets `gen:llama-3d` beside table 1 of Narayanan et al. (arXiv 2104.04473), and rewrites it in docs/workloads.md."""
+"""Sets `gen:llama-3d` beside table 1 of Narayanan et al. (arXiv 2104.04473), for docs/workload-accuracy.md."""
 
 import argparse
 import json
-import math
 import subprocess
 import sys
 from pathlib import Path
+from statistics import fmean
 from typing import NamedTuple
 
-ROOT = Path(__file__).resolve().parents[2]
-BEGIN, END = "<!-- megatron.py begins -->", "<!-- megatron.py ends -->"
+from pages import ROOT, add_program_option, rewrite, table
+
 SEQUENCE, VOCABULARY = 2048, 51200
 
 # Megatron-LM as it was in 2021. The table gives no microbatch size, so that is left at 1.
@@ -19,6 +19,9 @@ METHOD = {
     "seq": SEQUENCE,
     "vocab": VOCABULARY,
     "dtype": "fp16",
+    "stack": "tuned",
+    "tp_overlap": "false",
+    "fused_loss": "false",
     "recompute": "full",
     "attention": "plain",
     "sequence_parallel": "false",
@@ -65,58 +68,28 @@ def counted_flops(row: Row) -> float:
     return 96 * row.batch * SEQUENCE * row.layers * row.hidden**2 * (1 + extras)
 
 
-def simulate(program: Path, row: Row, replicas: int, microbatches: int, chunks: int) -> tuple[float, float]:
-    """A step's microseconds, and the GiB on the fullest GPU."""
-    keys: dict[str, object] = {**METHOD, "batch": replicas * microbatches, "interleave": chunks}
+def predict(program: Path, row: Row) -> float:
+    """TFLOP/s a GPU."""
+    keys: dict[str, object] = {**METHOD, "batch": row.batch, "interleave": interleave(row)}
     keys |= {"heads": row.heads, "hidden": row.hidden, "layers": row.layers, "tp": row.tp, "pp": row.pp}
-    gpus = replicas * row.tp * row.pp
-    command = [str(program), "run", "gen:llama-3d", "--system", "a100-sxm", "--gpus", str(gpus), "--json"]
-    for key, value in keys.items():
-        command += ["--set", f"work.{key}={value}"]
-    result = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
-    return result["time_us"], result["hbm_bytes"] / 2**30
-
-
-def predict(program: Path, row: Row, whole: bool) -> tuple[float, float]:
-    """TFLOP/s a GPU, and GiB. Replicas meet only after their last microbatch, so one shows what that adds."""
-    replicas = row.gpus // row.tp // row.pp
-    us, gib = simulate(program, row, replicas if whole else 1, row.batch // replicas, interleave(row))
-    if not whole:
-        us += simulate(program, row, replicas, 1, 1)[0] - simulate(program, row, 1, 1, 1)[0]
-    return counted_flops(row) / row.gpus / us / 1e6, gib
+    command = [str(program), "run", "gen:llama-3d", "--system", "a100-sxm", "--gpus", str(row.gpus), "--json"]
+    command += [f"--set=work.{key}={value}" for key, value in keys.items()]
+    us: float = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)["time_us"]
+    return counted_flops(row) / row.gpus / us / 1e6
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--skew", type=Path, default=ROOT / "build/skew", help="the program (default: build/skew)")
-    parser.add_argument("--rows", type=int, default=len(TABLE), help="print only the first rows, and write nothing")
-    parser.add_argument("--whole", action="store_true", help="simulate each step whole: ten times the work")
-    options = parser.parse_args()
-    if not options.skew.is_file():
-        parser.error(f"{options.skew} is missing; build skew, or name it with --skew")
-    if options.rows < 1:
-        parser.error("--rows must be 1 or more")
-    lines = [
-        "| parameters | GPUs | TP | PP | interleave | HBM, GiB | published | predicted | error |",
-        "| ---: | ---: | ---: | ---: | ---: | ---: | ---: | ---: | ---: |",
-    ]
-    print("\n".join(lines))
-    errors = []
-    for row in TABLE[: options.rows]:
-        tflops, gib = predict(options.skew, row, options.whole)
-        errors.append(100 * (tflops / row.tflops - 1))
-        lines.append(
-            f"| {row.billions:,}B | {row.gpus:,} | {row.tp} | {row.pp} | {interleave(row)} | {gib:.0f} "
-            f"| {row.tflops} | {tflops:.1f} | {errors[-1]:+.1f}% |"
-        )
-        print(lines[-1], flush=True)
-    mean, worst = sum(abs(error) for error in errors) / len(errors), max(errors, key=math.fabs)
-    lines += ["", f"The mean error is {mean:.1f}%, and the worst {worst:+.1f}%."]
-    print("\n".join(lines[-2:]))
-    if options.rows >= len(TABLE):
-        page = ROOT / "docs/workloads.md"
-        text = page.read_text()
-        page.write_text("\n".join([text[: text.index(BEGIN)] + BEGIN, *lines, text[text.index(END) :]]))
+    add_program_option(parser)
+    program = parser.parse_args().skew
+    errors = [predict(program, row) / row.tflops - 1 for row in TABLE]
+    rows = (
+        [f"{row.billions:,}B", f"{row.gpus:,}", row.tp, row.pp, interleave(row), row.tflops, f"{error:+.1%}"]
+        for row, error in zip(TABLE, errors, strict=True)
+    )
+    text = table(["parameters", "GPUs", "TP", "PP", "interleave", "TFLOP/s a GPU", "error"], rows)
+    text += f"\nThe mean error is {fmean(map(abs, errors)):.1%}, and the worst {max(errors, key=abs):+.1%}.\n"
+    rewrite(ROOT / "docs/workload-accuracy.md", "megatron", text)
     return 0
 
 
