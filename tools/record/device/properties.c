@@ -1,13 +1,12 @@
-// Devices and contexts, and what programs ask about them. Each GPU answers as an H100 SXM, with one context.
+// Devices and contexts, and what programs ask about them. Each GPU answers as card.h says, with one context.
+#include "card.h"
 #include "memory.h"
 #include "ordinals.h"
 
 #include <stdio.h>
 
 enum { CUDA_VERSION = 13000, PEER_ACCESS_ENABLED = 704, PEER_ACCESS_NOT_ENABLED = 705, PCI_BUS = 33, MOST_PUSHED = 64 };
-enum { SMS = 132, THREADS_PER_SM = 2048, BLOCKS_PER_SM = 32, THREADS_PER_BLOCK = 1024, SHARED_BYTES = 49152 };
-#define MEMORY_BYTES (UINT64_C(80) << 30)
-#define DEVICE_NAME "NVIDIA H100 80GB HBM3 (skew virtual)"
+enum { THREADS_PER_BLOCK = 1024, SHARED_BYTES = 49152, OF_CARD = 0 };
 
 // Each cudaDeviceAttr that is not 0, and where cudaDeviceProp has it in CUDA 12 and 13, if at all.
 static const struct {
@@ -26,40 +25,56 @@ static const struct {
     {10, 32, {308, 308}},        // the warp
     {11, INT32_MAX, {312, 312}}, // pitch
     {12, 65536, {304, 304}},     // registers a block
-    {13, 1980000, {348, 0}},     // kHz
+    {13, OF_CARD, {348, 0}},     // kHz
     {14, 512, {368, 368}},       // texture alignment
     {15, 1, {384, 0}},           // copies overlap kernels
-    {16, SMS, {388, 384}},
-    {19, 1, {400, 392}}, // maps host memory
-    {31, 1, {576, 560}}, // concurrent kernels
+    {16, OF_CARD, {388, 384}},   // SMs
+    {19, 1, {400, 392}},         // maps host memory
+    {31, 1, {576, 560}},         // concurrent kernels
     {PCI_BUS, 0, {584, 568}},
-    {36, 2619000, {608, 0}},    // the memory's kHz
-    {37, 5120, {612, 592}},     // its bus
-    {38, 50 << 20, {616, 596}}, // L2
-    {39, THREADS_PER_SM, {624, 604}},
-    {40, 3, {600, 584}},      // copy engines
-    {41, 1, {604, 588}},      // unified addresses
-    {75, 9, {360, 360}},      // compute capability 9.0
-    {78, 1, {628, 608}},      // stream priorities
-    {81, 233472, {640, 624}}, // shared memory an SM
-    {82, 65536, {648, 632}},  // registers an SM
-    {83, 1, {652, 636}},      // managed memory
-    {89, 1, {676, 656}},      // concurrent access to it
-    {95, 1, {688, 668}},      // cooperative launch
-    {97, 232448, {696, 672}}, // shared memory on request
-    {99, 1, {728, 704}},      // registers host memory
-    {102, 1, {0, 0}},         // virtual memory management
-    {106, BLOCKS_PER_SM, {712, 688}},
-    {115, 1, {744, 720}}, // memory pools
-    {120, 1, {772, 748}}, // clusters
-    {122, 1, {0, 0}},     // 64-bit stream memory operations
-    {125, 1, {768, 744}}, // shared events
+    {36, 2619000, {608, 0}},   // the memory's kHz
+    {37, 5120, {612, 592}},    // its bus
+    {38, OF_CARD, {616, 596}}, // L2
+    {39, OF_CARD, {624, 604}}, // threads an SM
+    {40, 3, {600, 584}},       // copy engines
+    {41, 1, {604, 588}},       // unified addresses
+    {75, OF_CARD, {360, 360}}, // compute capability
+    {76, OF_CARD, {364, 364}},
+    {78, 1, {628, 608}},        // stream priorities
+    {81, OF_CARD, {640, 624}},  // shared memory an SM
+    {82, 65536, {648, 632}},    // registers an SM
+    {83, 1, {652, 636}},        // managed memory
+    {89, 1, {676, 656}},        // concurrent access to it
+    {95, 1, {688, 668}},        // cooperative launch
+    {97, OF_CARD, {696, 672}},  // shared memory on request
+    {99, 1, {728, 704}},        // registers host memory
+    {102, 1, {0, 0}},           // virtual memory management
+    {106, OF_CARD, {712, 688}}, // blocks an SM
+    {115, 1, {744, 720}},       // memory pools
+    {120, OF_CARD, {772, 748}}, // clusters
+    {122, 1, {0, 0}},           // 64-bit stream memory operations
+    {125, 1, {768, 744}},       // shared events
 };
 
 static int attribute_of(int attribute, int gpu) {
+    const Card *own = card();
+    const int varying[][2] = {{PCI_BUS, gpu + 1},
+                              {13, own->khz},
+                              {16, own->sms},
+                              {38, own->l2_bytes},
+                              {39, own->threads_per_sm},
+                              {75, own->capability / 10},
+                              {76, own->capability % 10},
+                              {81, own->shared_bytes_per_sm},
+                              {97, own->most_shared_bytes},
+                              {106, own->blocks_per_sm},
+                              {120, own->capability >= 90}};
+    for (size_t i = 0; i < COUNT(varying); i++)
+        if (varying[i][0] == attribute)
+            return varying[i][1];
     for (size_t i = 0; i < COUNT(ATTRIBUTES); i++)
         if (ATTRIBUTES[i].attribute == attribute)
-            return attribute == PCI_BUS ? gpu + 1 : ATTRIBUTES[i].value;
+            return ATTRIBUTES[i].value;
     return 0;
 }
 
@@ -82,9 +97,9 @@ static void write_uuid(char *uuid, int gpu) {
 static void write_properties(char *properties, int gpu, bool cuda_13) {
     enum { UUID_AT = 256, MEMORY_AT = 288 };
     memset(properties, 0, cuda_13 ? 1008 : 1032);
-    memcpy(properties, DEVICE_NAME, sizeof DEVICE_NAME);
+    memcpy(properties, card()->name, sizeof card()->name);
     write_uuid(properties + UUID_AT, gpu);
-    memcpy(properties + MEMORY_AT, &(uint64_t){MEMORY_BYTES}, sizeof(uint64_t));
+    memcpy(properties + MEMORY_AT, &card()->memory_bytes, sizeof(uint64_t));
     for (size_t i = 0; i < COUNT(ATTRIBUTES); i++)
         if (ATTRIBUTES[i].offsets[cuda_13])
             memcpy(properties + ATTRIBUTES[i].offsets[cuda_13], &(int){attribute_of(ATTRIBUTES[i].attribute, gpu)},
@@ -100,9 +115,9 @@ DEVICE_API(cudaDeviceCanAccessPeer, *can = device_gpu(peer) >= 0 && peer != ordi
 DEVICE_API(cudaDeviceGetP2PAttribute, *value = peer != ordinal, int *value, UNUSED int attribute, int ordinal, int peer)
 DEVICE_API(cudaSetDevice, set_current_ordinal(ordinal), int ordinal)
 DEVICE_API(cuDeviceGet, *device = ordinal, int *device, int ordinal)
-DEVICE_API(cuDeviceGetName, snprintf(name, (size_t)room, DEVICE_NAME), char *name, int room, int ordinal)
+DEVICE_API(cuDeviceGetName, snprintf(name, (size_t)room, "%s", card()->name), char *name, int room, int ordinal)
 DEVICE_API(cuDeviceGetUuid_v2, write_uuid(uuid, gpu), char *uuid, int ordinal)
-DEVICE_API(cuDeviceTotalMem_v2, *bytes = MEMORY_BYTES, size_t *bytes, int ordinal)
+DEVICE_API(cuDeviceTotalMem_v2, *bytes = card()->memory_bytes, size_t *bytes, int ordinal)
 DEVICE_API(cuDevicePrimaryCtxGetState, (*flags = 0, *active = gpu_is_active(gpu)), int ordinal, unsigned *flags,
            int *active)
 ALIAS(cuDeviceGetAttribute, cudaDeviceGetAttribute)
@@ -131,8 +146,8 @@ ALIAS(cuDriverGetVersion, cudaDriverGetVersion)
 
 API int cudaMemGetInfo(size_t *available, size_t *total) {
     LOCKED;
-    *available = MEMORY_BYTES - MIN(memory_used(current_gpu()), MEMORY_BYTES);
-    *total = MEMORY_BYTES;
+    *total = card()->memory_bytes;
+    *available = *total - MIN(memory_used(current_gpu()), *total);
     return SUCCESS;
 }
 ALIAS(cuMemGetInfo_v2, cudaMemGetInfo)
@@ -247,7 +262,7 @@ API int cuFuncGetAttribute(int *value, int attribute, UNUSED const void *functio
 ALIAS(cuKernelGetAttribute, cuFuncGetAttribute)
 
 API int cudaOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, UNUSED const void *function, int threads) {
-    *blocks = MIN(THREADS_PER_SM / MAX(threads, 1), BLOCKS_PER_SM);
+    *blocks = MIN(card()->threads_per_sm / MAX(threads, 1), card()->blocks_per_sm);
     return SUCCESS;
 }
 ALIAS(cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags, cudaOccupancyMaxActiveBlocksPerMultiprocessor)
@@ -255,7 +270,7 @@ ALIAS(cuOccupancyMaxActiveBlocksPerMultiprocessor, cudaOccupancyMaxActiveBlocksP
 ALIAS(cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags, cudaOccupancyMaxActiveBlocksPerMultiprocessor)
 
 API int cudaOccupancyMaxActiveClusters(int *clusters) {
-    *clusters = SMS / 2;
+    *clusters = card()->sms / 2;
     return SUCCESS;
 }
 ALIAS(cuOccupancyMaxActiveClusters, cudaOccupancyMaxActiveClusters)
