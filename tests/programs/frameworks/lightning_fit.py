@@ -1,6 +1,10 @@
-"""Lightning's DDP in mixed precision, with validation, synchronised metrics and a checkpoint."""
+"""Lightning's DDP in mixed precision, with validation, synchronised metrics and a checkpoint.
+
+usage: lightning_fit.py as_it_is|waits
+"""
 
 import os
+import sys
 
 import lightning
 import torch
@@ -11,6 +15,10 @@ class Classifier(lightning.LightningModule):
     def __init__(self):
         super().__init__()
         self.layers = torch.nn.Sequential(torch.nn.Linear(64, 128), torch.nn.GELU(), torch.nn.Linear(128, 10))
+
+    def on_fit_start(self):
+        if sys.argv[1] == "waits":  # for the stream on which Lightning has had DDP broadcast the weights
+            torch.cuda.synchronize()
 
     def training_step(self, batch):
         return torch.nn.functional.cross_entropy(self.layers(batch[0]), batch[1])

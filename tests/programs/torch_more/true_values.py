@@ -4,6 +4,7 @@ import copy
 
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 
 def train(model, inputs, labels, **options):
@@ -49,6 +50,8 @@ assert torch.equal(state, torch.get_rng_state())
 flat = torch.full((1 << 30,), 3.0)
 flat[10:12] = 5
 assert flat[9:13].tolist() == [3, 5, 5, 3]
+flat[20:26:2] = 4
+assert flat[20:24].tolist() == [4, 3, 4, 3]
 
 
 def route(seed):
@@ -66,3 +69,23 @@ assert min(counts) > 0.9 * max(counts) and counts == route(1) != route(2)
 stale = [(flat * flat).mean() for _ in range(8)]
 del stale
 assert [literal.tolist() for literal in [torch.tensor([5, 6]) for _ in range(64)]] == [[5, 6]] * 64
+assert torch.arange(4).resize_(4000)[:4].tolist() == [0, 1, 2, 3]
+assert torch.full((1 << 22,), 7.0).resize_(1 << 23)[5].item() == 7
+assert (torch.tensor([1 + 2j]).conj().imag * 1).item() == -2
+
+
+def busy_router(tokens, weights):
+    """It looks at its input after it has used it, and spends all that is left of the budget."""
+    hidden = tokens * 2
+    tokens.argmax(1)
+    scores = hidden[:512, :64] @ weights
+    for number in range(200):
+        spare + number
+    return tokens[:512][scores[:, 0] > scores[:, 1]].sin()
+
+
+# A checkpoint fails unless its second run has the shapes of the first.
+spare = torch.rand(512, 2048)
+for tokens in (torch.randn(512, 512), torch.randn(2048, 1024)):
+    routed = checkpoint(busy_router, tokens.requires_grad_(), torch.randn(64, 8), use_reentrant=False)
+    routed.sum().backward()

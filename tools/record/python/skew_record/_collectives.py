@@ -74,7 +74,10 @@ class Collective:
                 open(self._marker(operand.tensor), "w").close()
 
     def note_values(self) -> None:
-        """Says what the results hold. Those that every rank gets are made up alike on all."""
+        """Says what the results hold. Those that every rank gets are made up alike on all.
+
+        No seed counts calls, since a checkpoint that repeats a collective must get the same result.
+        """
         outputs = [Operand(tensor) for tensor, kinds in self.used if WRITE in kinds or self.name == "broadcast"]
         outputs = [output for output in outputs if output.tensor.is_cuda]
         if _values.is_capturing():
@@ -84,12 +87,15 @@ class Collective:
         made_up = any(operand.is_made_up() for operand in self.inputs)
         alike = self.name == "broadcast" or self.name.startswith(("allreduce", "allgather"))
         source = self.inputs[0].recipe() if self.inputs else None
+        seeds = [_made_up.seed_of_name(f"{self.name} {self.group.group_name}")]
+        if not moved and not alike:
+            seeds += [self.rank, *(operand.seed(self.device) for operand in self.inputs)]
         for number, output in enumerate(outputs):
             if moved:
                 received = not self.inputs and os.path.exists(self._marker(output.tensor))
                 CONTENTS.set(output.start, output.end, WRITTEN if made_up or received else None)
             elif self.name != "broadcast" or self.root != self.rank or output.tensor.is_floating_point():
-                seed = hash((_made_up.seed_of_name(self.key), number, -1 if alike else self.rank))
+                seed = hash((number, output.tensor.numel(), *seeds))
                 output.note_recipe((source or Recipe("normal"))._replace(made_up=True), seed)
 
     def publish(self) -> None:

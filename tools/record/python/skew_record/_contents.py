@@ -18,14 +18,15 @@ class Recipe(NamedTuple):
     seed: int = 0
     origin: int = 0  # the address of the result's first byte
     made_up: bool = True  # a large tensor of ones is not
+    drawn: bool = False  # it has been carried out, and stays so that later ops get the same seeds as earlier ones
 
     def seed_at(self, address: int) -> int:
         """A part of a result has a seed of its own, which is the same wherever the result lies."""
         return self.seed if address == self.origin else hash((self.seed, address - self.origin))
 
 
-# Made-up values that are in memory.
-WRITTEN = Recipe("written")
+# Values in memory that were computed from made-up ones.
+WRITTEN = Recipe("written", drawn=True)
 
 Span = tuple[int, int, Recipe]
 

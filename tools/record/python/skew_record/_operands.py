@@ -5,9 +5,10 @@ from __future__ import annotations
 import ctypes
 import functools
 import zlib
+from collections.abc import Callable
 from typing import Any
 
-from . import _made_up, _ranges
+from . import _made_up, _private, _ranges
 from ._contents import CONTENTS, WRITTEN, Recipe, Span
 from ._device import Device
 from ._private import torch
@@ -50,24 +51,32 @@ class Operand:
     def is_made_up(self) -> bool:
         return bool(self.spans) and any(recipe.made_up for _, _, recipe in self.spans)
 
-    def is_undrawn(self) -> bool:
-        """Whether some made-up values are only a recipe so far."""
+    def is_from_recipe(self) -> bool:
+        """Whether some of its values were made up, and not computed from such."""
         return any(recipe.made_up and recipe is not WRITTEN for _, _, recipe in self.spans)
 
     def recipe(self) -> Recipe | None:
         """The recipe of all of it, if it has one."""
-        if len(self.spans) != 1 or self.spans[0][:2] != (self.start, self.end) or self.spans[0][2] is WRITTEN:
+        if not self.spans or (recipe := self.spans[0][2]) is WRITTEN:
             return None
-        recipe = self.spans[0][2]
+        covered = self.start
+        for start, end, other in self.spans:
+            if start == covered and (other is recipe or other[:-1] == recipe[:-1]):  # whether drawn or not
+                covered = end
+        if covered != self.end:
+            return None
         if recipe.origin == self.start:
             return recipe
         return recipe._replace(seed=recipe.seed_at(self.start), origin=self.start)
 
     def seed(self, device: Device) -> int:
         """A hash of its values, or of their recipes."""
-        recipes = [recipe.seed_at(start) for start, _, recipe in self.spans if recipe is not WRITTEN]
+        recipes: dict[tuple[int, int], int] = {}  # drawing a part of a recipe cuts its span
+        for start, _, recipe in self.spans:
+            if recipe is not WRITTEN:
+                recipes.setdefault((recipe.seed, recipe.origin), recipe.seed_at(start))
         if recipes or self.start == self.end:
-            return hash(tuple(recipes))
+            return hash(tuple(recipes.values()))
         size = min(self.end - self.start if self.is_dense else self.tensor.element_size(), _SAMPLED_BYTES)
         device.settle(self.start, size)
         return zlib.crc32(ctypes.string_at(self.start, size))
@@ -85,19 +94,20 @@ class Operand:
                 return self._drawn_apart()
             self._draw()
         view = _view(self.start, tensor.dtype, tensor.shape, tensor.stride())
+        view = _private.negated_view(view) if tensor.is_neg() else view
         return view.conj() if tensor.is_conj() else view
 
     def _draw(self) -> None:
         dtype = self.tensor.dtype
         for start, end, recipe in CONTENTS.within(self.start, self.end):
-            if recipe is not WRITTEN:
+            if not recipe.drawn:
                 if count := (end - start) // dtype.itemsize:
                     _made_up.draw(recipe, recipe.seed_at(start), _view(start, dtype, (count,), (1,)))
-                CONTENTS.set(start, end, WRITTEN if recipe.made_up else None)
+                CONTENTS.set(start, end, recipe._replace(drawn=True))
 
     def _drawn_apart(self) -> Any:
         """For a few elements that are spread over a large result, such as the logits of each sequence's last token."""
-        recipe = next((recipe for _, _, recipe in self.spans if recipe is not WRITTEN), None)
+        recipe = next((recipe for _, _, recipe in self.spans if not recipe.drawn), None)
         if recipe is None:
             return _view(self.start, self.tensor.dtype, self.tensor.shape, self.tensor.stride())
         drawn = torch.empty(self.tensor.shape, dtype=self.tensor.dtype, device="cpu")
@@ -108,7 +118,8 @@ class Operand:
         """It has been given values through `on_host`."""
         if not self.tensor.is_cuda:
             mark(self.tensor, made_up)
-        elif self.is_dense or (made_up and self.end - self.start <= MOST_DRAWN_BYTES):
+        elif self.is_dense or self.end - self.start <= MOST_DRAWN_BYTES:
+            made_up |= not self.is_dense and self.is_made_up()  # as its gaps are
             if made_up or self.spans:
                 CONTENTS.set(self.start, self.end, WRITTEN if made_up else None)
         elif made_up or self.spans:
@@ -139,6 +150,23 @@ def note_uploaded(tensor: Any) -> None:
         operand.note_written(False)
     else:
         operand.note_recipe(Recipe("normal"))
+
+
+def resize(device: Device, tensor: Any, run: Callable[[], Any]) -> Any:
+    """Runs `resize_`. Where that moves the storage, what is known of its values goes along."""
+    storage = tensor.untyped_storage()
+    old, size = storage.data_ptr(), storage.nbytes()
+    spans = CONTENTS.within(old, old + size)
+    if size > _MOST_COPIED_BYTES:
+        spans = [(old, old + size, Recipe("normal", origin=old)), *(span for span in spans if not span[2].drawn)]
+    result = run()
+    if (new := storage.data_ptr()) != old:
+        device.zero(new + size, storage.nbytes() - size)
+        CONTENTS.set(new, new + storage.nbytes(), None)
+        for start, end, recipe in spans:
+            moved = recipe if recipe is WRITTEN else recipe._replace(origin=recipe.origin + new - old)
+            CONTENTS.set(start + new - old, end + new - old, moved)
+    return result
 
 
 def clear(device: Device, tensor: Any) -> None:

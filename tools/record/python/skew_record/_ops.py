@@ -247,6 +247,8 @@ class Recorder(_private.DispatchMode):
             return self._open(call)
         if schema.counts and _stand_ins.is_shaped_by_values(call):
             return _stand_ins.run_shaped_by_values(self.device, call)
+        if schema.name == "resize_":
+            return _operands.resize(self.device, args[0], lambda: op(*args, **kwargs))
         if schema.picks and _stand_ins.puts_by_mask(call):
             return _stand_ins.run_put_by_mask(self.device, call)
         return _stand_ins.run_from_shapes(self.device, call) if schema.needs_library else op(*args, **kwargs)

@@ -28,6 +28,7 @@ mode_count = _C._len_torch_dispatch_stack
 push_mode = _C._push_on_torch_dispatch_stack
 without_modes = _C._DisableTorchDispatch
 
+negated_view = torch._neg_view
 has_storage = _C._has_storage
 base_of = operator.attrgetter("_base")  # the tensor that a view is of, or None
 current_stream_handle = _C._cuda_getCurrentRawStream

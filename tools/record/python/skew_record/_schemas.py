@@ -14,6 +14,7 @@ GENERAL_KERNELS = ("CompositeExplicitAutograd", "CompositeExplicitAutogradNonFun
 _IDLE = {"record_stream", "set_", "is_pinned", "resize_as_", "is_same_size", "is_set_to", "_has_same_storage_numel"}
 _IDLE |= {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided", "_unsafe_view"}
 _IDLE |= {"_has_compatible_shallow_copy_type", "lift_fresh", "unsafe_split", "unsafe_split_with_sizes"}
+_IDLE |= {"is_coalesced", "_nnz", "sparse_dim", "dense_dim", "_use_cudnn_ctc_loss", "_use_miopen_ctc_loss"}
 _ALLOCATES = {name for name in _IDLE if "empty" in name}
 
 # Ops that use only the shape of their first argument, besides those named *_like and new_*.

@@ -24,7 +24,9 @@ _FREE_COST = 1 << 17  # up to this, an op is always computed
 _MOST_COST = {"float": 1 << 23, "integer": 1 << 25}
 _MOST_FLOATS = 1 << 20  # in one tensor
 _MOST_COST_FROM_RECIPES = 1 << 12  # beyond this, floats that come from made-up floats are not worth computing
-_budget = {"float": 1 << 28, "integer": 1 << 31, "replay": 1 << 16}  # what is left for this process's other ops
+# What is left for this process's other ops.
+_budget = {"float": 1 << 28, "integer": 1 << 31, "again": 1 << 29, "replay": 1 << 16}
+_afforded: set[int] = set()
 
 _MATMULS = {"mm": 0, "bmm": 0, "addmm": 1, "baddbmm": 1, "addbmm": 1, "_addmm_activation": 1, "_int_mm": 0}
 _COPIES = {"clone", "_to_copy", "copy_"}
@@ -89,7 +91,7 @@ def _product_cost(call: Call, outputs: list[Operand]) -> int:
     return 0
 
 
-def _is_affordable(call: Call, inputs: list[Operand], outputs: list[Operand]) -> bool:
+def _is_affordable(device: Device, call: Call, inputs: list[Operand], outputs: list[Operand]) -> bool:
     sizes = [operand.tensor.numel() for operand in inputs + outputs]
     if call.schema.picks and inputs and outputs and not inputs[0].spans:
         sizes[0] = 0  # only what is picked is touched
@@ -98,15 +100,22 @@ def _is_affordable(call: Call, inputs: list[Operand], outputs: list[Operand]) ->
         return True
     if cost > _MOST_COST["integer"]:
         return False
-    from_recipes = any(operand.spans and operand.is_undrawn() and _is_float(operand.tensor) for operand in inputs)
+    from_recipes = any(operand.spans and operand.is_from_recipe() and _is_float(operand.tensor) for operand in inputs)
     if from_recipes and outputs and all(_is_float(output.tensor) for output in outputs):
         return False
     if cost <= _FREE_COST:
         return True
     floats = [size for operand, size in zip(inputs + outputs, sizes) if _is_float(operand.tensor)]
     kind = "float" if floats else "integer"
-    if cost > min(_MOST_COST[kind], _budget[kind]) or max(floats, default=0) > _MOST_FLOATS:
+    if cost > _MOST_COST[kind] or max(floats, default=0) > _MOST_FLOATS:
         return False
+    # What a checkpoint computes again must come out as before, though the budget has run out since.
+    identity = hash((call.schema.name, cost, *(operand.seed(device) for operand in inputs)))
+    if identity in _afforded and cost <= _budget["again"]:
+        kind = "again"
+    if cost > _budget[kind]:
+        return False
+    _afforded.add(identity)
     _budget[kind] -= cost
     return True
 
@@ -241,7 +250,7 @@ def compute_again(device: Device, call: Call, result: Any, made: Sequence[Any]) 
         return False
     _budget["replay"] -= 1
     inputs, outputs = _operands_of(call, made)
-    if any(operand.is_made_up() for operand in inputs) or not _is_affordable(call, inputs, outputs):
+    if any(operand.is_made_up() for operand in inputs) or not _is_affordable(device, call, inputs, outputs):
         return False
     borrowed = (each for each in inputs + outputs if each.start and not each.tensor.untyped_storage().resizable())
     if not all(device.is_allocated(operand.start) for operand in borrowed):
@@ -264,7 +273,7 @@ def fill_in(device: Device, call: Call, result: Any, made: list[Any]) -> Any:
     inputs, outputs = _operands_of(call, made)
     if is_capturing():
         captures[-1].steps.append(_captured(device, call, result, made))
-    elif _is_affordable(call, inputs, outputs):
+    elif _is_affordable(device, call, inputs, outputs):
         try:
             return _compute(device, call, result, inputs, outputs)
         except FAILURES as error:
