@@ -42,7 +42,7 @@ def _host_fields(counts: tuple[tuple[str, int], ...], module: str | None) -> str
 
 def fields(call: Call, result: Any) -> str:
     op, schema, args, kwargs, _, _ = call
-    precision = _private.tf32_switches() if schema.multiplies else None
+    precision = _private.tf32_switch("conv" in schema.name) if schema.multiplies else None
     form = (id(op), precision, *kwargs, _form((*args, *kwargs.values(), result)))
     known = _known.get(form)
     if known is None:

@@ -130,7 +130,7 @@ def run(op: Any, schema: _schemas.Schema, args: list[Any], kwargs: Values, chanc
         return _FORMS[schema.name](op, values | {"generator": chance} if chance else values)
     if chance:
         return _private.overload_packet(op)(*args, **kwargs | {"generator": chance})
-    if schema.name in _PRODUCTS and "out" not in kwargs:
+    if schema.name in _PRODUCTS and "out" not in kwargs and args[1].dtype in _HALVES:
         return op(*map(_widened, args), **kwargs)
     if schema.name.endswith("_scatter"):  # these copy the whole storage of their first argument
         return op(args[0].clone(), *args[1:], **kwargs)

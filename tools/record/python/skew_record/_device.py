@@ -23,6 +23,10 @@ class Access(NamedTuple):
     name: str = ""
 
 
+# The same without its classes, which take long to make.
+PlainAccess = tuple[int, tuple[int, int, int, int, bool], str]
+
+
 def _call(*parameters: Any) -> Any:
     # These keep the interpreter's lock, so that no other thread comes between a declaration and what it declares.
     return ctypes.PYFUNCTYPE(None, *parameters)
@@ -126,7 +130,7 @@ class Device:
 
     def end(
         self,
-        accesses: Sequence[tuple[int, Range, str]] = (),
+        accesses: Sequence[PlainAccess] = (),
         on_host: bool = False,
         work: dict[str, Any] | str | None = None,
         mem_bytes: float = 0,
@@ -136,7 +140,7 @@ class Device:
         members = members_of(work) if isinstance(work, dict) else work or ""
         self._end(packed, len(accesses), on_host, mem_bytes, members.encode())
 
-    def host(self, name: str, at: str, accesses: Sequence[tuple[int, Range, str]], trace_thread: int = -1) -> None:
+    def host(self, name: str, at: str, accesses: Sequence[PlainAccess], trace_thread: int = -1) -> None:
         self.begin(name, at, trace_thread)
         self.end(accesses, on_host=True)
 

@@ -86,6 +86,11 @@ class _Code:
         self.function = ".".join(part for part in parts if not part.startswith("<")) or "<module>"
         self.places: dict[int, str] = {}  # by the offset of an instruction
         self.paths: dict[int, list[tuple[str, list[str]]]] = {}  # likewise
+        self.targets: dict[int, str] = {}  # likewise
+
+    @functools.cached_property
+    def stores(self) -> tuple[list[int], list[str]]:
+        return _stores(self.code)
 
     def paths_at(self, frame: FrameType) -> list[tuple[str, list[str]]]:
         """What the lines of the frame's call mention: each variable, with the attributes and items taken of it."""
@@ -122,9 +127,6 @@ def _stores(code: CodeType) -> tuple[list[int], list[str]]:
             sets_attribute = step.opname.startswith(_LOADS) and following.opname == "STORE_ATTR"
             targets.append(f"{name}.{following.argval}" if sets_attribute else "")
     return [step.offset for step in steps], targets
-
-
-_stores_by_code: dict[int, tuple[list[int], list[str]]] = {}
 
 
 def _local(frame: FrameType) -> dict[str, Any]:
@@ -226,8 +228,9 @@ class Stack:
         self.at = "\n".join(self._places)
 
     def _add(self, frame: FrameType | None) -> None:
-        while frame and self._own < _FRAMES_OF_EACH_KIND:
-            code = _codes.get(id(frame.f_code)) or _codes.setdefault(id(frame.f_code), _Code(frame))
+        known = _codes.get
+        while frame:
+            code = known(id(frame.f_code)) or _codes.setdefault(id(frame.f_code), _Code(frame))
             if code.file and (code.is_own or self._libraries < _FRAMES_OF_EACH_KIND):
                 place = code.places.get(frame.f_lasti)
                 if not place:
@@ -238,6 +241,8 @@ class Stack:
                     self.own, self._own_frame = place, frame
                 self._places.append(place)
                 self.frames.append(frame)
+                if self._own == _FRAMES_OF_EACH_KIND:
+                    return
             frame = frame.f_back
 
     def summary(self) -> str:
@@ -250,11 +255,11 @@ class Stack:
         if not self.is_direct:
             return ""
         frame = self.frames[0]
-        if id(frame.f_code) not in _stores_by_code:
-            _stores_by_code[id(frame.f_code)] = _stores(frame.f_code)
-        offsets, targets = _stores_by_code[id(frame.f_code)]
-        following = bisect.bisect_right(offsets, frame.f_lasti)
-        target = targets[following] if following < len(targets) else ""
+        code = _codes[id(frame.f_code)]
+        if (target := code.targets.get(frame.f_lasti)) is None:
+            offsets, targets = code.stores
+            following = bisect.bisect_right(offsets, frame.f_lasti)
+            target = code.targets[frame.f_lasti] = targets[following] if following < len(targets) else ""
         return target if attributes or "." not in target else ""
 
     def names(self, wanted: set[int]) -> dict[int, str]:

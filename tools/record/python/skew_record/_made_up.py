@@ -36,6 +36,9 @@ _ANSWERS = {"isnan": 0, "isinf": 0, "isposinf": 0, "isneginf": 0}
 # Ops whose results are values of their first input.
 _MOVES = {"clone", "_to_copy", "copy_", "_foreach_copy_", "repeat", "index", "index_select", "gather", "flip", "roll"}
 _EXTREMES = {"any", "all", "max", "min", "amax", "amin"}
+FROM_SOURCE = _MOVES | _EXTREMES
+_FILLS_WITH = {"full", "full_like", "new_full", "fill_"}
+_SPECIAL = {*_FILLS, *_FILLS_WITH, *FROM_SOURCE, "histc"}
 _PICK_ONE = {"argmax", "argmin", "max", "min", "median", "nanmedian", "mode", "kthvalue"}
 
 
@@ -91,11 +94,11 @@ def _integer_recipe(name: str, values: dict[str, Any], result: Any) -> Recipe:
 
 def recipe_for(name: str, values: dict[str, Any], result: Any, source: Recipe | None) -> Recipe:
     """How to make up a result of an op. `source` is the recipe of all of its first input, if that has one."""
+    if name not in _SPECIAL and result.is_floating_point():
+        return _float_recipe(name)
     if name in _FILLS:
         return Recipe("constant", _FILLS[name], made_up=False)
-    filling = (
-        values.get("fill_value", values.get("value")) if name in ("full", "full_like", "new_full", "fill_") else None
-    )
+    filling = values.get("fill_value", values.get("value")) if name in _FILLS_WITH else None
     if isinstance(filling, (int, float)):
         return Recipe("constant", filling, made_up=False)
     if source and name in _MOVES:

@@ -71,12 +71,14 @@ class Operand:
 
     def seed(self, device: Device) -> int:
         """A hash of its values, or of their recipes."""
+        if len(self.spans) == 1 and self.spans[0][2] is not WRITTEN:
+            return self.spans[0][2].seed_at(self.spans[0][0])
         recipes: dict[tuple[int, int], int] = {}  # drawing a part of a recipe cuts its span
         for start, _, recipe in self.spans:
             if recipe is not WRITTEN:
                 recipes.setdefault((recipe.seed, recipe.origin), recipe.seed_at(start))
         if recipes or self.start == self.end:
-            return hash(tuple(recipes.values()))
+            return sum(recipes.values())
         size = min(self.end - self.start if self.is_dense else self.tensor.element_size(), _SAMPLED_BYTES)
         device.settle(self.start, size)
         return zlib.crc32(ctypes.string_at(self.start, size))
@@ -96,6 +98,13 @@ class Operand:
         view = _view(self.start, tensor.dtype, tensor.shape, tensor.stride())
         view = _private.negated_view(view) if tensor.is_neg() else view
         return view.conj() if tensor.is_conj() else view
+
+    def new_on_host(self, device: Device) -> Any:
+        """The same for a tensor that an op has just made, and is about to fill."""
+        tensor = self.tensor
+        if tensor.is_cuda and self.is_dense and self.start != self.end:
+            return _view(self.start, tensor.dtype, tensor.shape, tensor.stride())
+        return self.on_host(device, overwritten=True)
 
     def _draw(self) -> None:
         dtype = self.tensor.dtype

@@ -24,7 +24,7 @@ from . import (
     _symm,
     _values,
 )
-from ._device import READ, WRITE, Device
+from ._device import READ, WRITE, Device, PlainAccess
 from ._private import torch
 from ._values import Call, Use
 
@@ -66,13 +66,15 @@ def names_of(stack: _frames.Stack, uses: list[Use]) -> dict[int, str]:
     return names
 
 
-def accesses_of(uses: list[Use], names: dict[int, str]) -> list[tuple[int, _ranges.Range, str]]:
-    return [
-        (kind, part, names.get(id(tensor), ""))
-        for tensor, kinds in uses
-        for kind in kinds
-        for part in _ranges.of_tensor(tensor)
-    ]
+def accesses_of(uses: list[Use], names: dict[int, str]) -> list[PlainAccess]:
+    found = []
+    for tensor, kinds in uses:
+        name, size = names.get(id(tensor), ""), tensor.nbytes
+        whole = size and tensor.is_contiguous()
+        for part in ((tensor.data_ptr(), size, 1, 0, False),) if whole else _ranges.of_tensor(tensor):
+            for kind in kinds:
+                found.append((kind, part, name))
+    return found
 
 
 def _cuda_device(used: list[Use], kwargs: dict[str, Any]) -> Any:
@@ -179,7 +181,7 @@ class Recorder(_private.DispatchMode):
 
     def _note_new_pinned(self, tensors: list[Any]) -> list[Any]:
         """Returns the pinned ones. Their allocator's lock orders each after its memory's last owner."""
-        pinned = [tensor for tensor in tensors if not tensor.is_cuda and self.device.is_pinned(tensor.data_ptr())]
+        pinned = [tensor for tensor in tensors if self.device.is_pinned(tensor.data_ptr())]
         if pinned:
             self.device.acquire_all()
         return pinned
@@ -271,7 +273,8 @@ class Recorder(_private.DispatchMode):
 
     def _run_on_device(self, call: Call) -> Any:
         device, stack, schema, used = self.device, self._stack(), call.schema, call.used
-        host_operands = self._host_operands(call)
+        on_gpu = [use for use in used if use[0].is_cuda]
+        host_operands = self._host_operands(call) if len(on_gpu) < len(used) else []
         if host_operands:
             self._log_host(schema.name, [use for use in host_operands if WRITE not in use[1]])
         names = names_of(stack, used)
@@ -284,14 +287,18 @@ class Recorder(_private.DispatchMode):
             result = self._call(call)
             made = _made(result, used)
             _memory.note(made, stack.at)
-            self._note_new_pinned(made)
+            for tensor in made:
+                if tensor.is_cuda:
+                    on_gpu.append((tensor, (WRITE,)))
+                else:
+                    self._note_new_pinned([tensor])
             if launched := device.launches():
                 if len(made) == 1 and (target := stack.target()) not in names.values():
                     names[id(made[0])] = target
-                description = self._describe(call, result, made, names)
+                description = self._describe(call, result, on_gpu, names)
         finally:
             if not description and device.launches():  # it has failed half way
-                description = {"accesses": accesses_of([use for use in used if use[0].is_cuda], names)}
+                description = {"accesses": accesses_of(on_gpu, names)}
             device.end(**description)
         if host_operands:
             self._log_host(schema.name, [use for use in host_operands if WRITE in use[1]])
@@ -304,10 +311,9 @@ class Recorder(_private.DispatchMode):
             _values.note_kernel(device, schema.name, read, written + made)
         return result
 
-    def _describe(self, call: Call, result: Any, made: list[Any], names: dict[int, str]) -> dict[str, Any]:
-        uses = [use for use in call.used if use[0].is_cuda] + [(tensor, (WRITE,)) for tensor in made if tensor.is_cuda]
+    def _describe(self, call: Call, result: Any, uses: list[Use], names: dict[int, str]) -> dict[str, Any]:
         if call.schema.opens:  # the kernels of an op that is not PyTorch's own may reach pinned memory in place
-            uses += self._pinned(call.used)
+            uses = uses + self._pinned(call.used)
         description: dict[str, Any] = {"accesses": accesses_of(uses, names), "work": _costs.fields(call, result)}
         if call.schema.picks and uses and uses[0] is call.used[0]:
             parts, kinds = _picks.touched(self.device, call)

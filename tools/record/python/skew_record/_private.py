@@ -168,11 +168,11 @@ def uses_tf32(convolution: bool) -> bool:
     return bool((backend.conv if convolution else backend).fp32_precision == "tf32")
 
 
-def tf32_switches() -> tuple[Any, Any]:
+def tf32_switch(convolution: bool) -> Any:
     """Changes whenever `uses_tf32` does, and is quicker."""
     if hasattr(_C, "_get_fp32_precision_getter"):
-        return _C._get_fp32_precision_getter("cuda", "matmul"), _C._get_fp32_precision_getter("cuda", "conv")
-    return uses_tf32(False), uses_tf32(True)
+        return _C._get_fp32_precision_getter("cuda", "conv" if convolution else "matmul")
+    return uses_tf32(convolution)
 
 
 def make_process_group() -> tuple[Any, str]:

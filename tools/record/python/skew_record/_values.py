@@ -146,7 +146,7 @@ def _store(device: Device, result: Any, computed: Any, made: dict[int, Operand],
         for target, source in zip(result, listed(computed)):
             _store(device, target, source, made, views)
     elif id(result) in made and computed is not None and computed.numel() == result.numel():
-        views[id(result)] = view = made[id(result)].on_host(device, overwritten=True)
+        views[id(result)] = view = made[id(result)].new_on_host(device)
         view.copy_(computed if computed.shape == view.shape else computed.reshape(view.shape))
 
 
@@ -160,8 +160,9 @@ def _is_implausible(view: Any) -> bool:
 def _compute(device: Device, call: Call, result: Any, inputs: list[Operand], outputs: list[Operand]) -> Any:
     made_up, views, made = False, {}, {}
     for operand in inputs:
-        made_up |= operand.is_made_up()
-        views[id(operand.tensor)] = operand.on_host(device)
+        if id(operand.tensor) not in views:
+            made_up |= operand.is_made_up()
+            views[id(operand.tensor)] = operand.on_host(device)
     old = {id(tensor) for tensor, _ in call.used}
     for output in outputs:
         if id(output.tensor) not in old:
@@ -213,7 +214,7 @@ def _make_up(device: Device, call: Call, inputs: list[Operand], outputs: list[Op
         if output.tensor is values.get("found_inf"):  # made-up gradients are finite
             continue
         place = number if name.startswith("_foreach") else 0
-        source = inputs[place].recipe() if place < len(inputs) else None
+        source = inputs[place].recipe() if place < len(inputs) and name in _made_up.FROM_SOURCE else None
         recipe = _made_up.recipe_for(name, values, output.tensor, source)
         seed = recipe.seed if recipe is source and name in _COPIES else hash((number, *seeds))
         _give_recipe(device, output, recipe, seed, values.get("dim", -1))
