@@ -27,13 +27,13 @@ typedef struct ObjectFormat ObjectFormat;
 typedef struct {
     const char *name;
     FieldType type;
-    size_t offset;
+    bool brief; // a list of one rank is written as a number
     bool whole; // these three are for numbers
     double least, most;
+    size_t offset;
     const char *const *choices; // by the enum's value; an empty one cannot be chosen
     size_t choice_count;
     const ObjectFormat *object;
-    bool brief; // a list of one rank is written as a number
 } FieldFormat;
 
 // A bit for each field of an object, by its index.

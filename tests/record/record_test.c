@@ -46,7 +46,7 @@ static const Scenario SCENARIOS[] = {
     {"overrun", "unknown", "clean", "runs past the end"},
     {"blas", "race", "clean", "'name':'cublasSgemm_v2','shape':{'kind':'matmul','m':8,'n':4,'k':16,'batch':1}"},
     {"blas_lt", "race", "clean", "'flops':65536"},
-    {"library_call", "unknown", "clean", "cublasSger_v2"},
+    {"library_call", "unknown", "clean", "cublasSspr_v2"},
     {"questions", "clean", NULL, "'op':'kernel','rank':3"},
     {"unimplemented", "unknown", "clean", "does not implement cudaMallocArray"},
     {"thread_join", "race", "clean", NULL},

@@ -30,7 +30,7 @@ static void keep_fields(const Translation *t, OpRecord *line) {
     static const char *const translated[] = {"op",     "thread",  "gpu",         "stream",       "buf",   "offset",
                                              "event",  "from",    "graph",       "comm",         "ranks", "peer",
                                              "root",   "flag",    "value",       "src",          "dst",   "reads",
-                                             "writes", "atomics", "early_reads", "early_writes", NULL};
+                                             "writes", "atomics", "early_reads", "early_writes", "by",    NULL};
     for (const cJSON *field = t->call->child; field; field = field->next) {
         g_autoptr(GError) cause = NULL;
         if (g_strv_contains(translated, field->string))
@@ -71,12 +71,25 @@ static void count_kernel(MergeSummary *summary, const cJSON *call) {
     (*(line_has(call, "unanalysed") ? &summary->unknown : guessed ? &summary->guessed : &summary->exact))++;
 }
 
+static const LoggedWord *word_at(const Translation *t, const cJSON *place) {
+    g_autofree char *key = word_key(place);
+    return g_hash_table_lookup(t->writer->recording->words, key);
+}
+
+// A kernel's spin on a flag does not race with the copy that is to end it.
+static bool is_copied_flag(const Translation *t, const cJSON *region) {
+    const LoggedWord *word = line_number(region, "bytes") <= sizeof(uint64_t) ? word_at(t, region) : NULL;
+    return word && word->copied && word->waiters->len;
+}
+
 static RegionList regions_of(const Translation *t, const char *key, GPtrArray *named) {
     const cJSON *list = cJSON_GetObjectItemCaseSensitive(t->call, key), *region = NULL;
     RegionRecord *regions = g_new(RegionRecord, (size_t)cJSON_GetArraySize(list));
     g_ptr_array_add(t->kept, regions);
     uint32_t count = 0;
     cJSON_ArrayForEach(region, list) {
+        if (strcmp(key, "atomics") == 0 && is_copied_flag(t, region))
+            continue;
         regions[count] = trace_writer_region(t->writer, t->trace_thread, region, t->gpu, named);
         count += regions[count].buf != NULL;
     }
@@ -140,6 +153,16 @@ static void write_foreign_free(const Translation *t, const LoggedBuffer *buffer)
     finish(t, release);
 }
 
+// On a GPU that several processes use, each waits only for its own streams.
+static void write_own_syncs(const Translation *t) {
+    const GPtrArray *streams = trace_writer_own_streams(t->writer, t->trace_thread, t->gpu);
+    for (uint32_t i = 0; streams && i < streams->len; i++) {
+        OpRecord line = begin(t, OP_STREAM_SYNC);
+        line.stream = streams->pdata[i];
+        finish(t, line);
+    }
+}
+
 // A graph allocates its buffer anew at each launch, and it then gets another name.
 static void write_lifetime(Translation *t) {
     LoggedBuffer *buffer = trace_writer_buffer(t->writer, line_number(t->call, "buf"));
@@ -153,7 +176,14 @@ static void write_lifetime(Translation *t) {
         return;
     }
     t->gpu = buffer->gpu;
+    bool waits_for_own = frees && !line_has(t->call, "stream") && !buffer->stream_ordered &&
+                         strcmp(buffer->space, "device") == 0 && t->writer->recording->shared[t->gpu];
+    if (waits_for_own)
+        write_own_syncs(t);
     OpRecord line = begin(t, t->kind);
+    if (waits_for_own) // a trace's plain free would wait for the other processes too
+        line.stream = trace_writer_stream(t->writer, t->trace_thread, 0, t->gpu);
+    buffer->stream_ordered |= !frees;
     if (frees)
         line.buf = buffer->name;
     else
@@ -173,12 +203,27 @@ static void write_event(Translation *t) {
     finish(t, line);
 }
 
+// A word that a stream writes, and that nothing waits for, is data.
+static void write_stored_word(Translation *t) {
+    g_autoptr(GPtrArray) named = g_ptr_array_new_with_free_func(g_free);
+    g_autoptr(cJSON) place = cJSON_Duplicate(t->call, true);
+    cJSON_AddNumberToObject(place, "bytes", sizeof(uint32_t));
+    OpRecord line = begin(t, OP_KERNEL);
+    RegionRecord region = trace_writer_region(t->writer, t->trace_thread, place, t->gpu, named);
+    line.name = "cuStreamWriteValue";
+    line.atomics = (RegionList){&region, 1};
+    finish(t, line);
+}
+
 // In a trace a stream waits only for its own GPU's words, so each GPU that waits for one has a copy.
 static void write_word(Translation *t) {
-    g_autofree char *key = word_key(t->call);
-    const LoggedWord *word = g_hash_table_lookup(t->writer->recording->words, key);
+    const LoggedWord *word = word_at(t, t->call);
     LoggedBuffer *buffer = trace_writer_buffer(t->writer, line_number(t->call, "buf"));
     if (!buffer || !word->written)
+        return;
+    if (!word->waiters->len && strcmp(line_text(t->call, "by"), "stream") == 0)
+        write_stored_word(t);
+    else if (!word->waiters->len && line_has(t->call, "by"))
         return;
     trace_writer_declare_buffer(t->writer, t->trace_thread, buffer);
     g_autofree char *flag =
@@ -195,22 +240,13 @@ static void write_word(Translation *t) {
     }
 }
 
-// On a GPU that several processes use, each waits only for its own streams.
 static void write_device_sync(Translation *t) {
-    if (line_has(t->call, "comm")) {
+    if (line_has(t->call, "comm"))
         write_nccl(t);
-        return;
-    }
-    if (!t->writer->recording->shared[t->gpu]) {
+    else if (t->writer->recording->shared[t->gpu])
+        write_own_syncs(t);
+    else
         finish(t, begin(t, OP_DEVICE_SYNC));
-        return;
-    }
-    const GPtrArray *streams = trace_writer_own_streams(t->writer, t->trace_thread, t->gpu);
-    for (uint32_t i = 0; streams && i < streams->len; i++) {
-        OpRecord line = begin(t, OP_STREAM_SYNC);
-        line.stream = streams->pdata[i];
-        finish(t, line);
-    }
 }
 
 static void write_hand_over(TraceWriter *writer, OpKind kind, TraceThread *from, TraceThread *to) {

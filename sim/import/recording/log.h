@@ -9,6 +9,7 @@
 //   - a kernel that may touch anything has `unanalysed`;
 //   - `from_stack`, a stack's id, may stand for `at`;
 //   - a `barrier` has `ranks` and `flag`, and a word is `buf` and `offset` in place of `flag`;
+//   - a `write_value` may be `by` a "stream" operation, a "copy" of just that word, or an "overwrite" of more;
 //   - `after` (`of`, `position`) says that the trace thread follows that many calls of another, which
 //     with `process` is in the log of that number.
 // Other lines are facts: process (`version`), trace thread (`trace_thread`, `rank`, `name`), buffer (`buf`, `gpu`,

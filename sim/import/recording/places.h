@@ -14,6 +14,6 @@ typedef struct {
 void places_add(Places *places, uint64_t id, const cJSON *frames);
 // Looks up all that have been added.
 void places_resolve(Places *places);
-// Appends the source lines of a stack to `lines`, for g_free.
-void places_of(const Places *places, uint64_t id, GPtrArray *lines);
+// Appends the source lines of a stack to `found`, for g_free.
+void places_of(const Places *places, uint64_t id, GPtrArray *found);
 void places_clear(Places *places);

@@ -99,7 +99,8 @@ static void note_object(Recording *recording, Process *process, const cJSON *lin
         replace(names ? &buffer->wanted_name : &buffer->space, line_text(line, names ? "name" : "space"));
         if (!names)
             *buffer = (LoggedBuffer){process,       line_gpu(line, "gpu"), line_number(line, "bytes"),
-                                     buffer->space, buffer->wanted_name,   NULL};
+                                     buffer->space, buffer->wanted_name,   NULL,
+                                     false};
         return;
     }
     LoggedStream *stream = idmap_ensure(&recording->streams, line_number(line, "stream"), sizeof(LoggedStream));
@@ -151,10 +152,11 @@ static void note_word(Recording *recording, const cJSON *line) {
     else
         g_hash_table_insert(
             recording->words, key,
-            word = g_memdup2(&(LoggedWord){g_array_new(false, false, sizeof(int)), false}, sizeof(LoggedWord)));
+            word = g_memdup2(&(LoggedWord){g_array_new(false, false, sizeof(int)), false, false}, sizeof(LoggedWord)));
     int gpu = line_gpu(line, "gpu");
     bool known = line_is(line, "write_value");
     word->written |= known;
+    word->copied |= strcmp(line_text(line, "by"), "copy") == 0;
     for (uint32_t i = 0; i < word->waiters->len; i++)
         known |= g_array_index(word->waiters, int, i) == gpu;
     if (!known)

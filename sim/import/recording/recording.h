@@ -37,6 +37,7 @@ typedef struct {
     uint64_t bytes;
     char *space, *wanted_name;
     const char *name; // NULL until it is in the trace
+    bool stream_ordered;
 } LoggedBuffer;
 
 typedef struct {
@@ -58,6 +59,7 @@ typedef struct {
 typedef struct {
     GArray *waiters; // GPUs
     bool written;
+    bool copied; // a copy or a memset sets it as a flag
 } LoggedWord;
 
 typedef struct {

@@ -1,6 +1,9 @@
 # Right answer: broken = race, fixed = clean. NumPy sends
 # neither `plain[...] = array` nor numpy.array(array) through __array_function__ or __array_ufunc__ (NEP 18).
-import sys, numpy, torch
+import sys
+
+import numpy
+import torch
 
 x = torch.ones(1024, device="cuda")
 pinned = torch.empty(1024, pin_memory=True)

@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 int cublasCreate_v2(void **library);
-int cublasDestroy_v2(void *library);
 int cublasSetStream_v2(void *library, void *stream);
 int cublasSgemm_v2(void *library, int ta, int tb, int m, int n, int k, void *alpha, void *a, int lda, void *b, int ldb,
                    void *beta, void *c, int ldc);
@@ -14,7 +13,7 @@ int cublasGemmStridedBatchedEx(void *library, int ta, int tb, int m, int n, int 
                                void *c, int c_type, int ldc, int64_t c_stride, int batches);
 int cublasSaxpy_v2(void *library, int n, void *alpha, void *x, int x_step, void *y, int y_step);
 int cublasGetVector(int n, int bytes, const void *from, int from_step, void *to, int to_step);
-int cublasSger_v2(void *library);
+int cublasSspr_v2(void *library);
 int cublasLtMatmulDescCreate(void **descriptor);
 int cublasLtMatmulDescDestroy(void *descriptor);
 int cublasLtMatmulDescSetAttribute(void *descriptor, int key, const void *value, size_t bytes);
@@ -51,8 +50,8 @@ int cudaMallocArray(void);
 
 static void *blas_on(void *stream) {
     static void *library;
-    OK(cublasDestroy_v2(library));
-    OK(cublasCreate_v2(&library));
+    if (!library)
+        OK(cublasCreate_v2(&library));
     OK(cublasSetStream_v2(library, stream));
     return library;
 }
@@ -85,7 +84,7 @@ SCENARIO(blas_lt) {
 SCENARIO(library_call) {
     void *stream = new_stream();
     reads(fixed ? stream : new_stream(), new_buffer("x"));
-    OK(cublasSger_v2(blas_on(stream)));
+    OK(cublasSspr_v2(blas_on(stream)));
 }
 
 // The parts of a two-layer, two-way LSTM must tile its weights.
@@ -156,7 +155,7 @@ SCENARIO(questions) {
     OK(cuCtxPopCurrent_v2(&context));
     OK(cudaStreamCreateWithPriority(&stream, 0, -2));
     MUST(cudaStreamGetPriority(stream, &value) == 0 && value == -2);
-    MUST(cudaStreamDestroy(stream) == 0 && cudaStreamSynchronize(stream) != 0);
+    MUST(cudaStreamDestroy(stream) == 0 && cudaStreamGetPriority(stream, &value) != 0);
     MUST(cuGetProcAddress("cuMemAlloc", &context, 0, 2) == 0 && cuGetProcAddress("cuNothing", &context, 0, 0) != 0);
     ask_cudnn();
     ask_about_memory();

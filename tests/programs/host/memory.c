@@ -34,9 +34,11 @@ SCENARIO(ordered_free) {
     void *producer = new_stream();
     char *x = NULL;
     OK(cudaMallocAsync(&x, BYTES, producer));
+    void *allocated = new_event();
+    OK(cudaEventRecord(allocated, producer));
     OK(cudaSetDevice(1));
     void *consumer = new_stream();
-    join(consumer, producer);
+    OK(cudaStreamWaitEvent(consumer, allocated, 0));
     reads(consumer, x);
     OK(cudaFreeAsync(x, fixed ? consumer : producer));
     MUST(cudaFreeAsync(x, producer) != 0);

@@ -145,7 +145,7 @@ static void move_integers(int process, __attribute__((unused)) bool fixed) {
     OK(ncclGather(from, to, 1, INT32, 1, comm, NULL));
     OK(ncclScatter(to, from + 4, 1, INT32, 1, comm, NULL));
     expect(from, rank ? -3 : 1, rank ? -3 : 1);
-    MUST(ncclCommDestroy(comm) == 0 && ncclBcast(to, 2, INT32, 1, comm, NULL) != 0);
+    MUST(ncclCommDestroy(comm) == 0 && ncclCommUserRank(comm, &rank) != 0);
 }
 
 SCENARIO(integers) {

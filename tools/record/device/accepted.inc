@@ -3,7 +3,7 @@ ACCEPTED(__cudaRegisterFatBinaryEnd) ACCEPTED(__cudaRegisterHostVar) ACCEPTED(__
 ACCEPTED(cuCtxDestroy_v2) ACCEPTED(cuCtxSetCacheConfig) ACCEPTED(cuCtxSetLimit) ACCEPTED(cuDevicePrimaryCtxRelease_v2)
 ACCEPTED(cuDevicePrimaryCtxSetFlags_v2) ACCEPTED(cuFuncSetAttribute) ACCEPTED(cuFuncSetCacheConfig)
 ACCEPTED(cuGraphUpload) ACCEPTED(cuInit) ACCEPTED(cuKernelSetAttribute) ACCEPTED(cuLibraryUnload)
-ACCEPTED(cuMemSetAccess) ACCEPTED(cuMemUnmap) ACCEPTED(cuModuleUnload) ACCEPTED(cuPointerSetAttribute)
+ACCEPTED(cuMemSetAccess) ACCEPTED(cuModuleUnload) ACCEPTED(cuPointerSetAttribute)
 ACCEPTED(cuProfilerStart) ACCEPTED(cuProfilerStop) ACCEPTED(cuTensorMapEncodeTiled) ACCEPTED(cublasSetAtomicsMode)
 ACCEPTED(cudaCtxResetPersistingL2Cache) ACCEPTED(cudaDeviceGraphMemTrim) ACCEPTED(cudaDeviceSetCacheConfig)
 ACCEPTED(cudaDeviceSetLimit) ACCEPTED(cudaDeviceSetMemPool) ACCEPTED(cudaDeviceSetSharedMemConfig)

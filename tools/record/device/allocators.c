@@ -29,6 +29,11 @@ void *graph_memory_new(size_t bytes, int gpu) {
         return NULL;
     has_graph_memory = allocation->of_graph = allocation->freed = true;
     memory_announce(allocation);
+    // The trace has it as freed, so that a use before any launch is a fault.
+    static Stream *unlaunched[RECORD_MAX_GPUS];
+    if (!unlaunched[gpu])
+        session_name("stream", (unlaunched[gpu] = stream_new(gpu, false, 0))->place.id, "until a graph allocates it");
+    write_lifetime("free", allocation, unlaunched[gpu]);
     return (void *)allocation->base;
 }
 
@@ -73,6 +78,12 @@ ALIAS(ncclMemAlloc, cudaMalloc)
 API int cudaMallocPitch(void **address, size_t *pitch, size_t width, size_t height) {
     *pitch = (width + PITCH_ALIGNMENT - 1) / PITCH_ALIGNMENT * PITCH_ALIGNMENT;
     return cudaMalloc(address, *pitch * height);
+}
+ALIAS(cuMemAllocPitch_v2, cudaMallocPitch)
+
+API int cudaMalloc3D(Pitched *box, Extent extent) {
+    *box = (Pitched){.width = extent.width, .height = extent.height};
+    return cudaMallocPitch(&box->rows.address, &box->rows.pitch, extent.width, extent.height * extent.depth);
 }
 
 API int cudaMallocManaged(void **address, size_t bytes, unsigned flags) {
@@ -172,19 +183,21 @@ ALIAS(cuMemHostRegister_v2, cudaHostRegister)
 API int cudaHostUnregister(void *address) {
     LOCKED;
     Allocation *allocation = memory_live_at(address);
-    if (!allocation || !allocation->borrowed)
+    if (!allocation || !allocation->borrowed || allocation->space == SPACE_PAGEABLE)
         return fault(NOT_REGISTERED);
     if (allocation->space == SPACE_PINNED)
         wait_to_unpin(allocation, "cudaHostUnregister");
+    else
+        session_assume("Memory that may be shared is taken to be unmapped only after its last use.");
     memory_retire(allocation);
     return SUCCESS;
 }
 ALIAS(cuMemHostUnregister, cudaHostUnregister)
 
-API int cudaHostGetDevicePointer(void **device, void *host, UNUSED unsigned flags) {
+API int cudaHostGetDevicePointer(void **device, void *host, unsigned flags) {
     LOCKED;
     *device = host;
-    return memory_find(host) ? SUCCESS : fault(INVALID_VALUE);
+    return !flags && memory_find(host) ? SUCCESS : fault(INVALID_VALUE);
 }
 ALIAS(cuMemHostGetDevicePointer_v2, cudaHostGetDevicePointer)
 

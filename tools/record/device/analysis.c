@@ -31,26 +31,6 @@ void kernel_add_unanalysable(Accesses *accesses, const Stream *stream, const cha
     accesses_add_everything(accesses, SKEW_WRITE, stream->place.gpu);
 }
 
-// The caller frees what it returns.
-static void *pack_arguments(const Launch *launch, Kernel *kernel, size_t *bytes) {
-    enum { BUFFER_POINTER = 1, BUFFER_SIZE };
-    const void *buffer = NULL;
-    *bytes = 0;
-    for (void **item = launch->arguments ? NULL : launch->extra; item && *item; item += 2) {
-        if (*item == (void *)BUFFER_POINTER)
-            buffer = item[1];
-        else if (*item == (void *)BUFFER_SIZE)
-            *bytes = *(const size_t *)item[1];
-    }
-    if (buffer)
-        return duplicate(buffer, *bytes);
-    *bytes = launch->arguments ? analyser()->kernel_layout(kernel).bytes : 0;
-    void *packed = allocate(*bytes);
-    if (*bytes)
-        analyser()->kernel_pack(kernel, launch->arguments, packed);
-    return packed;
-}
-
 // 0 for a variable that the device has no memory for.
 static uintptr_t address_of(const Analysed *kernel, uint64_t pointer, const char *symbol) {
     return symbol ? (uintptr_t)variable_address(kernel->function->module, symbol, kernel->stream->place.gpu) : pointer;
@@ -274,7 +254,7 @@ void kernel_write_analysed(const Launch *launch, const Function *function, Strea
                         .is_dependent = launch->early,
                         .load = load_word},
                        .touches = {0}};
-    void *packed = pack_arguments(launch, code, &kernel.shape.packed_bytes);
+    void *packed = launch_pack(launch, &kernel.shape.packed_bytes);
     kernel.shape.packed = packed;
     kernel.touches = analyser()->kernel_touches(code, &kernel.shape, annotations());
     if (kernel.touches.error)

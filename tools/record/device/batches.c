@@ -23,29 +23,30 @@ typedef struct {
 typedef struct {
     uintptr_t begin, end;
     bool written;
-} Extent;
+} Interval;
 
-static int compare_extents(const void *a, const void *b) {
-    uintptr_t left = ((const Extent *)a)->begin, right = ((const Extent *)b)->begin;
+static int compare_intervals(const void *a, const void *b) {
+    uintptr_t left = ((const Interval *)a)->begin, right = ((const Interval *)b)->begin;
     return (left > right) - (left < right);
 }
 
 // Whether some bytes that one copy writes are read or written again.
 static bool copies_conflict(const Batch *batch) {
-    Extent *extents = allocate(2 * batch->count * sizeof *extents);
+    Interval *intervals = allocate(2 * batch->count * sizeof *intervals);
     for (size_t i = 0; i < batch->count; i++) {
-        extents[2 * i] = (Extent){(uintptr_t)batch->to[i], (uintptr_t)batch->to[i] + batch->bytes[i], true};
-        extents[2 * i + 1] = (Extent){(uintptr_t)batch->from[i], (uintptr_t)batch->from[i] + batch->bytes[i], false};
+        intervals[2 * i] = (Interval){(uintptr_t)batch->to[i], (uintptr_t)batch->to[i] + batch->bytes[i], true};
+        intervals[2 * i + 1] =
+            (Interval){(uintptr_t)batch->from[i], (uintptr_t)batch->from[i] + batch->bytes[i], false};
     }
-    qsort(extents, 2 * batch->count, sizeof *extents, compare_extents);
+    qsort(intervals, 2 * batch->count, sizeof *intervals, compare_intervals);
     uintptr_t touched_to = 0, written_to = 0;
     bool conflict = false;
-    for (const Extent *extent = extents; extent < extents + 2 * batch->count; extent++) {
-        conflict |= extent->begin < (extent->written ? touched_to : written_to);
-        touched_to = MAX(touched_to, extent->end);
-        written_to = extent->written ? MAX(written_to, extent->end) : written_to;
+    for (const Interval *interval = intervals; interval < intervals + 2 * batch->count; interval++) {
+        conflict |= interval->begin < (interval->written ? touched_to : written_to);
+        touched_to = MAX(touched_to, interval->end);
+        written_to = interval->written ? MAX(written_to, interval->end) : written_to;
     }
-    free(extents);
+    free(intervals);
     return conflict;
 }
 

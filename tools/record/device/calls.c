@@ -156,6 +156,10 @@ void call_label(const char *name, const char *at, const char *tag) {
     replace(&self.tag, tag);
 }
 
+bool call_has_tag(void) {
+    return self.tag;
+}
+
 void call_pause(bool paused) {
     self.paused = paused;
 }
@@ -184,6 +188,13 @@ void call_list_replay(const CallList *list, const Place *place) {
         text_append(&call.fields, &list->all[i]->fields);
         submit(call);
     }
+}
+
+bool call_list_has_unanalysed(const CallList *list) {
+    for (size_t i = 0; i < list->count; i++)
+        if (list->all[i]->fields.length && strstr(list->all[i]->fields.bytes, ",\"unanalysed\":true"))
+            return true;
+    return false;
 }
 
 CallList call_list_copy(const CallList *list) {

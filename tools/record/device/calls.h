@@ -20,6 +20,7 @@ void calls_write_queued(void);
 
 // Applies to the next call, whatever its op. Each may be NULL.
 void call_label(const char *name, const char *at, const char *tag);
+bool call_has_tag(void);
 void call_pause(bool paused);
 bool call_is_paused(void);
 
@@ -35,6 +36,8 @@ void call_keep_next(CallList *list);
 void call_divert(CallList *list);
 bool call_is_diverted(void);
 void call_list_replay(const CallList *list, const Place *place);
+// Whether one is a kernel that may touch anything.
+bool call_list_has_unanalysed(const CallList *list);
 CallList call_list_copy(const CallList *list);
 void call_list_clear(CallList *list);
 

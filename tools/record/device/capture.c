@@ -50,6 +50,10 @@ Node *capture_add_node(Stream *stream, NodeType type) {
     return node;
 }
 
+Node *capture_latest_node(const Stream *stream) {
+    return stream->capture->nodes[stream->tails.all[0]];
+}
+
 // A group's ops on one GPU are one node, whatever their streams.
 static Node *node_of_group(Stream *stream, uint64_t group) {
     Capture *capture = find_capture(stream->capture->id);
@@ -75,7 +79,7 @@ void capture_keep_call(Stream *stream, const char *op) {
     if (strcmp(op, "record") == 0 || strcmp(op, "wait") == 0)
         return;
     if (stream->continues) {
-        call_keep_next(&stream->capture->nodes[stream->tails.all[0]]->calls);
+        call_keep_next(&capture_latest_node(stream)->calls);
         return;
     }
     for (size_t i = 0; i < COUNT(types); i++) {
@@ -109,6 +113,15 @@ void capture_forbid(const char *call) {
                                             : capture->mode == MODE_GLOBAL && thread_mode == MODE_GLOBAL)
             capture_break(capture->origin, call);
     }
+}
+
+void capture_forbid_legacy(const Stream *stream) {
+    for (const Stream *other = captures.count && stream->kind == STREAM_LEGACY && !call_is_diverted()
+                                   ? streams_of_gpu(stream->place.gpu)
+                                   : NULL;
+         other; other = other->next)
+        if (other->capture && other->kind == STREAM_BLOCKING)
+            capture_break(other, "a use of the legacy stream");
 }
 
 void capture_forbid_query(const char *call) {
@@ -145,8 +158,11 @@ STREAM_ALIAS(cuStreamBeginCaptureToGraph, cudaStreamBeginCaptureToGraph)
 // Work that was not joined is for the check to report.
 static int end_capture(Stream *stream, Graph **out) {
     Capture *capture = stream && stream->capture ? find_capture(stream->capture->id) : NULL;
-    if (!capture || capture->origin != stream)
+    if (capture && capture->origin != stream)
+        capture_break(stream, "cudaStreamEndCapture on another stream than it began on");
+    if (!capture)
         return fault(ILLEGAL_STATE);
+    stream = capture->origin;
     if (capture->mode != MODE_RELAXED && capture->thread != &thread_mode)
         capture_break(stream, "cudaStreamEndCapture on another thread");
     call_write("capture_end", &stream->place, NULL, NULL);
@@ -199,6 +215,39 @@ STREAM_ALIAS(cudaStreamGetCaptureInfo, cudaStreamGetCaptureInfo_v3) // as CUDA 1
 STREAM_ALIAS(cuStreamIsCapturing, cudaStreamIsCapturing)
 STREAM_ALIAS(cuStreamGetCaptureInfo_v2, cudaStreamGetCaptureInfo_v2)
 STREAM_ALIAS(cuStreamGetCaptureInfo_v3, cudaStreamGetCaptureInfo_v3)
+
+static bool is_tail_of_another(const Stream *stream, const Node *node) {
+    for (int gpu = 0; gpu < gpu_count(); gpu++)
+        for (const Stream *other = streams_of_gpu(gpu); other; other = other->next)
+            for (size_t i = 0; other != stream && other->capture == stream->capture && i < other->tails.count; i++)
+                if (other->tails.all[i] == node->index)
+                    return true;
+    return false;
+}
+
+// The logged capture then differs from the graph, so it must not be the only thing that joins another stream.
+static int update_tails(Stream *stream, Node *const *nodes, const uint64_t *edges, size_t count, unsigned replaces) {
+    if (!stream || !stream->capture || replaces > 1)
+        return fault(stream && !stream->capture ? ILLEGAL_STATE : INVALID_VALUE);
+    for (size_t i = 0; i < count; i++)
+        if ((edges && edges[i]) || is_tail_of_another(stream, nodes[i]))
+            return session_refuse("cudaStreamUpdateCaptureDependencies with edge data, or to join another stream");
+    if (replaces)
+        node_set_clear(&stream->tails);
+    for (size_t i = 0; i < count; i++)
+        node_set_add(&stream->tails, nodes[i]->index);
+    stream->capture->logged = false;
+    return SUCCESS;
+}
+STREAM_API(cuStreamUpdateCaptureDependencies_v2, update_tails(stream_of(stream), nodes, edges, count, flags),
+           Handle stream, Node *const *nodes, const uint64_t *edges, size_t count, unsigned flags)
+STREAM_ALIAS(cudaStreamUpdateCaptureDependencies_v2, cuStreamUpdateCaptureDependencies_v2)
+// CUDA 12's runtime has no edge data, so its count and flags come one place earlier.
+STREAM_API(cudaStreamUpdateCaptureDependencies,
+           is_count(third)
+               ? update_tails(stream_of(stream), nodes, NULL, third, (unsigned)fourth)
+               : update_tails(stream_of(stream), nodes, (const uint64_t *)third, nodes ? fourth : 0, nodes ? fifth : 1),
+           Handle stream, Node *const *nodes, size_t third, size_t fourth, unsigned fifth)
 
 API int cudaThreadExchangeStreamCaptureMode(int *mode) {
     int old = thread_mode;

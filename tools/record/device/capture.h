@@ -5,6 +5,8 @@
 
 // Adds a node after the capturing stream's tails, and makes it the tail.
 Node *capture_add_node(Stream *stream, NodeType type);
+// The node of the call that the capturing stream has just got.
+Node *capture_latest_node(const Stream *stream);
 // The capturing stream is about to get a call, which a node keeps if it is work.
 void capture_keep_call(Stream *stream, const char *op);
 bool capture_is_open(uint64_t graph);
@@ -17,3 +19,5 @@ void capture_break(const Stream *stream, const char *call);
 void capture_forbid(const char *call);
 // The same for a query. Watchdogs and allocators ask only because work here is never done by itself, so theirs pass.
 void capture_forbid_query(const char *call);
+// The stream is used. The legacy stream would wait for a blocking stream, and so breaks its capture in any mode.
+void capture_forbid_legacy(const Stream *stream);

@@ -1,5 +1,6 @@
 // NCCL's ops. None meets its partners: whether they match is for the check to say.
 #include "comms.h"
+#include "libraries.h"
 #include "mail.h"
 #include "regions.h"
 #include "streams.h"
@@ -16,12 +17,23 @@ static struct {
     size_t count;
 } made_reductions;
 
-// By ncclDataType_t. A trace has no unsigned words, and one 8-bit float.
+// By ncclDataType_t. A trace has no unsigned words, and one 8-bit float, so a reduction's tag tells those apart.
 static const struct {
     const char *name;
     size_t bytes;
-} TYPES[] = {{"int8", 1}, {"uint8", 1}, {"int32", 4}, {"int32", 4}, {"int64", 8}, {"int64", 8},
-             {"fp16", 2}, {"fp32", 4},  {"fp64", 8},  {"bf16", 2},  {"fp8", 1},   {"fp8", 1}};
+    const char *tag;
+} TYPES[] = {{"int8", 1, NULL},
+             {"uint8", 1, NULL},
+             {"int32", 4, "ncclInt32"},
+             {"int32", 4, "ncclUint32"},
+             {"int64", 8, "ncclInt64"},
+             {"int64", 8, "ncclUint64"},
+             {"fp16", 2, NULL},
+             {"fp32", 4, NULL},
+             {"fp64", 8, NULL},
+             {"bf16", 2, NULL},
+             {"fp8", 1, "ncclFloat8e4m3"},
+             {"fp8", 1, "ncclFloat8e5m2"}};
 
 typedef enum { ALL_REDUCE, ALL_GATHER, REDUCE_SCATTER, ALL_TO_ALL, BROADCAST, REDUCE, SEND, RECV } Kind;
 
@@ -121,7 +133,13 @@ static int issue(Call call, Handle handle) {
                                       "broadcast",  "reduce",     "send",           "recv"};
     static const char *const reductions[] = {"sum", "prod", "max", "min", "avg", "premul_sum"};
     LOCKED;
-    Stream *stream = comm_is_valid(call.comm) ? stream_on(handle, call.comm->gpu) : NULL;
+    if (!comm_is_valid(call.comm)) {
+        session_gap("an NCCL op is given a communicator that is destroyed or was never made");
+        return NCCL_INVALID_ARGUMENT;
+    }
+    Stream *stream = stream_on(handle, call.comm->gpu);
+    if (!stream)
+        fault(INVALID_HANDLE);
     if (!stream || stream->place.gpu != call.comm->gpu || (unsigned)call.type >= COUNT(TYPES) || call.peer < 0 ||
         call.peer >= call.comm->size || (unsigned)call.combine >= FIRST_MADE_REDUCTION + made_reductions.count ||
         call.count >> 44)
@@ -132,23 +150,36 @@ static int issue(Call call, Handle handle) {
     if (call.kind >= BROADCAST)
         text_add(&fields, ",\"%s\":%d", call.kind >= SEND ? "peer" : "root", call.peer);
     if (!add_side(&fields, "src", call.from, source_bytes(&call)) ||
-        !add_side(&fields, "dst", call.to, target_bytes(&call)))
+        !add_side(&fields, "dst", call.to, target_bytes(&call))) {
+        session_gap("an NCCL op runs outside the memory that CUDA allocated, and is left out");
         return NCCL_INVALID_ARGUMENT;
+    }
     if (reduces(&call))
         text_add_field(&fields, "reduction", reductions[MIN(call.combine, FIRST_MADE_REDUCTION)]);
+    if (reduces(&call) && !call_has_tag())
+        text_add_field(&fields, "tag", TYPES[call.type].tag);
     if (keeps_source(&call))
         text_add(&fields, ",\"keeps_src\":true");
     write_factor_read(&call, stream);
     stream_call(comm_begin_op(call.comm, stream), ops[call.kind], NULL, &fields);
+    if (trace_thread_follows_by_luck(call.comm->latest_op))
+        session_gap(
+            "two threads use one communicator in an order that only a mutex decided, and ranks may differ in it; "
+            "give each thread a communicator, or let them take turns by a condition variable");
+    call.comm->latest_op = trace_thread_locked_call();
     MessageKey topic = next_topic(&call);
     if (!stream->capture)
         move_data(&call, topic);
     return comm_op_status(call.comm);
 }
 
-API int ncclRedOpCreatePreMulSum(int *reduction, const void *factor, UNUSED int type, int is_on_host) {
+API int ncclRedOpCreatePreMulSum(int *reduction, const void *factor, int type, int is_on_host) {
     LOCKED;
+    if ((unsigned)type >= COUNT(TYPES))
+        return NCCL_INVALID_ARGUMENT;
     *reduction = FIRST_MADE_REDUCTION + (int)made_reductions.count;
+    if (is_on_host)
+        library_read_host_scalar(factor, TYPES[type].bytes);
     APPEND(made_reductions.factors, made_reductions.count, is_on_host ? NULL : factor);
     return SUCCESS;
 }

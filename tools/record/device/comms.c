@@ -75,6 +75,8 @@ static void join(Comm *comm, uint64_t id, int size, int rank) {
                    allocate((size_t)size * sizeof(uint64_t)),
                    comm->next,
                    comm->non_blocking,
+                   false,
+                   {0},
                    false};
     session_fact("\"member\",\"comm\":%" PRIu64 ",\"size\":%d,\"index\":%d,\"gpu\":%d", id, size, rank, comm->gpu);
     mail_join(id, rank);
@@ -250,19 +252,25 @@ API int ncclCommSplit(Comm *parent, int colour, int key, Comm **child, const Con
     return ncclGroupEnd();
 }
 
-// It waits for the communicator's ops on this GPU.
-API int ncclCommFinalize(Comm *comm) {
-    LOCKED;
-    if (!comm_is_valid(comm))
-        return comm ? NCCL_INVALID_ARGUMENT : SUCCESS;
+// Waits for the communicator's ops on this GPU.
+static void flush(Comm *comm) {
     end_detours(comm);
     TEXT fields = {0};
     text_add(&fields, ",\"gpu\":%d,\"comm\":%" PRIu64 ",\"comm_only\":true", comm->gpu, comm->id);
     if (comm->has_ops)
         call_write("device_sync", NULL, "ncclCommFinalize", &fields);
-    comm->has_ops = false;
+    comm->has_ops = comm->finalizing = false;
+}
+
+API int ncclCommFinalize(Comm *comm) {
+    LOCKED;
+    if (!comm_is_valid(comm))
+        return comm ? NCCL_INVALID_ARGUMENT : SUCCESS;
+    comm->finalizing = comm->non_blocking;
+    if (!comm->non_blocking)
+        flush(comm);
     polls_release_bystanders();
-    return SUCCESS;
+    return comm_op_status(comm);
 }
 
 // Its ops are cut short, so their results may be anything, and nothing can rely on their end.
@@ -276,8 +284,10 @@ API int ncclCommAbort(Comm *comm) {
 }
 
 API int ncclCommDestroy(Comm *comm) {
-    int status = ncclCommFinalize(comm);
-    return status == SUCCESS ? ncclCommAbort(comm) : status;
+    LOCKED;
+    if (comm_is_valid(comm))
+        flush(comm);
+    return ncclCommAbort(comm);
 }
 
 #define COMM_GETTER(name, value)                                                                                       \
@@ -290,12 +300,14 @@ COMM_GETTER(ncclCommUserRank, comm->rank)
 COMM_GETTER(ncclCommCuDevice, device_ordinal(comm->gpu))
 
 // A watchdog's question tells the program nothing.
-API int ncclCommGetAsyncError(const Comm *comm, int *state) {
+API int ncclCommGetAsyncError(Comm *comm, int *state) {
     LOCKED;
     if (!comm_is_valid(comm))
         return NCCL_INVALID_ARGUMENT;
     if (!trace_thread_is_bystander())
         end_detours(comm);
+    if (!trace_thread_is_bystander() && comm->finalizing)
+        flush(comm);
     *state = SUCCESS;
     return SUCCESS;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "streams.h"
+#include "trace_threads.h"
 
 enum { NCCL_SYSTEM_ERROR = 2, NCCL_INVALID_ARGUMENT = 4, NCCL_INVALID_USAGE = 5, NCCL_IN_PROGRESS = 7 };
 
@@ -12,6 +13,8 @@ typedef struct Comm {
     uint64_t collectives, splits, *sent, *received; // counts of calls; the last two by peer
     struct Comm *next;
     bool non_blocking, has_ops;
+    LockedCall latest_op;
+    bool finalizing; // its wait for its ops is due when the program sees it ready
 } Comm;
 
 bool comm_is_valid(const Comm *comm);

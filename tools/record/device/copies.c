@@ -2,12 +2,13 @@
 // only recorded, so that they touch no page.
 #include "copies.h"
 
+#include "capture.h"
 #include "mail.h"
 #include "ordinals.h"
 #include "regions.h"
 #include "values.h"
 
-enum { MOST_MOVED_BYTES = 1 << 20 };
+enum { MOST_MOVED_BYTES = 1 << 20, KIND_BY_ADDRESS = 4 };
 
 // Of the call. The last two are cudaMemcpyPeer, and a copy whose source the host has read already.
 typedef enum { ASYNCHRONOUS, SYNCHRONOUS, PEER, STAGED } Form;
@@ -24,14 +25,13 @@ static bool is_in_graph(const Stream *stream) {
 }
 
 // Pageable memory that nobody has named is touched only during the call, so one stand-in buffer serves a thread's
-// reads, and another its writes. A graph may touch it later, and a trace lets it do so only to pinned memory.
+// reads, and another its writes.
 static Side unknown_side(Range range, const Stream *stream, bool written) {
     static _Thread_local Allocation scratch[2];
-    Allocation own = {0}, *buffer = is_in_graph(stream) ? &own : &scratch[written];
+    Allocation *buffer = &scratch[written];
     uint64_t bytes = range.bytes * range.count;
     if (buffer->bytes < bytes || buffer->gpu != stream->place.gpu) {
-        *buffer = (Allocation){
-            .bytes = bytes, .gpu = stream->place.gpu, .space = buffer == &own ? SPACE_PINNED : SPACE_PAGEABLE};
+        *buffer = (Allocation){.bytes = bytes, .gpu = stream->place.gpu, .space = SPACE_PAGEABLE};
         memory_announce(buffer);
     }
     return (Side){{.bytes = bytes}, *buffer, SPACE_PAGEABLE};
@@ -44,21 +44,28 @@ static bool fits(Range range) {
     return range_reach(range) < UINT64_C(1) << 47;
 }
 
+// A graph touches pageable memory long after the call, so that becomes a buffer.
 static Side side_of(Range range, const Stream *stream, bool written) {
-    const Allocation *allocation = memory_find((const void *)range.address);
-    if (!allocation || !range_fits(range, allocation) || (is_in_graph(stream) && allocation->space == SPACE_PAGEABLE))
-        return unknown_side(range, stream, written);
+    Allocation *allocation = memory_find((const void *)range.address);
+    if (!allocation || !range_fits(range, allocation)) {
+        if (!is_in_graph(stream))
+            return unknown_side(range, stream, written);
+        allocation = memory_borrow((const void *)range.address, range_reach(range), SPACE_PAGEABLE, stream->place.gpu);
+        memory_announce(allocation);
+    }
     return (Side){range, *allocation, allocation->space == SPACE_MANAGED ? SPACE_DEVICE : allocation->space};
 }
 
-// In a graph no copy holds up the host. A trace's copy between host buffers always does, so there it is a kernel.
+// In a graph no copy involves the host. A trace's copy between host buffers, or of pageable memory, always does, so
+// there it is a kernel.
 static void write_copy(const Side *from, const Side *to, Stream *stream, bool sync) {
     TEXT fields = {0};
-    if (is_in_graph(stream) && from->space != SPACE_DEVICE && to->space != SPACE_DEVICE) {
+    CopyRule rule = copy_rule(from->space, to->space, false);
+    if (is_in_graph(stream) && (rule.staged || rule.waits_after)) {
         region_add_list(&fields, "reads", from->range, &from->buffer);
         region_add_list(&fields, "writes", to->range, &to->buffer);
         cost_add(&fields, &(SkewWork){.mem_bytes = 2 * (double)range_reach(to->range)});
-        stream_call(stream, "kernel", "copy between host buffers", &fields);
+        stream_call(stream, "kernel", "copy of host memory", &fields);
         return;
     }
     region_add(&fields, "src", from->range, &from->buffer);
@@ -105,6 +112,12 @@ static int copy(Rows to, Rows from, size_t width, size_t height, Stream *stream,
          written = side_of(target, stream, true);
     Space from_space = read.space, to_space = written.space;
     write_copy_in_order(&read, &written, stream, form);
+    if (stream->capture) {
+        capture_latest_node(stream)->type = NODE_MEMCPY;
+        capture_latest_node(stream)->copy = box_of_rows(to, from, width, height);
+    }
+    if (stream->capture && sync)
+        capture_break(stream, "cudaMemcpy");
     if (is_in_graph(stream) || from_space == SPACE_DEVICE)
         values_note_unknown_write(target, "memcpy", is_in_graph(stream));
     if (is_in_graph(stream))
@@ -143,14 +156,28 @@ static Rows plane_of(const struct CopySide *side, size_t plane) {
     return (Rows){(char *)side->rows.address + row * side->rows.pitch + side->x, MAX(side->rows.pitch, side->width)};
 }
 
-int copy_box(const Copy3D *box, Stream *stream, bool sync) {
+static int copy_planes(const Copy3D *box, Stream *stream, Form form) {
     if (box->from.array || box->to.array)
         return session_refuse("copies of CUDA arrays");
     int status = SUCCESS;
-    for (size_t plane = 0; plane < box->depth && status == SUCCESS; plane++)
-        status =
-            copy_rows(plane_of(&box->to, plane), plane_of(&box->from, plane), box->width, box->height, stream, sync);
+    for (size_t plane = 0; plane < box->depth && status == SUCCESS; plane++) {
+        status = copy(plane_of(&box->to, plane), plane_of(&box->from, plane), box->width, box->height, stream, form);
+        if (status == SUCCESS && stream->capture && box->width && box->height) {
+            capture_latest_node(stream)->copy = *box;
+            stream->continues = true;
+        }
+    }
+    if (stream)
+        stream->continues = false;
     return status;
+}
+
+int copy_box(const Copy3D *box, Stream *stream, bool sync) {
+    return copy_planes(box, stream, sync ? SYNCHRONOUS : ASYNCHRONOUS);
+}
+
+Copy3D box_of_rows(Rows to, Rows from, size_t width, size_t height) {
+    return (Copy3D){{.rows = from, width, height}, {.rows = to, width, height}, width, height, 1, KIND_BY_ADDRESS};
 }
 
 static struct CopySide side_of_driver(const struct DriverCopySide *side, size_t width) {
@@ -161,8 +188,12 @@ static struct CopySide side_of_driver(const struct DriverCopySide *side, size_t 
 }
 
 Copy3D box_of_driver(const DriverCopy3D *box) {
-    return (Copy3D){side_of_driver(&box->from, box->width), side_of_driver(&box->to, box->width), box->width,
-                    box->height, box->depth};
+    return (Copy3D){side_of_driver(&box->from, box->width),
+                    side_of_driver(&box->to, box->width),
+                    box->width,
+                    box->height,
+                    box->depth,
+                    KIND_BY_ADDRESS};
 }
 
 int fill_rows(Rows to, uint32_t value, size_t element_bytes, size_t width, size_t height, Stream *stream) {
@@ -177,6 +208,8 @@ int fill_rows(Rows to, uint32_t value, size_t element_bytes, size_t width, size_
     TEXT fields = {0};
     region_add(&fields, "dst", range, allocation);
     stream_call(stream, "memset", NULL, &fields);
+    if (stream->capture)
+        capture_latest_node(stream)->fill = (FillNode){to, value, (uint32_t)element_bytes, width, height};
     if (is_in_graph(stream)) {
         values_note_unknown_write(range, "memset", true);
         return SUCCESS;
@@ -239,8 +272,81 @@ DRIVER_FILLS(8)
 DRIVER_FILLS(16)
 DRIVER_FILLS(32)
 
-DEFAULT_STREAM_API(cuMemcpyPeer, COPY(true), void *to, UNUSED void *to_context, const void *from,
-                   UNUSED void *from_context, size_t bytes)
+#define DRIVER_FILL_2D(bits) fill_rows((Rows){to, pitch}, value, (bits) / 8, width, height, stream_of(stream))
+#define DRIVER_FILLS_2D(bits)                                                                                          \
+    DEFAULT_STREAM_API(cuMemsetD2D##bits##_v2, FINISHED(DRIVER_FILL_2D(bits)), void *to, size_t pitch,                 \
+                       uint##bits##_t value, size_t width, size_t height)                                              \
+    STREAM_API(cuMemsetD2D##bits##Async, DRIVER_FILL_2D(bits), void *to, size_t pitch, uint##bits##_t value,           \
+               size_t width, size_t height, Handle stream)
+DRIVER_FILLS_2D(8)
+DRIVER_FILLS_2D(16)
+DRIVER_FILLS_2D(32)
+
+// CUDA_MEMCPY2D.
+typedef struct {
+    struct DriverRows {
+        size_t x, y;
+        int memory_type;
+        char *host, *device;
+        void *array;
+        size_t pitch;
+    } from, to;
+    size_t width, height;
+} DriverCopy2D;
+
+static struct DriverCopySide plane_of_driver(const struct DriverRows *rows) {
+    return (struct DriverCopySide){rows->x,     rows->y, 0,           0, rows->memory_type, rows->host, rows->device,
+                                   rows->array, NULL,    rows->pitch, 0};
+}
+
+static int copy_driver_box(const DriverCopy3D *driver_box, Stream *stream, bool sync) {
+    Copy3D box = box_of_driver(driver_box);
+    return copy_box(&box, stream, sync);
+}
+
+static int copy_driver_rows(const DriverCopy2D *rows, Stream *stream, bool sync) {
+    DriverCopy3D box = {plane_of_driver(&rows->from), plane_of_driver(&rows->to), rows->width, rows->height, 1};
+    return copy_driver_box(&box, stream, sync);
+}
+DEFAULT_STREAM_API(cuMemcpy2D_v2, copy_driver_rows(rows, stream_of(stream), true), const DriverCopy2D *rows)
+ALIAS(cuMemcpy2DUnaligned_v2, cuMemcpy2D_v2)
+ALIAS(cuMemcpy2DUnaligned_v2_ptds, cuMemcpy2D_v2_ptds)
+STREAM_API(cuMemcpy2DAsync_v2, copy_driver_rows(rows, stream_of(stream), false), const DriverCopy2D *rows,
+           Handle stream)
+DEFAULT_STREAM_API(cuMemcpy3D_v2, copy_driver_box(box, stream_of(stream), true), const DriverCopy3D *box)
+STREAM_API(cuMemcpy3DAsync_v2, copy_driver_box(box, stream_of(stream), false), const DriverCopy3D *box, Handle stream)
+
+// cudaMemcpy3DPeerParms.
+typedef struct {
+    struct CopySide from;
+    int from_device;
+    struct CopySide to;
+    int to_device;
+    size_t width, height, depth;
+} PeerCopy3D;
+
+#define PEER_COPY_3D(form)                                                                                             \
+    copy_planes(&(Copy3D){box->from, box->to, box->width, box->height, box->depth, KIND_BY_ADDRESS},                   \
+                stream_of(stream), form)
+DEFAULT_STREAM_API(cudaMemcpy3DPeer, PEER_COPY_3D(PEER), const PeerCopy3D *box)
+STREAM_API(cudaMemcpy3DPeerAsync, PEER_COPY_3D(ASYNCHRONOUS), const PeerCopy3D *box, Handle stream)
+
+DEFAULT_STREAM_API(cuMemcpyPeer, copy((Rows){to, bytes}, (Rows){from, bytes}, bytes, 1, stream_of(stream), PEER),
+                   void *to, UNUSED void *to_context, void *from, UNUSED void *from_context, size_t bytes)
+
+static int fill_box(Pitched box, uint32_t value, Extent extent, Stream *stream) {
+    int status = SUCCESS;
+    for (size_t plane = 0; plane < extent.depth && status == SUCCESS; plane++) {
+        Rows rows = {(char *)box.rows.address + plane * box.height * box.rows.pitch, box.rows.pitch};
+        status = fill_rows(rows, value, 1, extent.width, extent.height, stream);
+    }
+    return status;
+}
+DEFAULT_STREAM_API(cudaMemset3D,
+                   finish_fill(fill_box(box, value, extent, stream_of(stream)), box.rows.address, stream_of(stream)),
+                   Pitched box, uint32_t value, Extent extent)
+STREAM_API(cudaMemset3DAsync, fill_box(box, value, extent, stream_of(stream)), Pitched box, uint32_t value,
+           Extent extent, Handle stream)
 
 API int cudaMemcpyPeer(void *to, int to_device, const void *from, int from_device, size_t bytes) {
     LOCKED;

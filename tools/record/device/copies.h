@@ -8,6 +8,15 @@ typedef struct {
     size_t pitch;
 } Rows;
 
+// cudaPitchedPtr and cudaExtent.
+typedef struct {
+    Rows rows;
+    size_t width, height;
+} Pitched;
+typedef struct {
+    size_t width, height, depth;
+} Extent;
+
 int copy_rows(Rows to, Rows from, size_t width, size_t height, Stream *stream, bool sync);
 int copy_bytes(void *to, const void *from, size_t bytes, Stream *stream, bool sync);
 // The host has read the source already, so the stream only writes.
@@ -24,8 +33,10 @@ typedef struct {
         size_t width, height;
     } from, to;
     size_t width, height, depth;
+    int kind;
 } Copy3D;
 
+Copy3D box_of_rows(Rows to, Rows from, size_t width, size_t height);
 int copy_box(const Copy3D *box, Stream *stream, bool sync);
 
 // CUDA_MEMCPY3D.

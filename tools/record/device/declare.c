@@ -24,7 +24,8 @@ static void declare_host(const SkewWork *work) {
 static void declare_buffer(const void *address, size_t bytes, const char *name) {
     LOCKED;
     Allocation *allocation = memory_find(address);
-    if (!allocation || allocation->space == SPACE_PAGEABLE) {
+    bool is_same = allocation && allocation->base == (uintptr_t)address && allocation->bytes == bytes;
+    if (!allocation || (allocation->space == SPACE_PAGEABLE && !is_same)) {
         if (!address || !bytes)
             return;
         allocation = memory_borrow(address, bytes, SPACE_PAGEABLE, current_gpu());

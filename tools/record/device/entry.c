@@ -6,7 +6,7 @@
 
 enum { PER_THREAD_STREAMS = 2, MOST_FRAMES = 32 };
 
-// These change nothing that a trace holds.
+// calls.tsv says why these need do nothing.
 static int accept(void) {
     return SUCCESS;
 }
@@ -69,22 +69,46 @@ API int cuGetErrorString(int code, const char **text) {
     return SUCCESS;
 }
 
-// The newest form of a driver call that the device exports.
-static void *find_call(const char *name, bool per_thread) {
-    static const char *const versions[] = {"_v2", ""}, *const streams[] = {"_ptsz", "_ptds", ""};
+// The calls whose parameters have changed since CUDA 12.0, the latest form first. Any other goes by its newest form.
+static const struct {
+    const char *name, *suffix;
+    int since;
+} FORMS[] = {{"cuCtxCreate", "_v4", 12050},
+             {"cuCtxCreate", "_v3", 11040},
+             {"cuCtxGetDevice", "_v2", 13000},
+             {"cuCtxSynchronize", "_v2", 13000},
+             {"cuGraphAddDependencies", "_v2", 12030},
+             {"cuGraphAddNode", "_v2", 12030},
+             {"cuGraphRemoveDependencies", "_v2", 12030},
+             {"cuMemcpyBatchAsync", "_v2", 13000},
+             {"cuStreamGetCaptureInfo", "_v3", 12030},
+             {"cuStreamUpdateCaptureDependencies", "_v2", 12030}};
+
+static void *find_form(const char *name, const char *suffix, bool per_thread) {
+    static const char *const streams[] = {"_ptsz", "_ptds", ""};
     void *own = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD), *found = NULL;
-    for (size_t version = 0; own && version < COUNT(versions); version++) {
-        for (size_t stream = per_thread ? 0 : COUNT(streams) - 1; !found && stream < COUNT(streams); stream++) {
-            TEXT full = {0};
-            text_add(&full, "%s%s%s", name, versions[version], streams[stream]);
-            found = dlsym(own, full.bytes);
-        }
+    for (size_t stream = per_thread ? 0 : COUNT(streams) - 1; own && !found && stream < COUNT(streams); stream++) {
+        TEXT full = {0};
+        text_add(&full, "%s%s%s", name, suffix, streams[stream]);
+        found = dlsym(own, full.bytes);
     }
     return found;
 }
 
-API int cuGetProcAddress_v2(const char *name, void **call, UNUSED int version, uint64_t flags, int *missing) {
-    *call = find_call(name, flags == PER_THREAD_STREAMS);
+// The form that a program of this version of CUDA expects. A version of 0 is not known.
+static void *find_call(const char *name, int version, bool per_thread) {
+    bool has_second = true;
+    for (size_t i = 0; version && i < COUNT(FORMS); i++) {
+        if (strcmp(FORMS[i].name, name) == 0 && version >= FORMS[i].since)
+            return find_form(name, FORMS[i].suffix, per_thread);
+        has_second &= strcmp(FORMS[i].name, name) != 0 || strcmp(FORMS[i].suffix, "_v2") != 0;
+    }
+    void *found = has_second ? find_form(name, "_v2", per_thread) : NULL;
+    return found ? found : find_form(name, "", per_thread);
+}
+
+API int cuGetProcAddress_v2(const char *name, void **call, int version, uint64_t flags, int *missing) {
+    *call = find_call(name, version, flags == PER_THREAD_STREAMS);
     if (missing)
         *missing = !*call;
     return SUCCESS;

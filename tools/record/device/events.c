@@ -2,6 +2,7 @@
 #include "events.h"
 
 #include "capture.h"
+#include "ordinals.h"
 #include "processes.h"
 #include "trace_threads.h"
 #include "xla.h"
@@ -16,8 +17,10 @@ static const float ELAPSED_MS = 10;
 struct Event {
     uint32_t magic;
     uint64_t id;
+    int gpu;
     Progress follows;
     Polls polls;
+    LockedCall record;
     uint64_t capture; // the graph that holds its latest record, or 0
     NodeSet tails;    // the nodes of that graph which the record follows
     bool foreign;     // another process's, whose records this one does not see
@@ -40,7 +43,7 @@ static Event *event_new(uint64_t id, bool foreign) {
     Event *event = unused_events ? unused_events : allocate(sizeof(Event));
     map_put(&all_events, event, event);
     unused_events = event->next_unused;
-    *event = (Event){.magic = EVENT_MAGIC, .id = id, .foreign = foreign};
+    *event = (Event){.magic = EVENT_MAGIC, .id = id, .gpu = current_gpu(), .foreign = foreign};
     return event;
 }
 
@@ -60,7 +63,7 @@ ALIAS(cuEventCreate, cudaEventCreateWithFlags)
 API int cudaEventDestroy(Event *event) {
     LOCKED;
     if (!event_is_valid(event))
-        return fault(INVALID_HANDLE);
+        return keep_fault(INVALID_HANDLE);
     progress_clear(&event->follows);
     node_set_clear(&event->tails);
     *event = (Event){.next_unused = unused_events};
@@ -78,6 +81,9 @@ static Text name_event(const Event *event) {
 static Text name_awaited(const Event *event) {
     Text fields = name_event(event);
     xla_await_event(event);
+    if (trace_thread_follows_by_luck(event->record))
+        session_gap("a thread waits for an event that another records, in an order that only a mutex decided; hand the "
+                    "event over by a condition variable");
     if (from_plus_1)
         text_add(&fields, ",\"from\":%d", from_plus_1 - 1);
     from_plus_1 = 0;
@@ -97,6 +103,7 @@ int event_record(Event *event, Stream *stream, unsigned flags) {
     TEXT fields = name_event(event);
     stream_call(stream, "record", NULL, &fields);
     xla_recorded_event(event);
+    event->record = trace_thread_locked_call();
     progress_clear(&event->follows);
     event->polls = polls_none();
     event->capture = stream->capture ? stream->capture->id : 0;
@@ -106,8 +113,14 @@ int event_record(Event *event, Stream *stream, unsigned flags) {
         progress_add_stream(&event->follows, stream);
     return SUCCESS;
 }
-STREAM_API(cudaEventRecord, event_record(event, stream_of(stream), 0), Event *event, Handle stream)
-STREAM_API(cudaEventRecordWithFlags, event_record(event, stream_of(stream), flags), Event *event, Handle stream,
+
+// A graph's node may record an event of any GPU, and a stream only one of its own.
+static int record_own(Event *event, Stream *stream, unsigned flags) {
+    bool is_foreign = event_is_valid(event) && stream && !event->foreign && event->gpu != stream->place.gpu;
+    return is_foreign ? keep_fault(INVALID_HANDLE) : event_record(event, stream, flags);
+}
+STREAM_API(cudaEventRecord, record_own(event, stream_of(stream), 0), Event *event, Handle stream)
+STREAM_API(cudaEventRecordWithFlags, record_own(event, stream_of(stream), flags), Event *event, Handle stream,
            unsigned flags)
 STREAM_ALIAS(cuEventRecord, cudaEventRecord)
 STREAM_ALIAS(cuEventRecordWithFlags, cudaEventRecordWithFlags)
@@ -161,7 +174,11 @@ ALIAS(cuEventQuery, cudaEventQuery)
 API int cudaEventElapsedTime(float *ms, Event *start, Event *end) {
     LOCKED;
     *ms = ELAPSED_MS;
-    return event_is_valid(start) && event_is_valid(end) ? SUCCESS : fault(INVALID_HANDLE);
+    if (!event_is_valid(start) || !event_is_valid(end))
+        return keep_fault(INVALID_HANDLE);
+    if (capture_is_open(start->capture) || capture_is_open(end->capture))
+        return cudaEventSynchronize(capture_is_open(start->capture) ? start : end); // the same fault of a capture
+    return SUCCESS;
 }
 ALIAS(cudaEventElapsedTime_v2, cudaEventElapsedTime)
 ALIAS(cuEventElapsedTime, cudaEventElapsedTime)

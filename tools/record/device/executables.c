@@ -227,6 +227,25 @@ static bool free_leftovers(const Executable *executable, Stream *stream) {
     return true;
 }
 
+static bool may_touch_anything(const Node *node) {
+    return call_list_has_unanalysed(&node->calls);
+}
+
+// A kernel that cannot be analysed has all the memory that there was at its capture. It may be led to newer memory too.
+static void write_newer_memory(Executable *executable, Stream *stream) {
+    if (executable->searched != executable->graph->id || !executable->graph->logged)
+        executable->touches_anything = has_node(executable->graph, may_touch_anything);
+    executable->searched = executable->graph->id;
+    if (!executable->touches_anything)
+        return;
+    Accesses accesses = {0};
+    accesses_add_everything(&accesses, SKEW_WRITE, stream->place.gpu);
+    TEXT fields = {0};
+    text_add(&fields, ",\"us\":0");
+    accesses_finish(&accesses, &fields);
+    stream_call(stream, "kernel", "a graph's kernels that cannot be analysed", &fields);
+}
+
 // A trace orders the launches of one graph. The event orders those of an executable that has changed in between.
 static int write_launch(Executable *executable, Stream *stream) {
     Graph *graph = executable->graph;
@@ -243,6 +262,7 @@ static int write_launch(Executable *executable, Stream *stream) {
         write_nodes(graph, stream);
     else
         stream_call(stream, "graph_launch", NULL, &fields);
+    write_newer_memory(executable, stream);
     call_write_unlabelled("record", &stream->place, &event);
     executable->has_launched = true;
     executable->launched = in_full ? 0 : graph->id;

@@ -2,23 +2,15 @@
 #include "allocators.h"
 #include "copies.h"
 #include "graphs.h"
+#include "modules.h"
 #include "ordinals.h"
+#include "xla.h"
 
-// cudaKernelNodeParams. The driver's goes on with a kernel that stands for a null `function`.
+// CUDA_KERNEL_NODE_PARAMS. The kernel stands for a null function.
 typedef struct {
-    const void *function;
-    Dim3 grid, block;
-    unsigned shared_bytes;
-    void **arguments, **extra;
+    KernelNode launch;
     const void *kernel;
-} KernelNode;
-
-// cudaMemsetParams.
-typedef struct {
-    Rows rows;
-    uint32_t value, element_bytes;
-    size_t width, height;
-} FillNode;
+} DriverKernelNode;
 
 // cudaMemAllocNodeParams.
 typedef struct {
@@ -43,14 +35,20 @@ static int end_calls(int status) {
     return status;
 }
 
+// A captured dependent launch stays one.
 static int set_kernel(Node *node, const KernelNode *kernel) {
-    Launch launch = {kernel->function ? kernel->function : kernel->kernel,
-                     kernel->grid,
-                     kernel->block,
-                     kernel->arguments,
-                     kernel->extra,
-                     false};
-    return end_calls(launch_kernel(&launch, begin_calls(node)));
+    Launch launch = {kernel->function, kernel->grid,       kernel->block,       kernel->arguments,
+                     kernel->extra,    node->launch.early, kernel->shared_bytes};
+    int status = end_calls(launch_kernel(&launch, begin_calls(node)));
+    if (status == SUCCESS)
+        node_keep_launch(node, &launch);
+    return status;
+}
+
+static int set_driver_kernel(Node *node, const DriverKernelNode *driver_kernel) {
+    KernelNode kernel = driver_kernel->launch;
+    kernel.function = kernel.function ? kernel.function : driver_kernel->kernel;
+    return set_kernel(node, &kernel);
 }
 
 static int set_host(Node *node, const HostFunction *host) {
@@ -60,6 +58,7 @@ static int set_host(Node *node, const HostFunction *host) {
 }
 
 static int set_copy(Node *node, const Copy3D *box) {
+    node->copy = *box;
     return end_calls(copy_box(box, begin_calls(node), false));
 }
 
@@ -69,10 +68,12 @@ static int set_driver_copy(Node *node, const DriverCopy3D *driver_box) {
 }
 
 static int set_copy_1d(Node *node, void *to, const void *from, size_t bytes) {
-    return end_calls(copy_bytes(to, from, bytes, begin_calls(node), false));
+    Copy3D box = box_of_rows((Rows){to, bytes}, (Rows){(void *)from, bytes}, bytes, 1);
+    return set_copy(node, &box);
 }
 
 static int set_fill(Node *node, const FillNode *fill) {
+    node->fill = *fill;
     return end_calls(
         fill_rows(fill->rows, fill->value, fill->element_bytes, fill->width, fill->height, begin_calls(node)));
 }
@@ -160,7 +161,7 @@ static Node *node_to_change(const Executable *executable, Node *node, NodeType t
                set_event(node, event), Event *event)
 
 PARAMS_CALLS(cuda, Kernel, , NODE_KERNEL, set_kernel(node, kernel), const KernelNode *kernel)
-PARAMS_CALLS(cu, Kernel, _v2, NODE_KERNEL, set_kernel(node, kernel), const KernelNode *kernel)
+PARAMS_CALLS(cu, Kernel, _v2, NODE_KERNEL, set_driver_kernel(node, kernel), const DriverKernelNode *kernel)
 PARAMS_CALLS(cuda, Memcpy, , NODE_MEMCPY, set_copy(node, box), const Copy3D *box)
 PARAMS_CALLS(cuda, Memcpy, 1D, NODE_MEMCPY, set_copy_1d(node, to, from, bytes), void *to, const void *from,
              size_t bytes)
@@ -188,6 +189,135 @@ API int cudaGraphExecChildGraphNodeSetParams(const Executable *executable, Node 
     return (node = node_to_change(executable, node, NODE_GRAPH)) ? set_child(node, child) : fault(INVALID_VALUE);
 }
 ALIAS(cuGraphExecChildGraphNodeSetParams, cudaGraphExecChildGraphNodeSetParams)
+
+// cudaGraphNodeParams and CUgraphNodeParams, which differ in their kernels and copies.
+typedef struct {
+    NodeType type;
+    int reserved[3];
+    union {
+        DriverKernelNode kernel;
+        struct {
+            uint64_t flags, context;
+            union {
+                Copy3D box;
+                DriverCopy3D driver_box;
+            };
+        } copy;
+        FillNode fill;
+        HostFunction host;
+        const Graph *child;
+        Event *event;
+        AllocNode allocation;
+        void *freed;
+    };
+} AnyNode;
+
+static int set_any(Node *node, AnyNode *any, bool of_driver) {
+    switch (any->type) {
+    case NODE_KERNEL:
+        return of_driver ? set_driver_kernel(node, &any->kernel) : set_kernel(node, &any->kernel.launch);
+    case NODE_MEMCPY:
+        return of_driver ? set_driver_copy(node, &any->copy.driver_box) : set_copy(node, &any->copy.box);
+    case NODE_MEMSET:
+        return set_fill(node, &any->fill);
+    case NODE_HOST:
+        return set_host(node, &any->host);
+    case NODE_GRAPH:
+        return set_child(node, any->child);
+    case NODE_EMPTY:
+        return SUCCESS;
+    case NODE_WAIT:
+    case NODE_RECORD:
+        return set_event(node, any->event);
+    case NODE_ALLOC:
+        return set_allocation(node, &any->allocation);
+    case NODE_FREE:
+        return set_free(node, any->freed);
+    default:
+        return session_refuse("a graph's nodes for conditionals, semaphores or words");
+    }
+}
+
+// XLA's kernels wait for the kernel before them before they touch memory.
+static int add_any(Node **out, Graph *graph, Node *const *after, const uint64_t *edges, size_t count, AnyNode *any,
+                   bool of_driver) {
+    LOCKED;
+    if (!graph || !any)
+        return fault(INVALID_VALUE);
+    for (size_t i = 0; edges && !xla_is_started() && i < count; i++)
+        graph_check_edge(edges[i]);
+    Node *node = *out = new_node(graph, any->type, after, count);
+    return finish_node(node, set_any(node, any, of_driver));
+}
+
+#define ANY_NODE_CALLS(api, of_driver)                                                                                 \
+    API int api##GraphAddNode_v2(Node **out, Graph *graph, Node *const *after, const uint64_t *edges, size_t count,    \
+                                 AnyNode *any) {                                                                       \
+        return add_any(out, graph, after, edges, count, any, of_driver);                                               \
+    }                                                                                                                  \
+    API int api##GraphExecNodeSetParams(const Executable *executable, Node *node, AnyNode *any) {                      \
+        LOCKED;                                                                                                        \
+        node = any && any->type < NODE_ALLOC ? node_to_change(executable, node, any->type) : NULL;                     \
+        return node ? set_any(node, any, of_driver) : fault(INVALID_VALUE);                                            \
+    }                                                                                                                  \
+    API int api##GraphNodeSetParams(Node *node, AnyNode *any) {                                                        \
+        return api##GraphExecNodeSetParams(NULL, node, any);                                                           \
+    }
+ANY_NODE_CALLS(cuda, false)
+ANY_NODE_CALLS(cu, true)
+
+// CUDA 12's runtime has no edge data, so its count and its parameters come one place earlier.
+API int cudaGraphAddNode(Node **out, Graph *graph, Node *const *after, size_t fourth, size_t fifth, AnyNode *sixth) {
+    if (fifth && !is_count(fifth))
+        return add_any(out, graph, after, NULL, fourth, (AnyNode *)fifth, false);
+    return add_any(out, graph, after, (const uint64_t *)fourth, fifth, sixth, false);
+}
+
+// Defines a call that gives `out` the value, for a node of this type.
+#define GETS(name, node_type, out_type, value)                                                                         \
+    API int name(Node *node, __typeof__(out_type) *out) {                                                              \
+        LOCKED;                                                                                                        \
+        return node && node->type == (node_type) ? (*out = (value), SUCCESS) : fault(INVALID_VALUE);                   \
+    }
+#define COMMON_GETTERS(api)                                                                                            \
+    GETS(api##GraphMemsetNodeGetParams, NODE_MEMSET, FillNode, node->fill)                                             \
+    GETS(api##GraphHostNodeGetParams, NODE_HOST, HostFunction, node->host)                                             \
+    GETS(api##GraphEventRecordNodeGetEvent, NODE_RECORD, Event *, node->event)                                         \
+    GETS(api##GraphEventWaitNodeGetEvent, NODE_WAIT, Event *, node->event)                                             \
+    GETS(api##GraphMemFreeNodeGetParams, NODE_FREE, void *, node->memory)                                              \
+    GETS(api##GraphMemAllocNodeGetParams, NODE_ALLOC, AllocNode, allocation_of(node))
+
+static AllocNode allocation_of(const Node *node) {
+    enum { PINNED = 1, ON_DEVICE = 1 };
+    return (AllocNode){PINNED,
+                       0,
+                       ON_DEVICE,
+                       device_ordinal(node->gpu),
+                       .bytes = memory_find(node->memory)->bytes,
+                       .address = node->memory};
+}
+
+COMMON_GETTERS(cuda)
+COMMON_GETTERS(cu)
+GETS(cudaGraphMemcpyNodeGetParams, NODE_MEMCPY, Copy3D, node->copy)
+
+// The arguments are the node's own, until it is changed.
+API int cudaGraphKernelNodeGetParams(Node *node, KernelNode *out) {
+    LOCKED;
+    if (!node || node->type != NODE_KERNEL)
+        return fault(INVALID_VALUE);
+    const Launch *launch = &node->launch;
+    if (!launch->function)
+        return session_refuse("cudaGraphKernelNodeGetParams for the kernel of a library or a framework");
+    KernelLayout layout = analyser()->kernel_layout(function_kernel(function_find(launch->function)));
+    free(node->arguments);
+    node->arguments = allocate(layout.count * sizeof *node->arguments);
+    for (uint32_t i = 0; i < layout.count; i++)
+        node->arguments[i] = (char *)node->packed + layout.parameters[i].offset;
+    *out = (KernelNode){launch->function, launch->grid, launch->block, launch->shared_bytes, node->arguments, NULL};
+    return SUCCESS;
+}
+ALIAS(cuGraphKernelNodeGetParams_v2, cudaGraphKernelNodeGetParams)
 
 API int cudaGraphNodeSetEnabled(const Executable *executable, Node *node, unsigned enabled) {
     LOCKED;

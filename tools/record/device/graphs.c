@@ -31,6 +31,15 @@ Node *graph_add_node(Graph *graph, NodeType type, int gpu) {
     return graph->nodes[node.index];
 }
 
+// The launch may point into the node's own arguments.
+void node_keep_launch(Node *node, const Launch *launch) {
+    void *old = node->packed;
+    node->packed = launch_pack(launch, &node->packed_bytes);
+    node->launch = *launch;
+    node->launch.arguments = node->launch.extra = NULL;
+    free(old);
+}
+
 Graph *graph_copy(const Graph *graph) {
     Graph *copy = graph_new();
     copy->paused = graph->paused;
@@ -42,6 +51,8 @@ Graph *graph_copy(const Graph *graph) {
         twin->after = (NodeSet){0};
         node_set_add_all(&twin->after, &node->after);
         twin->calls = call_list_copy(&node->calls);
+        twin->packed = node->packed ? duplicate(node->packed, node->packed_bytes) : NULL;
+        twin->arguments = NULL;
         twin->child = node->child ? graph_copy(node->child) : NULL;
     }
     return copy;
@@ -54,6 +65,8 @@ void graph_free(Graph *graph) {
         call_list_clear(&node->calls);
         if (node->child)
             graph_free(node->child);
+        free(node->packed);
+        free(node->arguments);
         free(node);
     }
     free(graph->nodes);
@@ -156,15 +169,19 @@ API int cudaGraphNodeFindInClone(Node **twin, const Node *node, const Graph *clo
 }
 ALIAS(cuGraphNodeFindInClone, cudaGraphNodeFindInClone)
 
-// `data` is null, or has a cudaGraphEdgeData for each edge. That of a plain edge is all zeros.
+void graph_check_edge(uint64_t data) {
+    if (data)
+        session_gap("a graph has an edge that lets a kernel begin early, which is taken for a plain one");
+}
+
+// `data` is null, or has a cudaGraphEdgeData for each edge.
 static int change_edges(Graph *graph, Node *const *from, Node *const *to, const uint64_t *data, size_t count,
                         bool adds) {
     LOCKED;
     for (size_t i = 0; i < count; i++) {
         if (!graph || from[i]->graph != graph || to[i]->graph != graph)
             return fault(INVALID_VALUE);
-        if (data && data[i])
-            session_gap("a graph has an edge that lets a kernel begin early, which is taken for a plain one");
+        graph_check_edge(data ? data[i] : 0);
         NodeSet *after = &to[i]->after;
         graph->logged = false;
         for (size_t edge = after->count; edge--;)
@@ -186,7 +203,7 @@ static int change_edges(Graph *graph, Node *const *from, Node *const *to, const 
     ALIAS(cudaGraph##verb##Dependencies_v2, cuGraph##verb##Dependencies_v2)                                            \
     API int cudaGraph##verb##Dependencies(Graph *graph, Node *const *from, Node *const *to, size_t fourth,             \
                                           size_t fifth) {                                                              \
-        bool counts = fourth && fourth <= UINT32_MAX / 2;                                                              \
+        bool counts = is_count(fourth);                                                                                \
         return change_edges(graph, from, to, counts ? NULL : (const uint64_t *)fourth,                                 \
                             counts ? fourth                                                                            \
                             : from ? fifth                                                                             \

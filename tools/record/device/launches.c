@@ -105,6 +105,26 @@ int launch_library(Stream *stream, Accesses *accesses, const SkewWork *work) {
     return stream ? SUCCESS : INVALID_HANDLE;
 }
 
+void *launch_pack(const Launch *launch, size_t *bytes) {
+    enum { BUFFER_POINTER = 1, BUFFER_SIZE };
+    Kernel *kernel = function_kernel(function_find(launch->function));
+    const void *buffer = NULL;
+    *bytes = 0;
+    for (void **item = launch->arguments ? NULL : launch->extra; item && *item; item += 2) {
+        if (*item == (void *)BUFFER_POINTER)
+            buffer = item[1];
+        else if (*item == (void *)BUFFER_SIZE)
+            *bytes = *(const size_t *)item[1];
+    }
+    if (buffer)
+        return duplicate(buffer, *bytes);
+    *bytes = launch->arguments ? analyser()->kernel_layout(kernel).bytes : 0;
+    void *packed = allocate(*bytes);
+    if (*bytes)
+        analyser()->kernel_pack(kernel, launch->arguments, packed);
+    return packed;
+}
+
 int launch_kernel(const Launch *launch, Stream *stream) {
     const Function *function = function_find(launch->function);
     uint64_t threads = (uint64_t)launch->block.x * launch->block.y * launch->block.z;
@@ -118,6 +138,9 @@ int launch_kernel(const Launch *launch, Stream *stream) {
         write_declared(stream, self.name ? NULL : analyser()->kernel_name(function_kernel(function)));
     else if (!join_scope(stream) && (!call_is_paused() || call_is_diverted()) && !xla_write_kernel(launch, stream))
         kernel_write_analysed(launch, function, stream);
+    // A framework has too many kernels to read the parameters of each.
+    if (stream->capture && stream->tails.count && !scope_describes() && !call_is_paused())
+        node_keep_launch(capture_latest_node(stream), launch);
     return SUCCESS;
 }
 
@@ -141,18 +164,21 @@ API int __cudaPopCallConfiguration(Dim3 *grid, Dim3 *block, size_t *shared_bytes
     return SUCCESS;
 }
 
-STREAM_API(cudaLaunchKernel, launch_kernel(&(Launch){function, grid, block, arguments, NULL, false}, stream_of(stream)),
-           const void *function, Dim3 grid, Dim3 block, void **arguments, UNUSED size_t shared_bytes, Handle stream)
+STREAM_API(cudaLaunchKernel,
+           launch_kernel(&(Launch){function, grid, block, arguments, NULL, false, (unsigned)shared_bytes},
+                         stream_of(stream)),
+           const void *function, Dim3 grid, Dim3 block, void **arguments, size_t shared_bytes, Handle stream)
 STREAM_ALIAS(__cudaLaunchKernel, cudaLaunchKernel)
 STREAM_ALIAS(cudaLaunchCooperativeKernel, cudaLaunchKernel)
 
 // NOLINTEND(bugprone-reserved-identifier)
 
 #define DRIVER_LAUNCH(extra)                                                                                           \
-    launch_kernel(&(Launch){function, {x, y, z}, {width, height, depth}, arguments, extra, false}, stream_of(stream))
+    launch_kernel(&(Launch){function, {x, y, z}, {width, height, depth}, arguments, extra, false, shared_bytes},       \
+                  stream_of(stream))
 #define DRIVER_PARAMETERS                                                                                              \
     const void *function, unsigned x, unsigned y, unsigned z, unsigned width, unsigned height, unsigned depth,         \
-        UNUSED unsigned shared_bytes, Handle stream, void **arguments
+        unsigned shared_bytes, Handle stream, void **arguments
 STREAM_API(cuLaunchKernel, DRIVER_LAUNCH(extra), DRIVER_PARAMETERS, void **extra)
 STREAM_API(cuLaunchCooperativeKernel, DRIVER_LAUNCH(NULL), DRIVER_PARAMETERS)
 
@@ -170,27 +196,44 @@ typedef struct {
     Dim3 grid, block;
     size_t shared_bytes;
     Handle stream;
-    const struct {
+    const struct LaunchAttribute {
         unsigned id;
-        int padding, value[16];
+        union {
+            int number;
+            struct {
+                Event *event;
+                unsigned flags;
+            };
+            char room[64];
+        };
     } * attributes;
     unsigned attribute_count;
 } Extended;
 
+// The event of a launch's completion says that the kernel has begun, and so is recorded before it.
+static int apply_attribute(const struct LaunchAttribute *attribute, Launch *launch, Stream *stream) {
+    if (attribute->id == PROGRAMMATIC_EVENT)
+        session_gap("a launch records an event before its kernel ends, which a trace cannot say");
+    if (attribute->id > LAST_ATTRIBUTE || (attribute->id == DEVICE_UPDATABLE && attribute->number))
+        session_gap("a launch has the attribute %u, which the virtual device does not model", attribute->id);
+    launch->early |= attribute->id == PROGRAMMATIC_SERIALIZATION && attribute->number;
+    return attribute->id == COMPLETION_EVENT ? event_record(attribute->event, stream, attribute->flags) : SUCCESS;
+}
+
 static int launch_extended(const Extended *config, const void *function, void **arguments, void **extra,
                            Handle default_stream) {
     LOCKED;
-    Launch launch = {function, config->grid, config->block, arguments, extra, false};
-    for (unsigned i = 0; i < config->attribute_count; i++) {
-        if (config->attributes[i].id == PROGRAMMATIC_EVENT || config->attributes[i].id == COMPLETION_EVENT)
-            session_gap("a launch records an event before its kernel ends, which a trace cannot say");
-        if (config->attributes[i].id > LAST_ATTRIBUTE ||
-            (config->attributes[i].id == DEVICE_UPDATABLE && config->attributes[i].value[0]))
-            session_gap("a launch has the attribute %u, which the virtual device does not model",
-                        config->attributes[i].id);
-        launch.early |= config->attributes[i].id == PROGRAMMATIC_SERIALIZATION && config->attributes[i].value[0];
+    Launch launch = {function, config->grid, config->block, arguments, extra, false, (unsigned)config->shared_bytes};
+    Stream *stream = stream_of(config->stream ? config->stream : default_stream);
+    int status = SUCCESS;
+    bool records = false;
+    for (unsigned i = 0; i < config->attribute_count && status == SUCCESS; i++) {
+        status = apply_attribute(&config->attributes[i], &launch, stream);
+        records |= config->attributes[i].id == COMPLETION_EVENT;
     }
-    return launch_kernel(&launch, stream_of(config->stream ? config->stream : default_stream));
+    if (records && launch.early)
+        session_gap("a dependent launch records the event of its completion, which a trace cannot say");
+    return status == SUCCESS ? launch_kernel(&launch, stream) : status;
 }
 
 #define EXTENDED_LAUNCHES(suffix, default_stream)                                                                      \
@@ -218,11 +261,13 @@ static int launch_host(Handle handle, HostFunction host, bool takes_status) {
     Stream *stream = stream_of(handle);
     if (!stream || !host.function)
         return fault(stream ? INVALID_VALUE : INVALID_HANDLE);
-    if (stream->capture && takes_status)
-        return fault(CAPTURE_UNSUPPORTED);
+    if (stream->capture && takes_status) {
+        capture_break(stream, "cudaStreamAddCallback");
+        return SUCCESS;
+    }
     launch_host_function(stream);
     if (stream->capture) {
-        Node *node = stream->capture->nodes[stream->capture->count - 1];
+        Node *node = capture_latest_node(stream);
         node->type = NODE_HOST;
         node->host = host;
     } else if (!xla_defer_callback(stream, host, takes_status ? &handle : NULL)) {
@@ -232,7 +277,8 @@ static int launch_host(Handle handle, HostFunction host, bool takes_status) {
 }
 STREAM_API(cudaLaunchHostFunc, launch_host(stream, (HostFunction){function, argument}, false), Handle stream,
            void (*function)(void *), void *argument)
-STREAM_API(cudaStreamAddCallback, launch_host(stream, (HostFunction){function, argument}, true), Handle stream,
-           void (*function)(void *), void *argument, UNUSED unsigned flags)
+STREAM_API(cudaStreamAddCallback,
+           flags ? fault(INVALID_VALUE) : launch_host(stream, (HostFunction){function, argument}, true), Handle stream,
+           void (*function)(void *), void *argument, unsigned flags)
 STREAM_ALIAS(cuLaunchHostFunc, cudaLaunchHostFunc)
 STREAM_ALIAS(cuStreamAddCallback, cudaStreamAddCallback)

@@ -13,8 +13,11 @@ typedef struct {
     Dim3 grid, block;
     void **arguments, **extra;
     bool early; // it may start before the stream's previous kernel ends
+    unsigned shared_bytes;
 } Launch;
 
+// The arguments of a valid launch, as its kernel finds them. The caller frees them.
+void *launch_pack(const Launch *launch, size_t *bytes);
 int launch_kernel(const Launch *launch, Stream *stream);
 // A library's kernel, which takes `accesses`. With NULL it may touch anything.
 int launch_library(Stream *stream, Accesses *accesses, const SkewWork *work);

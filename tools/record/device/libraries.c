@@ -16,7 +16,11 @@ API int cublasCreate_v2(Library **library) {
 ALIAS(cublasLtCreate, cublasCreate_v2)
 ALIAS(cudnnCreate, cublasCreate_v2)
 
+// It frees the handle's own memory, and so waits for its GPU.
 API int cublasDestroy_v2(Library *library) {
+    LOCKED;
+    if (library && streams_of_gpu(library->gpu))
+        gpu_synchronize(library->gpu, "destroying a library's handle");
     free(library);
     return SUCCESS;
 }
@@ -61,6 +65,16 @@ Stream *library_stream(const Library *library) {
 void library_finish_reduction(const Library *library, const char *name) {
     if (library_stream(library) && library->pointer_mode == POINTERS_ON_HOST)
         stream_synchronize(library_stream(library), name);
+}
+
+void library_read_host_scalar(const void *address, size_t bytes) {
+    const Allocation *allocation = memory_find(address);
+    if (!allocation || allocation->space == SPACE_DEVICE ||
+        !range_fits((Range){(uintptr_t)address, .bytes = bytes}, allocation))
+        return;
+    TEXT fields = {0};
+    region_add_list(&fields, "reads", (Range){(uintptr_t)address, .bytes = bytes}, allocation);
+    call_write_unlabelled("host", NULL, &fields);
 }
 
 static bool is_reduction(const char *name) {

@@ -15,6 +15,8 @@ enum { POINTERS_ON_HOST, POINTERS_ON_DEVICE };
 Stream *library_stream(const Library *library);
 // For a call that has just put a reduction in its stream. If its result goes to the host, it waits for it.
 void library_finish_reduction(const Library *library, const char *name);
+// A call reads a factor on the host as it is made. That matters where a stream may be writing it.
+void library_read_host_scalar(const void *address, size_t bytes);
 
 typedef struct {
     struct Attribute *attributes;

@@ -123,28 +123,54 @@ static void reduce(const Delivery *delivery, const char *part, bool last) {
     }
 }
 
+// Scaled by this, a float has the exponent and the mantissa of the same half, subnormal ones too, in its upper bits.
+static const float HALF_SCALE = 0x1p-112F;
+enum { HALF_SIGN = 0x8000, HALF_INFINITY = 0x7c00, HALF_NAN = 0x7e00, HALF_SHIFT = 13, FLOAT_INFINITY = 0x7f800000 };
+
+typedef union {
+    float value;
+    uint32_t bits;
+} Float;
+
+static float half_value(uint16_t half) {
+    Float size = {.bits = (uint32_t)(half & ~HALF_SIGN) << HALF_SHIFT};
+    if ((half & HALF_INFINITY) == HALF_INFINITY)
+        size.bits |= FLOAT_INFINITY;
+    return (half & HALF_SIGN ? -size.value : size.value) / HALF_SCALE;
+}
+
+// To the nearest, and a tie to even.
+static uint32_t round_away_bits(uint32_t bits, int count) {
+    return (bits + (1U << (count - 1)) - 1 + (bits >> count & 1)) >> count;
+}
+
+static uint16_t half_of(float value) {
+    uint32_t bits = (Float){value * HALF_SCALE}.bits, size = bits & INT32_MAX;
+    return (uint16_t)((bits >> 16 & HALF_SIGN) |
+                      (size > FLOAT_INFINITY ? HALF_NAN : MIN(round_away_bits(size, HALF_SHIFT), HALF_INFINITY)));
+}
+
 static double load_float(const Delivery *delivery, const char *from) {
     union {
-        _Float16 half;
+        uint16_t narrow;
         float single;
         double wide;
     } number = {.wide = 0};
-    bool is_bfloat = delivery->element == ELEMENT_BFLOAT; // the upper half of a float
-    memcpy((char *)&number + (is_bfloat ? sizeof(uint16_t) : 0), from, delivery->element_bytes);
-    if (delivery->element_bytes == sizeof(double))
-        return number.wide;
-    return is_bfloat || delivery->element_bytes == sizeof(float) ? number.single : (double)number.half;
+    memcpy(&number, from, delivery->element_bytes);
+    if (delivery->element_bytes > sizeof number.narrow)
+        return delivery->element_bytes == sizeof(double) ? number.wide : number.single;
+    return delivery->element == ELEMENT_BFLOAT ? (Float){.bits = (uint32_t)number.narrow << 16}.value
+                                               : half_value(number.narrow);
 }
 
 static void store_float(const Delivery *delivery, char *to, double value) {
-    uint32_t bits = 0;
-    memcpy(&bits, &(float){(float)value}, sizeof bits);
-    if (delivery->element == ELEMENT_BFLOAT) // rounded to the nearest, and a tie to even
-        memcpy(to, &(uint16_t){(uint16_t)((bits + 0x7fff + (bits >> 16 & 1)) >> 16)}, sizeof(uint16_t));
-    else if (delivery->element_bytes == sizeof(_Float16))
-        memcpy(to, &(_Float16){(_Float16)value}, sizeof(_Float16));
+    Float single = {(float)value};
+    uint16_t narrow =
+        delivery->element == ELEMENT_BFLOAT ? (uint16_t)round_away_bits(single.bits, 16) : half_of(single.value);
+    if (delivery->element_bytes == sizeof narrow)
+        memcpy(to, &narrow, sizeof narrow);
     else
-        memcpy(to, delivery->element_bytes == sizeof bits ? (void *)&bits : &value, delivery->element_bytes);
+        memcpy(to, delivery->element_bytes == sizeof single ? (void *)&single : &value, delivery->element_bytes);
 }
 
 static void reduce_floats(const Delivery *delivery, const char *part, bool last) {

@@ -4,6 +4,7 @@
 #include "allocators.h"
 #include "ordinals.h"
 #include "processes.h"
+#include "regions.h"
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -95,6 +96,25 @@ API int cuMemMap(void *address, UNUSED size_t bytes, size_t offset, Physical *ha
     if (handle->buffer != range->id || handle->offset != memory_offset(range, (uintptr_t)address))
         session_gap("cuMemMap maps memory beside other neighbours than it has elsewhere, and the trace takes the two "
                     "addresses to be apart");
+    return SUCCESS;
+}
+
+// Unlike cudaFree it need not wait for the GPU, so all use of the bytes must have ended. Shared memory lives on in its
+// other mappings, and a trace cannot tell their accesses from this one's.
+API int cuMemUnmap(void *address, size_t bytes) {
+    LOCKED;
+    const Allocation *range = memory_find(address);
+    if (!range || !range->id)
+        return INVALID_VALUE;
+    if (range->borrowed || processes_share()) {
+        session_assume("Memory that may be shared is taken to be unmapped only after its last use.");
+        return SUCCESS;
+    }
+    TEXT fields = {0};
+    region_add_list(
+        &fields, "writes",
+        (Range){(uintptr_t)address, MIN(bytes, range->base + range->bytes - (uintptr_t)address), .count = 1}, range);
+    call_write("host", NULL, "cuMemUnmap", &fields);
     return SUCCESS;
 }
 

@@ -31,23 +31,76 @@ static int take(const void *key, int result) {
         return REAL(name)(key);                                                                                        \
     }
 
-TAKES(pthread_mutex_lock, pthread_mutex_t)
-TAKES(pthread_mutex_trylock, pthread_mutex_t)
-GIVES(pthread_mutex_unlock, pthread_mutex_t)
-TAKES(pthread_rwlock_rdlock, pthread_rwlock_t)
-TAKES(pthread_rwlock_wrlock, pthread_rwlock_t)
-GIVES(pthread_rwlock_unlock, pthread_rwlock_t)
 TAKES(pthread_spin_lock, pthread_spinlock_t)
+TAKES(pthread_spin_trylock, pthread_spinlock_t)
 GIVES(pthread_spin_unlock, pthread_spinlock_t)
 TAKES(sem_wait, sem_t)
 TAKES(sem_trywait, sem_t)
 GIVES(sem_post, sem_t)
 
-API int sem_timedwait(sem_t *key, const struct timespec *until) {
-    return take(key, REAL(sem_timedwait)(key, until));
+// The forms of a wait that give up at some time. `finish` is given the key and the result.
+#define TIMED(timed, clocked, type, finish)                                                                            \
+    API int timed(__typeof__(type) *key, const struct timespec *until) {                                               \
+        return finish(key, REAL(timed)(key, until));                                                                   \
+    }                                                                                                                  \
+    API int clocked(__typeof__(type) *key, clockid_t clock, const struct timespec *until) {                            \
+        return finish(key, REAL(clocked)(key, clock, until));                                                          \
+    }
+#define LOCKS(prefix, verb, type, finish)                                                                              \
+    API int prefix##verb(__typeof__(type) *key) {                                                                      \
+        return finish(key, REAL(prefix##verb)(key));                                                                   \
+    }                                                                                                                  \
+    API int prefix##try##verb(__typeof__(type) *key) {                                                                 \
+        return finish(key, REAL(prefix##try##verb)(key));                                                              \
+    }                                                                                                                  \
+    TIMED(prefix##timed##verb, prefix##clock##verb, type, finish)
+
+static int enter(const pthread_mutex_t *mutex, int result) {
+    if (result == 0 && trace_thread_follows_pthreads())
+        trace_thread_enter(mutex);
+    return take(mutex, result);
 }
 
+API int pthread_mutex_unlock(pthread_mutex_t *mutex) {
+    trace_thread_leave(mutex);
+    give(mutex);
+    return REAL(pthread_mutex_unlock)(mutex);
+}
+
+// Readers follow writers, and not each other.
+static const void *key_of_readers(const pthread_rwlock_t *lock) {
+    return (const char *)lock + 1;
+}
+
+static int take_as_writer(const pthread_rwlock_t *lock, int result) {
+    return take(lock, take(key_of_readers(lock), result));
+}
+
+API int pthread_rwlock_unlock(pthread_rwlock_t *lock) {
+    give(lock->__data.__cur_writer ? (const void *)lock : key_of_readers(lock));
+    return REAL(pthread_rwlock_unlock)(lock);
+}
+
+TIMED(sem_timedwait, sem_clockwait, sem_t, take)
+LOCKS(pthread_mutex_, lock, pthread_mutex_t, enter)
+LOCKS(pthread_rwlock_, rdlock, pthread_rwlock_t, take)
+LOCKS(pthread_rwlock_, wrlock, pthread_rwlock_t, take_as_writer)
+
+static void note_condition(const pthread_mutex_t *mutex) {
+    if (trace_thread_follows_pthreads())
+        trace_thread_note_condition(mutex);
+}
+
+#define WAKES(name)                                                                                                    \
+    API int name(pthread_cond_t *condition) {                                                                          \
+        note_condition(NULL);                                                                                          \
+        return REAL(name)(condition);                                                                                  \
+    }
+WAKES(pthread_cond_signal)
+WAKES(pthread_cond_broadcast)
+
 static int retake(const pthread_mutex_t *mutex, int result) {
+    note_condition(mutex);
     take(mutex, 0);
     return result;
 }
@@ -110,6 +163,23 @@ API int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void
 
 API int pthread_join(pthread_t thread, void **result) {
     return take((const void *)thread, REAL(pthread_join)(thread, result));
+}
+
+// Whoever gets past it follows the thread that ran the function.
+static _Thread_local struct Once {
+    pthread_once_t *control;
+    void (*run)(void);
+} once_here;
+
+static void run_once(void) {
+    struct Once once = once_here;
+    once.run();
+    give(once.control);
+}
+
+API int pthread_once(pthread_once_t *control, void (*run)(void)) {
+    once_here = (struct Once){control, run};
+    return take(control, REAL(pthread_once)(control, run_once));
 }
 
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

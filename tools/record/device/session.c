@@ -213,6 +213,14 @@ int session_refuse(const char *call) {
 }
 
 int fault(int code) {
+    if (code == INVALID_HANDLE) {
+        LOCKED;
+        session_gap("a call is given a stream, an event or a graph that is destroyed or was never made");
+    }
+    return keep_fault(code);
+}
+
+int keep_fault(int code) {
     return last_fault = code;
 }
 

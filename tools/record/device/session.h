@@ -62,6 +62,9 @@ void session_check_flags(const char *what, uint64_t flags, uint64_t known);
 // Tells the user at once that a call is not implemented, notes the gap, and returns NOT_SUPPORTED.
 int session_refuse(const char *call);
 
-// Keeps an error for cudaGetLastError, and returns it.
+// Keeps an error for cudaGetLastError, and returns it. What CUDA does with a bad handle is not defined, so that is a
+// gap.
 int fault(int code);
+// The same with no gap, for a call that has no work to lose.
+int keep_fault(int code);
 int take_last_fault(bool clear);

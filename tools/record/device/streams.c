@@ -57,6 +57,7 @@ void stream_call(Stream *stream, const char *op, const char *name, const Text *f
     if (stream->capture)
         capture_keep_call(stream, op);
     call_write(op, &stream->place, name, fields);
+    capture_forbid_legacy(stream);
 }
 
 static void add_tick(Progress *progress, struct Tick tick) {
@@ -129,6 +130,7 @@ void stream_finish(Stream *stream) {
 
 void stream_synchronize(Stream *stream, const char *name) {
     call_write("stream_sync", &stream->place, name, NULL);
+    capture_forbid_legacy(stream);
     stream_finish(stream);
 }
 
@@ -182,7 +184,7 @@ API int cudaStreamDestroy(Handle handle) {
     LOCKED;
     Stream *stream = stream_of(handle);
     if (!stream || stream != handle)
-        return fault(INVALID_HANDLE);
+        return keep_fault(INVALID_HANDLE);
     stream->magic = 0;
     return SUCCESS;
 }
@@ -199,7 +201,7 @@ ALIAS(cuCtxGetStreamPriorityRange, cudaDeviceGetStreamPriorityRange)
 
 #define STREAM_GETTER(name, type, value)                                                                               \
     static int name##_of(const Stream *stream, __typeof__(type) *out) {                                                \
-        return stream ? (*out = (value), SUCCESS) : fault(INVALID_HANDLE);                                             \
+        return stream ? (*out = (value), SUCCESS) : keep_fault(INVALID_HANDLE);                                        \
     }                                                                                                                  \
     STREAM_API(cudaStreamGet##name, name##_of(stream_of(stream), out), Handle stream, __typeof__(type) *out)           \
     STREAM_ALIAS(cuStreamGet##name, cudaStreamGet##name)

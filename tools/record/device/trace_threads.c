@@ -29,6 +29,9 @@ static struct {
 static _Thread_local struct {
     TraceThread *trace_thread;
     Clock known;
+    Clock before_mutex; // what it knew when it entered `latest_mutex`, and its own calls since
+    const void *latest_mutex;
+    bool holds_mutex;
     bool claims;
     bool knows, learned; // anything at all, and anything since its last call
 } self;
@@ -171,6 +174,41 @@ void trace_thread_release(const void *key) {
 void trace_thread_acquire(const void *key) {
     if (trace_threads.count && key_clock_take(key, self.known.calls))
         self.knows = self.learned = true;
+}
+
+void trace_thread_enter(const void *mutex) {
+    if (self.holds_mutex)
+        return;
+    note_own_calls();
+    memcpy(&self.before_mutex, &self.known, (size_t)trace_threads.count * sizeof *self.known.calls);
+    self.latest_mutex = mutex;
+    self.holds_mutex = true;
+}
+
+void trace_thread_leave(const void *mutex) {
+    self.holds_mutex &= mutex != self.latest_mutex;
+}
+
+static const void *condition_key(const void *mutex) {
+    return (const char *)mutex + 1;
+}
+
+void trace_thread_note_condition(const void *mutex) {
+    if (mutex || self.latest_mutex)
+        key_clock_give(condition_key(mutex ? mutex : self.latest_mutex), NULL, 0);
+}
+
+LockedCall trace_thread_locked_call(void) {
+    if (!self.holds_mutex || !trace_thread_follows_pthreads())
+        return (LockedCall){0};
+    int number = trace_thread_current();
+    return (LockedCall){self.latest_mutex, number, self.before_mutex.calls[number] = trace_threads.all[number].calls};
+}
+
+bool trace_thread_follows_by_luck(LockedCall call) {
+    return self.holds_mutex && call.mutex == self.latest_mutex &&
+           self.before_mutex.calls[call.trace_thread] < call.calls &&
+           !key_clock_take(condition_key(call.mutex), self.known.calls);
 }
 
 size_t trace_thread_export(Position *positions) {

@@ -30,6 +30,25 @@ void trace_thread_acquire(const void *key);
 // Whether pthread calls order this thread.
 bool trace_thread_follows_pthreads(void);
 
+// A lock orders two threads' calls only as they happened to take it, unless the program also tells by it whose turn it
+// is, as with a condition variable. These follow the outermost mutex that a thread holds, and need no lock either.
+void trace_thread_enter(const void *mutex);
+void trace_thread_leave(const void *mutex);
+// The mutex, or with NULL the one that this thread last entered, goes with a condition variable.
+void trace_thread_note_condition(const void *mutex);
+
+// A call, and the mutex that it was made under.
+typedef struct {
+    const void *mutex;
+    int trace_thread;
+    uint32_t calls;
+} LockedCall;
+
+// The call that this thread has just made.
+LockedCall trace_thread_locked_call(void);
+// Whether nothing but a plain mutex that it holds puts this thread after the call.
+bool trace_thread_follows_by_luck(LockedCall call);
+
 // So many calls of a trace thread of the process whose log has this number.
 typedef struct {
     uint32_t process, trace_thread, calls;

@@ -2,6 +2,7 @@
 #include "values.h"
 
 #include "memory.h"
+#include "trace_threads.h"
 
 #include <inttypes.h>
 
@@ -33,14 +34,28 @@ static void note_unknown_value(const char *writer) {
     session_gap("`%s` may write a flag that is waited for, and what the flag then holds is not known", writer);
 }
 
-static void write_call(Stream *stream, const char *op, Word word, uint64_t value, const char *more) {
+static Text word_fields(Word word, uint64_t value, const char *more) {
     const Allocation *allocation = memory_find(word.address);
+    Text fields = {0};
+    text_add(&fields, ",\"buf\":%" PRIu64 ",\"offset\":%" PRIu64 ",\"value\":%" PRIu64 "%s", allocation->id,
+             memory_offset(allocation, (uintptr_t)word.address), value, more);
+    return fields;
+}
+
+static void write_call(Stream *stream, const char *op, Word word, uint64_t value, const char *more) {
     if (value > LARGEST_VALUE)
         session_gap("a stream memory operation has a value of 2^53 or more, which a trace cannot hold");
-    TEXT fields = {0};
-    text_add(&fields, ",\"buf\":%" PRIu64 ",\"offset\":%" PRIu64 ",\"value\":%" PRIu64 "%s", allocation->id,
-             memory_offset(allocation, (uintptr_t)word.address), MIN(value, LARGEST_VALUE), more);
+    TEXT fields = word_fields(word, MIN(value, LARGEST_VALUE), more);
     stream_call(stream, op, word.kernel, &fields);
+}
+
+// Returns whether it is new.
+static bool note_seen(Word word) {
+    if (map_get(&words.seen, word.address))
+        return false;
+    map_put(&words.seen, word.address, &words);
+    APPEND(words.all, words.count, (Word){word.address, word.bytes, NULL});
+    return true;
 }
 
 static uint64_t value_of(Word word) {
@@ -55,12 +70,8 @@ static int check_word(Stream *stream, Word word) {
         return INVALID_HANDLE;
     if (!allocation || !allocation->id || (uintptr_t)word.address % word.bytes)
         return INVALID_VALUE;
-    if (!map_get(&words.seen, word.address)) {
-        map_put(&words.seen, word.address, &words);
-        APPEND(words.all, words.count, (Word){word.address, word.bytes, NULL});
-        if (value_of(word)) // a trace's words begin at 0
-            write_call(stream, "write_value", word, value_of(word), "");
-    }
+    if (note_seen(word) && value_of(word)) // a trace's words begin at 0
+        write_call(stream, "write_value", word, value_of(word), "");
     return SUCCESS;
 }
 
@@ -68,7 +79,7 @@ static int write_value(Stream *stream, Word word, uint64_t value, unsigned flags
     session_check_flags("a stream's write of a word", flags, 0); // the one flag leaves out the fence before it
     int status = check_word(stream, word);
     if (status == SUCCESS)
-        write_call(stream, "write_value", word, value, "");
+        write_call(stream, "write_value", word, value, word.kernel ? "" : ",\"by\":\"stream\"");
     if (status == SUCCESS && !stream->capture && !call_is_diverted())
         memcpy((void *)word.address, &value, word.bytes); // for a host that watches it
     return status;
@@ -143,10 +154,30 @@ int values_write_flag(Stream *stream, const char *kernel, void *address, const K
                                        : add_value(stream, word, flag->value);
 }
 
+// A copy or a memset of one word may be how a stream sets a flag, even before anything waits for it. The trace has
+// that only if something does. Frameworks copy many scalars, and no flags.
+static bool note_copied_flag(Stream *stream, Word word) {
+    const Allocation *allocation = memory_find(word.address);
+    if ((word.bytes != sizeof(uint32_t) && word.bytes != sizeof(uint64_t)) || (uintptr_t)word.address % word.bytes ||
+        !allocation || allocation->space == SPACE_PAGEABLE || !value_of(word) || value_of(word) > LARGEST_VALUE ||
+        (trace_threads_handed_over() && !map_get(&words.seen, word.address)))
+        return false;
+    note_seen(word);
+    TEXT fields = word_fields(word, value_of(word), ",\"by\":\"copy\"");
+    call_write_unlabelled("write_value", &stream->place, &fields);
+    return true;
+}
+
 void values_note_overwrite(Stream *stream, const void *address, size_t bytes) {
-    for (size_t i = 0; i < words.count; i++)
-        if ((uintptr_t)words.all[i].address - (uintptr_t)address < bytes && memory_find(words.all[i].address))
-            write_call(stream, "write_value", words.all[i], value_of(words.all[i]), "");
+    if (note_copied_flag(stream, (Word){address, bytes, NULL}))
+        return;
+    for (size_t i = 0; i < words.count; i++) {
+        Word word = words.all[i];
+        if ((uintptr_t)word.address - (uintptr_t)address >= bytes || !memory_find(word.address))
+            continue;
+        TEXT fields = word_fields(word, MIN(value_of(word), LARGEST_VALUE), ",\"by\":\"overwrite\"");
+        call_write_unlabelled("write_value", &stream->place, &fields);
+    }
 }
 
 #define VALUE_CALLS(bits)                                                                                              \
@@ -190,6 +221,6 @@ static int run_batch(Stream *stream, unsigned count, const Operation *operations
     }
     return status;
 }
-STREAM_API(cuStreamBatchMemOp_v2, run_batch(stream_of(stream), count, operations), Handle stream, unsigned count,
-           const Operation *operations, UNUSED unsigned flags)
+STREAM_API(cuStreamBatchMemOp_v2, flags ? INVALID_VALUE : run_batch(stream_of(stream), count, operations),
+           Handle stream, unsigned count, const Operation *operations, unsigned flags)
 STREAM_ALIAS(cuStreamBatchMemOp, cuStreamBatchMemOp_v2)
