@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 Record = dict[str, object]
@@ -39,7 +40,53 @@ def step(collectives: bool) -> Iterator[Record]:
         yield kernel("update", [f"grad{layer}"], [f"weight{layer}"])
 
 
-STEP_OPS = len(list(step(True)))
+def op(kind: str, **fields: object) -> Record:
+    return {"op": kind, **fields}
+
+
+def edge(source: str, target: str, event: str = "ready") -> Iterator[Record]:
+    yield op("record", event=event, stream=source)
+    yield op("wait", event=event, stream=target)
+
+
+def ring_allocations() -> Iterator[Record]:
+    for layer in range(LAYERS + 1):
+        for kind in ("act", "weight", "grad", "shard", "inbox"):
+            yield op("alloc", buf=f"{kind}{layer}", bytes=BUFFER_BYTES)
+        yield op("alloc", buf=f"saved{layer}", bytes=BUFFER_BYTES, space="pinned")
+
+
+def ring_step() -> Iterator[Record]:
+    """A step on four streams with no race. Each layer copies a shard to the next GPU, with a signal each way."""
+    for layer in range(LAYERS):
+        act, weight, grad, shard, inbox = (f"{kind}{layer}" for kind in ("act", "weight", "grad", "shard", "inbox"))
+        yield op("signal", flag="empty", peer="-1", stream="compute")
+        yield kernel("norm", [act], [shard])
+        yield from edge("compute", "copy")
+        yield op("wait_signal", flag="empty", peer="+1", stream="copy")
+        yield op("memcpy", stream="copy", src=shard, dst={"buf": inbox, "gpu": "+1"})
+        yield op("signal", flag="full", peer="+1", stream="copy")
+        yield kernel("gemm", [shard, weight], [f"act{layer + 1}"])
+        yield op("wait_signal", flag="full", peer="-1", stream="compute")
+        yield kernel("wgrad", [inbox, act], [grad])
+        yield from edge("compute", "comm")
+        yield op("all_reduce", name="reduce", stream="comm", src=grad, dst=grad)
+        yield op("wait", event="ready", stream="offload")
+        yield op("memcpy", stream="offload", src=act, dst=f"saved{layer}")
+    for stream in ("copy", "comm", "offload"):
+        yield from edge(stream, "compute", "done")
+    for layer in range(LAYERS):
+        yield kernel("update", [f"grad{layer}"], [f"weight{layer}"])
+
+
+@dataclass
+class Job:
+    allocations: list[Record]
+    step: list[Record]
+
+
+PLAIN, ALONE = (Job(list(allocations()), list(step(collectives))) for collectives in (True, False))
+RING = Job(list(ring_allocations()), list(ring_step()))
 
 
 def write_trace(path: Path, ranks: int, records: Iterable[Record]) -> Path:
@@ -49,22 +96,22 @@ def write_trace(path: Path, ranks: int, records: Iterable[Record]) -> Path:
     return path
 
 
-def flat(path: Path, ops: int, ranks: int = 8) -> Path:
-    """A line for each op of each rank, in lock-step, as a recording has them."""
+def flat(path: Path, job: Job, ops: int, distinct: bool = False) -> Path:
+    """A line for each op of each of 8 ranks, in lock-step. With `distinct`, each step's ops have a name of their own."""
     lines = "".join(
-        json.dumps({**record, "rank": rank}, separators=(",", ":")) + "\n"
-        for record in step(True)
-        for rank in range(ranks)
+        json.dumps({**record, "rank": rank} | ({"name": "#"} if distinct else {}), separators=(",", ":")) + "\n"
+        for record in job.step
+        for rank in range(8)
     )
-    with write_trace(path, ranks, allocations()).open("a") as out:
-        out.writelines(lines for _ in range(-(-ops // (STEP_OPS * ranks))))
+    with write_trace(path, 8, job.allocations).open("a") as out:
+        out.writelines(lines.replace("#", f"step{number}") for number in range(-(-ops // (len(job.step) * 8))))
     return path
 
 
-def looped(path: Path, ranks: int, steps: int) -> Path:
-    """On one GPU it has no collectives, which PyTorch's sanitizer does not know."""
-    loop: list[Record] = [{"op": "repeat", "count": steps}, *step(ranks > 1), {"op": "end"}]
-    return write_trace(path, ranks, [*allocations(), *loop])
+def looped(path: Path, job: Job, ranks: int, steps: int, stepped: bool = False) -> Path:
+    """With `stepped`, the loop has a view of itself, which keeps the check from cutting it short."""
+    view = [op("view", buf="act0", of="act0")] if stepped else []
+    return write_trace(path, ranks, [*job.allocations, op("repeat", count=steps), *job.step, *view, op("end")])
 
 
 def varint(number: int) -> bytes:

@@ -12,6 +12,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+# It knows one GPU, so a signal is an event to it, and a copy or a collective is a kernel.
+EVENT_CALLS = dict.fromkeys(("record", "signal"), "_handle_event_record") | dict.fromkeys(
+    ("wait", "wait_signal"), "_handle_event_wait"
+)
+
 
 def calls_of(handler: Any, records: list[dict[str, Any]]) -> list[Callable[[], object]]:
     """The handler's call for each op of the loop, with its arguments built beforehand."""
@@ -23,20 +28,26 @@ def calls_of(handler: Any, records: list[dict[str, Any]]) -> list[Callable[[], o
             create(numbers[name])
         return numbers[name]
 
+    def buffers(record: dict[str, Any], keys: tuple[str, str]) -> set[int]:
+        regions = [*record.get(keys[0], []), *([record[keys[1]]] if keys[1] in record else [])]
+        names = (region if isinstance(region, str) else region["buf"] for region in regions)
+        return {number(name, handler._handle_memory_allocation) for name in names}
+
     calls: list[Callable[[], object]] = []
     for record in records:
-        if record.get("op") not in ("kernel", "record", "wait"):
+        if "stream" not in record:
             continue
         stream = number(record["stream"], handler._handle_stream_creation)
-        if record["op"] == "kernel":
-            reads, writes = (
-                {number(name, handler._handle_memory_allocation) for name in record[key]} for key in ("reads", "writes")
-            )
-            aliases: dict[int, list[str]] = {pointer: [] for pointer in reads | writes}
-            calls.append(partial(handler._handle_kernel_launch, stream, reads, writes, writes, record["name"], aliases))
+        if record["op"] in EVENT_CALLS:
+            event = number(record.get("event") or record["flag"], handler._handle_event_creation)
+            calls.append(partial(getattr(handler, EVENT_CALLS[record["op"]]), event, stream))
         else:
-            event = number(record["event"], handler._handle_event_creation)
-            calls.append(partial(getattr(handler, f"_handle_event_{record['op']}"), event, stream))
+            reads, writes = buffers(record, ("reads", "src")), buffers(record, ("writes", "dst"))
+            aliases: dict[int, list[str]] = {pointer: [] for pointer in reads | writes}
+            launch = partial(
+                handler._handle_kernel_launch, stream, reads - writes, writes, writes, record["op"], aliases
+            )
+            calls.append(launch)
     return calls
 
 
