@@ -209,11 +209,12 @@ static void signals_leave_nothing(void) {
         {"sweep long.jsonl --fidelity step --gpus 1024,2048 --html old", "0 of 2 points", SIGTERM},
     };
     enter_fresh_folder();
-    expect(
-        "echo precious >old; trace() { echo '{\"skew\":1,\"ranks\":1024}'; echo '{\"op\":\"repeat\",\"count\":'$1'}'; "
-        "echo '{\"op\":\"all_reduce\",\"bytes\":1073741824}'; echo '{\"op\":\"end\"}'; }; trace 5000000 "
-        ">endless.jsonl; trace 200 >long.jsonl",
-        0, "", "");
+    expect("echo precious >old; trace() { echo '{\"skew\":1,\"ranks\":1024}'; "
+           "echo '{\"op\":\"alloc\",\"buf\":\"x\",\"bytes\":8}'; echo '{\"op\":\"repeat\",\"count\":'$1'}'; "
+           "echo '{\"op\":\"view\",\"buf\":\"x\",\"of\":\"x\"}'; " // so that the check steps every iteration
+           "echo '{\"op\":\"all_reduce\",\"bytes\":1073741824}'; echo '{\"op\":\"end\"}'; }; trace 4000000 "
+           ">endless.jsonl; trace 200 >long.jsonl",
+           0, "", "");
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
         g_autofree char *script = g_strconcat("exec skew ", cases[i].arguments, NULL);
