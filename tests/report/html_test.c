@@ -298,6 +298,20 @@ static void every_kind_of_result_has_a_page(void) {
     }
 }
 
+static void a_recording_shows_its_step_and_memory(void) {
+    if (!has_browser())
+        return;
+    g_autofree char *trace = test_quoted_file(
+        "steps.jsonl", "{'skew':1,'ranks':1}|{'op':'repeat','count':4}|{'op':'kernel','us':300,'module':'Net.head'}|"
+                       "{'op':'kernel','us':100}|{'op':'device_sync'}|{'op':'host','step':true}|{'op':'end'}|"
+                       "{'op':'host','allocated_bytes':1e11}|{'op':'host','at':'train.py:7','held_bytes':1e11}");
+    show("run", trace);
+    const char *const parts[] = {"Steady step", "Net.head\t1\t300 ", "(in no module)", "train.py:7\t93.1 GiB",
+                                 "does not fit"};
+    for (size_t i = 0; i < G_N_ELEMENTS(parts); i++)
+        assert_page(TEXT, parts[i]);
+}
+
 // Made-up times for the two kernels of a trace: the first as simulated, and the second twice that.
 static char *synthetic_result(const char *trace_path) {
     g_autoptr(SkewTrace) trace = skew_trace_open(trace_path, NULL, NULL);
@@ -375,6 +389,7 @@ int main(int argc, char **argv) {
     g_test_add_func("/html/names", names_stay_text);
     g_test_add_func("/html/sweep", a_sweep_shades_where_it_is_wrong);
     g_test_add_func("/html/kinds", every_kind_of_result_has_a_page);
+    g_test_add_func("/html/steps", a_recording_shows_its_step_and_memory);
     g_test_add_func("/html/compare", a_comparison_says_where_its_figures_are_from);
     g_test_add_func("/html/large-run", a_large_run_is_summarised);
     browser = browser_start();

@@ -50,7 +50,7 @@ function runTiles(data) {
   return tiles(
     tile(result.finished ? 'Simulated time' : 'Stuck after', showTime(result.time_us),
       result.recorded?.gpu_span_us > 0 ? `GPU span ${showTime(result.gpu_span_us)}; recorded ${showTime(result.recorded.gpu_span_us)}` : `GPU span ${showTime(result.gpu_span_us)}`),
-    verdictTile(data), part('Compute', 'compute_us'), part('Exposed communication', 'exposed_comm_us'),
+    stepTile(result), verdictTile(data), part('Compute', 'compute_us'), part('Exposed communication', 'exposed_comm_us'),
     Number.isInteger(result.recorded?.straggler) && tile('Straggler', `rank ${result.recorded.straggler}`, 'the others wait for it most', 'doubt'),
     result.tokens_per_s > 0 && tile('Tokens a second', showLarge(result.tokens_per_s), result.mfu > 0 && `${showShare(result.mfu)} MFU`),
     result.hbm_bytes > 0 && tile('HBM', showBytes(result.hbm_bytes), result.fits ? 'fits' : 'does not fit', result.fits ? undefined : 'bad'));
@@ -71,10 +71,11 @@ function runPage(data) {
   return {
     subtitle: machineTitle(result),
     footer: 'Times are simulated.',
-    badges: [verdictBadge(result.verdict), outcomeBadge(result), changedBadge(data)],
+    badges: [verdictBadge(result.verdict), outcomeBadge(result), result.fits === false && badge('does not fit', 'bad'), changedBadge(data)],
     parts: [runTiles(data), timeline?.node, findingsCard(data, timeline), acceptedCard(data),
       result.incident_count > 0 && card('What went wrong in this run', [], describeDamage(result)),
       columns(machineCard(data.machine), html('div', {class: 'stack'}, gpuTimesCard(data.gpu_times), criticalPathCard(data))),
+      modulesCard(result), memoryCard(result), accuracyCard(result),
       resultCautions(data)],
   };
 }
