@@ -3,7 +3,8 @@
 // keys and values instead.
 #include "models/gpu/cost.h"
 
-enum { MOST_DECODED_QUERIES = 4, HEAD_STEP = 64, WIDEST_USUAL_HEAD = 128, DECODED_KEYS_A_BLOCK = 256 };
+enum { MOST_DECODED_QUERIES = 4, HEAD_STEP = 64, WIDEST_USUAL_HEAD = 128, DECODED_KEYS_PER_BLOCK = 256 };
+enum { LEAST_TILE = 64, MOST_SAMPLED_TILES = 64 };
 
 // By backend and direction: the rows that a block owns, and those that it takes in a step.
 static const double TILES[ATTENTION_KINDS][2][2] = {
@@ -43,7 +44,7 @@ static double pair_bytes(const Setting *setting, const KernelShape *shape, doubl
 static Cost decode_cost(const Setting *setting, const KernelShape *shape) {
     double kv_heads = or_default(shape->kv_heads, shape->heads), keys = most_keys(shape);
     double runs = or_default(shape->batch, 1) * kv_heads, bytes = pair_bytes(setting, shape, kv_heads, keys);
-    double splits = fmax(fmin(floor(2 * setting->sms / runs), ceil(keys / DECODED_KEYS_A_BLOCK)), 1);
+    double splits = fmax(fmin(floor(2 * setting->sms / runs), ceil(keys / DECODED_KEYS_PER_BLOCK)), 1);
     PassKind kind = shape->backend == BACKEND_CUDNN   ? PASS_DECODE_CUDNN
                     : shape->backend == BACKEND_FLASH ? PASS_DECODE_FLASH
                                                       : PASS_DECODE;
@@ -76,19 +77,35 @@ static double score_cycles(const Setting *setting, const KernelShape *shape, Att
            shape->dropout * pass->dropout_cycles + shape->masked * common->mask_cycles;
 }
 
-// The time in the SMs. A mask saves only the steps that it hides wholly.
-static double blocks_us(const Setting *setting, const KernelShape *shape, AttentionKind kind, double *blocks) {
-    const AttentionPassConstants *pass = &setting->system->kernel.attention.passes[kind][shape->backward];
+// The rows that the block walks through which owns those from `first` on. A mask saves only the steps that it hides
+// wholly. Seen from the last key back, the backward pass has the same mask as the forward one.
+static double walk_of(const KernelShape *shape, double first, double tile, double step) {
     double owned = shape->backward ? shape->keys : shape->queries,
            walked = shape->backward ? shape->queries : shape->keys;
-    double tile = TILES[kind][shape->backward][0], step = TILES[kind][shape->backward][1];
-    double edges = (shape->causal + (most_keys(shape) < shape->keys)) * (tile + step) / 2;
-    double longest = round_up(fmin(walked, most_keys(shape) < shape->keys ? most_keys(shape) + edges : walked), step);
-    double mean = edges > 0 ? fmin(visible_scores(shape) / owned + edges / 2, longest) : longest;
-    double row_cycles = tile * score_cycles(setting, shape, kind);
+    double diagonal = first + (shape->backward ? fmin(walked - owned, 0) : fmax(walked - owned, 0));
+    double end = shape->causal ? fmin(diagonal + tile, walked) : walked, reach = most_keys(shape);
+    double begin = reach >= shape->keys ? 0 : shape->causal ? diagonal - reach : walked - reach - tile;
+    return fmax(round_up(end, step) - floor(fmax(begin, 0) / step) * step, 0);
+}
+
+// The time in the SMs.
+static double blocks_us(const Setting *setting, const KernelShape *shape, AttentionKind kind, double *blocks) {
+    const AttentionPassConstants *pass = &setting->system->kernel.attention.passes[kind][shape->backward];
+    double owned = shape->backward ? shape->keys : shape->queries, step = TILES[kind][shape->backward][1];
+    // Wide heads leave room for only a small tile.
+    double tile = shape->head > WIDEST_USUAL_HEAD ? LEAST_TILE : TILES[kind][shape->backward][0];
+    double tiles = ceil(owned / tile), mean = 0, longest = 0;
+    int samples = (int)fmin(tiles, MOST_SAMPLED_TILES);
+    for (int i = 0; i < samples; i++) {
+        double walk = walk_of(shape, floor((i + 0.5) * tiles / samples) * tile, tile, step);
+        mean += walk / samples;
+        longest = fmax(longest, walk);
+    }
+    bool ragged = fmod(shape->queries, tile) + fmod(shape->keys, tile) > 0;
+    double row_cycles = tile * score_cycles(setting, shape, kind) * (ragged ? pass->ragged : 1);
     double mean_cycles = mean * row_cycles + pass->block_cycles,
            longest_cycles = longest * row_cycles + pass->block_cycles;
-    *blocks = or_default(shape->batch, 1) * shape->heads * ceil(owned / tile);
+    *blocks = or_default(shape->batch, 1) * shape->heads * tiles;
     double waves = *blocks / setting->sms;
     double tail = (ceil(waves) - waves) * mean_cycles + longest_cycles - mean_cycles;
     return cycles_us(setting, fmax(waves * mean_cycles + pass->tail * tail, longest_cycles)) /

@@ -34,8 +34,10 @@ static Cost depthwise_cost(const Setting *setting, const KernelShape *shape, Siz
     // A gradient's kernel tests each tap for every pixel of the input, whatever the stride.
     double pixels = shape->backward ? (sizes.inputs + sizes.outputs) / 2 : sizes.outputs, count = product_count(shape);
     PassKind kind = (shape->channels_last ? PASS_DEPTHWISE_NHWC : PASS_DEPTHWISE_NCHW) + shape->backward;
-    Cost cost =
-        pass_cost(setting, kind, (Pass){.bytes = count * sizes.bytes, count * pixels * shape->filters * shape->window});
+    // With channels last, one instruction takes two elements of 16 bits.
+    double taps =
+        count * pixels * shape->filters * shape->window * (shape->channels_last ? setting->element_bytes / 2 : 1);
+    Cost cost = pass_cost(setting, kind, (Pass){.bytes = count * sizes.bytes, taps});
     cost.launches = count;
     return cost;
 }

@@ -59,6 +59,7 @@ static double demand_stretch(const Demand *demand, double slowdown) {
 }
 
 Demand demand_slowed(Demand demand, double slowdown) {
+    slowdown = fmax(slowdown * (1 - demand.headroom), 1);
     double stretch = demand_stretch(&demand, slowdown);
     demand.us *= stretch;
     demand.hbm /= stretch;

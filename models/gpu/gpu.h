@@ -15,6 +15,7 @@ typedef struct {
     double blocks; // that each fill an SM, and run in waves
     bool paired;   // its blocks take SMs in pairs
     uint32_t launches;
+    double headroom; // the share by which the clock may fall before it is slowed
 
     double watts; // that the GPU would draw at its full clock, or 0 if that is not known
 } Demand;

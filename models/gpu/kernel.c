@@ -32,15 +32,19 @@ double kernel_flops(const KernelWork *work) {
     }
 }
 
+static bool is_vector(const Setting *setting) {
+    return setting->dtype == DTYPE_FP32 || setting->dtype == DTYPE_FP64;
+}
+
 // What the whole GPU would draw at its full clock: a part for being busy, one for HBM, and one for arithmetic.
 static double watts_of(const Setting *setting, const Cost *cost, double flops) {
     const SkewSystem *system = setting->system;
-    bool vector = setting->dtype == DTYPE_FP32 || setting->dtype == DTYPE_FP64;
+
     double arithmetic =
         cycles_us(setting, flops / system->gpu.flops_per_cycle[setting->dtype] / system->gpu.sms) / cost->us;
     return system->power.rated_w *
            (system->power.idle_share + system->power.busy_share + system->power.hbm_share * cost->hbm_us / cost->us +
-            (vector ? system->power.vector_share : system->power.tensor_share) * fmin(arithmetic, 1));
+            (is_vector(setting) ? system->power.vector_share : system->power.tensor_share) * fmin(arithmetic, 1));
 }
 
 static Setting setting_of(const SkewSystem *system, const KernelWork *work, bool warm) {
@@ -62,16 +66,22 @@ static Demand shape_demand(const SkewSystem *system, const KernelWork *work, boo
     // The model knows the launches of a library, which a recording does not see. It may not know all those of an op.
     cost.us += fmax(work->launches - cost.launches, 0) * system->kernel.least_us;
     cost.us = fmax(cost.us, 1e-6);
-    double blocks = fmax(cost.blocks, 1);
-    return (Demand){.us = cost.us * system->kernel.scale,
-                    .sms = fmin(blocks, setting.sms),
-                    .hbm = cost.hbm_us / cost.us,
-                    .sm_share = cost.sm_us / cost.us,
-                    .bound_share = fmax(cost.sm_us, cost.hbm_us) / cost.us,
-                    .blocks = setting.sms < system->gpu.sms ? fmin(blocks, setting.sms) : blocks,
-                    .paired = shape_family(work->shape) == FAMILY_MATMUL && system->gpu.mma_share < 1,
-                    .launches = (uint32_t)fmin(fmax(cost.launches, work->launches), INT32_MAX),
-                    .watts = watts_of(&setting, &cost, kernel_flops(work))};
+    double blocks = fmax(cost.blocks, 1), flops = kernel_flops(work);
+    return (Demand){
+        .us = cost.us * system->kernel.scale,
+        .sms = fmin(blocks, setting.sms),
+        .hbm = cost.hbm_us / cost.us,
+        .sm_share = cost.sm_us / cost.us,
+        .bound_share = fmax(cost.sm_us, cost.hbm_us) / cost.us,
+        .blocks = setting.sms < system->gpu.sms ? fmin(blocks, setting.sms) : blocks,
+        .paired =
+            shape_family(work->shape) == FAMILY_MATMUL &&
+                    system->gpu.mma_share<1, .launches = (uint32_t)fmin(fmax(cost.launches, work->launches), INT32_MAX),
+                                          .headroom = flops> 0 &&
+                    !is_vector(&setting)
+                ? 1 - 1 / system->gpu.boost
+                : 0,
+        .watts = watts_of(&setting, &cost, flops)};
 }
 
 Demand kernel_demand(const SkewSystem *system, const KernelWork *work) {

@@ -14,6 +14,7 @@ typedef struct {
     double product_cycles; // for one multiplication and its addition
     double k_steps, k_step;
     double memory_us;
+    bool may_split;
 } Search;
 
 // The product of operands of 8 bits or fewer is stored in 16.
@@ -49,7 +50,7 @@ static void try_tile(const Search *search, double rows, double columns, Cost *be
     if ((rows > LONG_SIDES[0] && rows >= 2 * gemm->m) || (columns > LONG_SIDES[0] && columns >= 2 * gemm->n))
         return; // a smaller tile covers as much
     double tiles = gemm->batch * ceil(gemm->m / rows) * ceil(gemm->n / columns);
-    double most_splits = gemm->batch > 1 ? 1 : floor(search->k_steps / LEAST_SPLIT_STEPS);
+    double most_splits = !search->may_split ? 1 : floor(search->k_steps / LEAST_SPLIT_STEPS);
     // Splitting pays only where it fills the first wave or the second.
     for (int waves = 0; waves <= 2; waves++) {
         double splits = waves ? fmin(floor(waves * search->setting->sms / tiles), most_splits) : 1;
@@ -65,14 +66,15 @@ Cost gemm_cost(const Setting *setting, GemmKind kind, Gemm gemm) {
     const SkewSystem *system = setting->system;
     const GemmConstants *constants = &system->kernel.matmul.kinds[kind];
     double rate = system->gpu.flops_per_cycle[setting->dtype] * system->kernel.compute_efficiency * constants->speed;
-    double k_step = kind == GEMM_VECTOR ? 8 : K_STEP_BYTES / setting->element_bytes;
+    double k_step = kind == GEMM_VECTOR || kind == GEMM_FP64 ? 8 : K_STEP_BYTES / setting->element_bytes;
     Search search = {setting,
                      constants,
                      &gemm,
                      2 * gemm.loop_cost / rate,
                      ceil(gemm.k / k_step),
                      k_step,
-                     memory_us(setting, gemm.bytes * constants->traffic)};
+                     memory_us(setting, gemm.bytes * constants->traffic),
+                     gemm.batch == 1 && kind != GEMM_CONVOLUTION};
     if (gemm.m * gemm.n == 0)
         return (Cost){.us = constants->fixed_us, .launches = 1, .constants = constants};
     Cost best = {.us = INFINITY};
@@ -90,7 +92,7 @@ Cost gemm_cost(const Setting *setting, GemmKind kind, Gemm gemm) {
 // The largest power of two, up to a vector's bytes, that divides the length of every row in memory.
 static double alignment(const Setting *setting, const KernelShape *shape, bool left_transposed, bool right_transposed) {
     double lengths[] = {left_transposed ? shape->m : shape->k, right_transposed ? shape->k : shape->n, shape->n};
-    unsigned bytes = VECTOR_BYTES;
+    unsigned bytes = shape->k == 1 ? (unsigned)result_bytes(setting) : VECTOR_BYTES;
     for (size_t i = 0; i < G_N_ELEMENTS(lengths); i++)
         while (bytes > 1 && lengths[i] > 1 && fmod(lengths[i] * result_bytes(setting), bytes) != 0)
             bytes /= 2;
@@ -104,7 +106,7 @@ static GemmKind kind_of(const Setting *setting, const KernelShape *shape, double
     if (setting->element_bytes == 1)
         return shape->block_scaled ? GEMM_BLOCK_SCALED : GEMM_FP8;
     if (setting->element_bytes > 2 && dtype != DTYPE_TF32)
-        return GEMM_VECTOR;
+        return dtype == DTYPE_FP64 ? GEMM_FP64 : GEMM_VECTOR;
     if (shape->grouped)
         return GEMM_GROUPED;
     if (aligned_to < VECTOR_BYTES)
@@ -122,10 +124,15 @@ Cost matmul_cost(const Setting *setting, const KernelShape *shape) {
     GemmKind kind = kind_of(setting, shape, aligned_to);
     double bytes =
         (shape->m + shape->n) * shape->k * setting->element_bytes + shape->m * shape->n * result_bytes(setting);
+    // Where its fast tiles do not apply, a library streams the matrix past a vector.
+    if (fmin(shape->m, shape->n) == 1 && (kind == GEMM_VECTOR || kind == GEMM_FP64 || kind == GEMM_UNALIGNED)) {
+        double rows = batch * shape->m * shape->n;
+        return pass_cost(setting, PASS_GEMV, (Pass){batch * bytes, rows * shape->k, rows, shape->k});
+    }
     Gemm gemm = {batch, shape->m, shape->n, shape->k, batch * bytes, 1, 1};
     if (kind == GEMM_UNALIGNED) {
         gemm.loop_cost = 1 / system->gpu.mma_share;
-        gemm.load_cost = aligned_to < 4 ? common->odd_loads : 1;
+        gemm.load_cost = (aligned_to < 4 ? common->odd_loads : 1) * (shape->bias ? common->unaligned_bias : 1);
     } else if (kind == GEMM_TF32) {
         // The newer instructions read TF32 only with k contiguous, so a GPU that has them must transpose what is not.
         double transposing = left_transposed * common->tf32_left + !right_transposed * common->tf32_right;

@@ -1,19 +1,20 @@
-// A GPU's power limit. The GPU lowers its clock until its mean draw, over a short window, is within `gpu.power_w`. So
-// a kernel alone runs at the full clock, and one among many does not.
+// The power limit. A GPU lowers its clock until its mean draw is within `gpu.power_w`.
 #pragma once
 
 #include "models/system/system.h"
 #include "sim/base/picos.h"
 
-// Zeroed, the GPU has been idle.
+// A moving average, over `power.window_us`, of what the GPU would draw at its full clock. A zeroed one has been idle.
 typedef struct {
-    double excess_w; // the mean of what the work would draw at the full clock, above idling
-    Picos until;     // the time up to which that counts the work
+    double excess_w; // above idling
+    Picos until;
 } Power;
 
-// How many times as slowly the SMs work, where they would draw `watts` at the full clock.
+// How many times as slow the SMs are under a lasting load that would draw `watts` at the full clock.
 double power_slowdown(const SkewSystem *system, double watts);
-// The same for a kernel that starts now.
-double power_slowdown_now(Power *power, const SkewSystem *system, Picos now);
-// Counts in that kernel.
-void power_draw(Power *power, const SkewSystem *system, double us, double watts);
+// Counts a kernel that starts `now`, and would draw `watts` for `us`. Returns the SMs' mean slowdown while it runs.
+double power_run(Power *power, const SkewSystem *system, Picos now, double us, double watts);
+// The clock has made that kernel take so much longer, which is no time to cool in.
+void power_prolong(Power *power, double us);
+// Chips differ, and so many that wait for each other run at the pace of the slowest. This is its expected slowdown.
+double slowest_chip(const SkewSystem *system, double gpus);

@@ -18,6 +18,7 @@ typedef enum {
     GEMM_BLOCK_SCALED,
     GEMM_TF32,
     GEMM_VECTOR,
+    GEMM_FP64,
     GEMM_UNALIGNED,
     GEMM_GROUPED,
     GEMM_CONVOLUTION,
@@ -41,6 +42,7 @@ typedef struct {
     double spare_waves;           // what a library loses by not having the best tile
     double tf32_left, tf32_right; // what an operand adds whose k is not contiguous
     double odd_loads;             // a factor on the loads of rows that are aligned to 2 bytes only
+    double unaligned_bias;        // a further factor, for a kernel that also adds a bias to such rows
     double least_channels;        // that a tap of a convolution costs
 } MatmulConstants;
 
@@ -53,6 +55,7 @@ typedef struct {
     double block_cycles, fixed_us, traffic;
     double padding; // the share that it computes of the padding of a head to a multiple of 64
     double wide;    // a factor on its products for heads over 128
+    double ragged;  // a factor on its scores where a length is no multiple of its tile
     double tail;    // the share that it pays of an incomplete wave
 } AttentionPassConstants;
 
@@ -106,6 +109,7 @@ typedef enum {
     PASS_NLL_LOSS,
     PASS_SCAN,
     PASS_SORT,
+    PASS_GEMV,
     PASS_DECODE,
     PASS_DECODE_CUDNN,
     PASS_DECODE_FLASH,

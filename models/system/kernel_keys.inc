@@ -19,7 +19,7 @@
     ATTEND(name, kind, way, dropout_cycles, CYCLES), ATTEND(name, kind, way, block_cycles, CYCLES), \
     ATTEND(name, kind, way, fixed_us, TIME), ATTEND(name, kind, way, traffic, RATIO), \
     ATTEND(name, kind, way, padding, PORTION), ATTEND(name, kind, way, wide, RATIO), \
-    ATTEND(name, kind, way, tail, PORTION)
+    ATTEND(name, kind, way, ragged, RATIO), ATTEND(name, kind, way, tail, PORTION)
 
 #define PASS(name, kind, member, ...) CONSTANT("pass." name "." #member, passes[kind].member, __VA_ARGS__)
 #define PASS_KEYS(name, kind) \
@@ -43,6 +43,7 @@ CONSTANT("matmul.spare_waves", matmul.spare_waves, NUMBER(0, 100, "waves")),
 CONSTANT("matmul.tf32_left", matmul.tf32_left, FACTOR),
 CONSTANT("matmul.tf32_right", matmul.tf32_right, FACTOR),
 CONSTANT("matmul.odd_loads", matmul.odd_loads, RATIO),
+CONSTANT("matmul.unaligned_bias", matmul.unaligned_bias, RATIO),
 CONSTANT("matmul.least_channels", matmul.least_channels, NUMBER(1, 1024, "channels")),
 GEMM_KEYS("half", GEMM_HALF),
 GEMM_KEYS("fp8", GEMM_FP8),
@@ -50,6 +51,7 @@ GEMM_KEYS("fp4", GEMM_FP4),
 GEMM_KEYS("block_scaled", GEMM_BLOCK_SCALED),
 GEMM_KEYS("tf32", GEMM_TF32),
 GEMM_KEYS("vector", GEMM_VECTOR),
+GEMM_KEYS("fp64", GEMM_FP64),
 GEMM_KEYS("unaligned", GEMM_UNALIGNED),
 GEMM_KEYS("grouped", GEMM_GROUPED),
 GEMM_KEYS("convolution", GEMM_CONVOLUTION),
@@ -104,6 +106,7 @@ PASS_KEYS("sorted_gradient", PASS_SORTED_GRADIENT), ROWS("sorted_gradient", PASS
 PASS("nll_loss", PASS_NLL_LOSS, fixed_us, TIME), SERIAL("nll_loss", PASS_NLL_LOSS),
 ROW_PASS_KEYS("scan", PASS_SCAN),
 ROW_PASS_KEYS("sort", PASS_SORT),
+ROW_PASS_KEYS("gemv", PASS_GEMV),
 ROW_PASS_KEYS("decode", PASS_DECODE),
 ROW_PASS_KEYS("decode_cudnn", PASS_DECODE_CUDNN),
 ROW_PASS_KEYS("decode_flash", PASS_DECODE_FLASH),

@@ -52,6 +52,8 @@ static const Key KEYS[] = {
     {FLOPS("fp4", DTYPE_FP4), FIT_NEVER},
     {KEY(gpu.capability, PART_ANY), NUMBER(1, 99, "version"), FIT_NEVER},
     {KEY(gpu.l2_mib, PART_SHAPES), NUMBER(1e-3, 2047, "MiB"), FIT_NEVER},
+    {KEY(gpu.boost, PART_SHAPES), NUMBER(1, 10, "factor"), FIT_NEVER},
+    {KEY(gpu.spread, PART_SHAPES), NUMBER(0, 1, "share"), FIT_NEVER},
     {KEY(gpu.mma_share, PART_SHAPES), SHARE, FIT_NEVER},
     {KEY(gpu.context_bytes, PART_ANY), NUMBER(0, 1e15, "bytes"), FIT_NEVER},
     {KEY(gpu.power_w, PART_ROOFLINE), NUMBER(1, 1e12, "W"), FIT_NEVER},

@@ -8,7 +8,7 @@
 #include "models/system/kernel_constants.h"
 #include "sim/skew.h"
 
-enum { SYSTEM_VERSION = 1, MOST_KEYS = 512 };
+enum { SYSTEM_VERSION = 1, MOST_KEYS = 640 };
 
 typedef struct {
     double gb_per_s, latency_us, copy_efficiency, nccl_efficiency;
@@ -52,7 +52,7 @@ struct SkewSystem {
     } node;
     struct {
         double sms, clock_ghz, hbm_gb_per_s, hbm_gib, copy_engines, flops_per_cycle[DTYPE_COUNT];
-        double capability, l2_mib, mma_share, power_w, context_bytes;
+        double capability, l2_mib, mma_share, boost, spread, power_w, context_bytes;
     } gpu;
     struct {
         double rated_w, idle_share, busy_share, hbm_share, tensor_share, vector_share, exponent, window_us;

@@ -241,7 +241,29 @@ static ProfiledOp aten_op(const char *name, const Operand *in) {
     return attention(name, in);
 }
 
+// Its first input is a list of tensors, whose dtype the profile does not give. Only the strided kernel is taken, since
+// its time is in the addresses, and much the same for any dtype.
+static ProfiledOp concatenation(Slice arguments) {
+    LenientJson sizes = lenient_json_open(slice_first(slice_member(arguments, "Input Dims")), '['),
+                strides = lenient_json_open(slice_first(slice_member(arguments, "Input Strides")), '[');
+    ProfiledOp op = {.shape.kind = SHAPE_CONCAT, .dtype = DTYPE_BF16};
+    for (Slice size, stride; lenient_json_item(&sizes, &size) && lenient_json_item(&strides, &stride);) {
+        Operand tensor = {.elements = 1};
+        read_numbers(stride, tensor.strides);
+        for (int i = read_numbers(size, tensor.sizes) - 1; i >= 0; tensor.elements *= tensor.sizes[i--])
+            op.shape.walk = tensor.sizes[i] > 1 && tensor.strides[i] != tensor.elements ? WALK_STRIDED : op.shape.walk;
+        op.shape.elements += tensor.elements;
+    }
+    return op.shape.walk ? op : (ProfiledOp){0};
+}
+
+static ProfiledOp checked(ProfiledOp op) {
+    return op.shape.kind && record_check(&SHAPE_FORMAT, &op.shape, NULL) ? op : (ProfiledOp){0};
+}
+
 ProfiledOp profiled_op(const char *name, Slice arguments) {
+    if (strcmp(name, "aten::cat") == 0)
+        return checked(concatenation(arguments));
     bool is_fused = g_str_has_prefix(name, "triton_poi_") || g_str_has_prefix(name, "triton_per_") ||
                     g_str_has_prefix(name, "triton_red_");
     if (!is_fused && !g_str_has_prefix(name, "aten::"))
@@ -250,8 +272,7 @@ ProfiledOp profiled_op(const char *name, Slice arguments) {
     read_operands(arguments, in);
     if (!in->dims || !(in->elements >= 1))
         return (ProfiledOp){0};
-    ProfiledOp op = is_fused ? fused(in) : aten_op(name + strlen("aten::"), in);
-    return op.shape.kind && record_check(&SHAPE_FORMAT, &op.shape, NULL) ? op : (ProfiledOp){0};
+    return checked(is_fused ? fused(in) : aten_op(name + strlen("aten::"), in));
 }
 
 GBytes *profiled_op_key(const ProfiledOp *op) {

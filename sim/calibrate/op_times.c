@@ -2,7 +2,6 @@
 // Then each group of ops fits the constants that it bears on and that no group before it has.
 #include "sim/calibrate/op_times.h"
 
-#include "models/host/host.h"
 #include "sim/base/idmap.h"
 #include "sim/calibrate/fit.h"
 
@@ -13,13 +12,17 @@
 enum {
     FEWEST_TO_LEAVE_OUT = 50,
     LEFT_OUT_OF = 5,
-    MOST_PROBED = 100,
+    MOST_PROBED = 500,
     MOST_FOR_SHARED_KEYS = 600,
     MOST_PER_GROUP = 3000
 };
 
-// Assumed: aiconfigurator repeats an op until the power limit has seen about so many runs.
-static const double RUNS_THAT_THE_LIMIT_SEES = 5;
+// Assumed: aiconfigurator runs an op about so many times, with no pause.
+static const double REPEATED_RUNS = 20;
+// Its long matmuls slow less than those of a job. This share of a job's draw fits the H200, where both were measured.
+static const double REPEATED_DRAW = 0.76;
+// One sum in a tight loop, on a host whose `host.scale` is 1. It took 15.2 us on one that has 1.9.
+static const double EAGER_OP_US = 8;
 // A shared key that moves by more shows another GPU than the base's.
 static const double SAME_GPU = 0.05;
 
@@ -61,9 +64,8 @@ static double predict(const OpTimes *times, const OpTime *time, const SkewSystem
         if (time->timed == TIMED_IN_JOB) {
             demand = demand_slowed(demand, time->slowdown);
         } else if (time->timed == TIMED_REPEATED) {
-            Power power = {0};
-            power_draw(&power, system, RUNS_THAT_THE_LIMIT_SEES * demand.us, demand.watts);
-            demand = demand_slowed(demand, power_slowdown_now(&power, system, 0));
+            demand = demand_slowed(
+                demand, power_run(&(Power){0}, system, 0, REPEATED_RUNS * demand.us, REPEATED_DRAW * demand.watts));
             demand.us += demand.launches * system->kernel.graph_gap_us;
         }
         us += demand.us;
@@ -220,10 +222,8 @@ void op_times_fit(OpTimes *times, SkewSystem *system, const SkewSystem *base, co
     fit_some(times, all, MOST_FOR_SHARED_KEYS, shared, system, base);
     for (uint32_t i = 0; i < times->groups->len; i++)
         fit_some(times, ((OpGroup *)times->groups->pdata[i])->times, MOST_PER_GROUP, own, system, base);
-    const uint32_t one_op[HOST_CALL_KINDS] = {[HOST_OPS] = 1, [HOST_EAGER] = 1};
-    double modelled_us = host_calls_us(system, one_op) + system->host.launch_us;
-    if (times->eager_op_us > 0 && modelled_us > 0 && may_move(key_find("host.scale", NULL), base, only))
-        system->host.scale = round(1000 * fmin(times->eager_op_us / modelled_us, 1000)) / 1000;
+    if (times->eager_op_us > 0 && may_move(key_find("host.scale", NULL), base, only))
+        system->host.scale = round(1000 * fmin(times->eager_op_us / EAGER_OP_US, 1000)) / 1000;
 }
 
 static OpErrors with_group(OpErrors errors, const OpGroup *group, bool only_left_out) {

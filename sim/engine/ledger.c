@@ -11,6 +11,7 @@ typedef struct {
 struct Ledger {
     const Program *program;
     const SkewSystem *system;
+    double slowest_chip;
     Account account;
     KnownKernel *known;     // by Op.shape
     GHashTable *unmodelled; // a Name, to its KernelSum
@@ -34,8 +35,8 @@ static uint32_t rank_with_steps(const Program *program) {
 
 Ledger *ledger_new(const Plan *plan, const SkewSystem *system, bool detailed) {
     const Program *program = plan->program;
-    Ledger ledger = {program, system, .known = g_new0(KnownKernel, program->shapes->len + 1),
-                     .unmodelled = kernel_sums_new()};
+    Ledger ledger = {program, system, slowest_chip(system, plan->ranks),
+                     .known = g_new0(KnownKernel, program->shapes->len + 1), .unmodelled = kernel_sums_new()};
     uint32_t rank =
         detailed && program_loop(program, 0)->length <= MOST_LINES_WITH_STEPS ? rank_with_steps(program) : NO_RANK;
     if (rank != NO_RANK) {
@@ -66,6 +67,7 @@ const KernelCost *ledger_kernel(Ledger *ledger, const Op *op) {
     if (!known->op || !costs_the_same(ledger->program, known->op, op)) {
         KernelWork work = program_kernel(ledger->program, op);
         *known = (KnownKernel){op, {kernel_demand(ledger->system, &work), kernel_flops(&work)}};
+        known->cost.demand.us *= op->shape && !op->has_us ? ledger->slowest_chip : 1;
     }
     return &known->cost;
 }

@@ -78,15 +78,19 @@ static GArray *find_ends(const Program *program, const GArray *entries) {
     GArray *ends = g_array_new(false, false, sizeof(uint64_t));
     g_autoptr(GArray) launches = g_array_new(false, false, sizeof(uint64_t)),
                       positions = g_array_new(false, false, sizeof(uint64_t));
-    for (uint32_t i = 0; i < entries->len; i++) {
+    for (uint32_t i = 0, first = 0; i < entries->len; i++) {
         const StepEntry *entry = entry_at(entries, i);
         const OpOrigin *origin = program_origin(program, entry->op);
         if (origin->step && (!i || entry_at(entries, i - 1)->position != entry->position))
             g_array_append_val(ends, entry->position);
-        if (!is_launch(entry))
+        if (entry->kind != ENTRY_KERNEL)
             continue;
-        // Sizes are left out, since they grow from one decoded token to the next.
-        uint64_t hash = id_hash(id_pair(entry->op->name, entry->op->at)) + origin->module;
+        if (positions->len && g_array_index(positions, uint64_t, positions->len - 1) != entry->position)
+            first = positions->len;
+        // Sizes are left out, since they grow from one decoded token to the next. A graph's kernels share a position,
+        // and are numbered so that no step ends among them.
+        uint64_t hash =
+            id_hash(id_pair(entry->op->name, entry->op->at)) + id_pair(positions->len - first, origin->module);
         g_array_append_val(launches, hash);
         g_array_append_val(positions, entry->position);
     }

@@ -266,8 +266,8 @@ static void start_kernel(Engine *engine, Node *node) {
     Demand demand = cost->demand;
     if (op->shape && !op->has_us) {
         use_part(engine, PART_SHAPES);
-        demand = demand_slowed(demand, power_slowdown_now(&device->gpu.power, system, engine->now));
-        power_draw(&device->gpu.power, system, demand.us, demand.watts);
+        demand = demand_slowed(demand, power_run(&device->gpu.power, system, engine->now, demand.us, demand.watts));
+        power_prolong(&device->gpu.power, demand.us - cost->demand.us);
     } else if (demand.watts > 0) {
         demand = demand_slowed(demand, power_slowdown(system, demand.watts));
     }

@@ -21,7 +21,7 @@ from typing import Any
 from . import _device, _memory, _private
 from ._private import torch
 
-_LIBRARIES = {"matmul": "blas", "attention": "dnn", "convolution": "dnn"}
+_LIBRARIES = {"matmul": "blas", "attention": "dnn", "convolution": "dnn", "batch_norm": "dnn"}
 
 
 class _Thread:

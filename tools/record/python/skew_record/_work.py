@@ -61,12 +61,6 @@ def of(op: Any, name: str, values: dict[str, Any], call: tuple[Any, Any], result
     return {"flops": flops, **_dtype(tensors[0], "matmul")} if flops else {}
 
 
-def fields(op: Any, name: str, values: dict[str, Any], call: tuple[Any, Any], result: Any) -> dict[str, Any]:
-    """`values` has the op's arguments by name, and `call` has them as they were passed."""
-    work = of(op, name, values, call, result)
-    return {**work, **_host_calls.take(work.get("shape", {}).get("kind", ""))}
-
-
 def triton_fields(name: str, uses: Sequence[tuple[Any, tuple[int, ...]]], at: str) -> dict[str, Any]:
     """`uses` has each tensor of a Triton kernel with its kinds of access."""
     _host_calls.count_launch()
