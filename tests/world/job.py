@@ -5,6 +5,7 @@ usage: job.py CASE [NUMBER]
 
 import ctypes
 import os
+import random
 import sys
 from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
 
@@ -89,6 +90,15 @@ def pipeline(stages):
     all_reduce(replicas)
 
 
+def destroy():
+    """Each rank destroys its communicators in an order of its own."""
+    comms = [communicator([range(SIZE)]) for _ in range(4)]
+    for comm in comms:
+        all_reduce(comm)
+    for comm in random.Random(RANK).sample(comms, len(comms)):
+        call("ncclCommDestroy", comm)
+
+
 def ring():
     incoming = made("cudaMalloc", c_size_t(4 * WORDS))
     call("ncclGroupStart")
@@ -111,6 +121,16 @@ def values(root):
     assert exchanged(3, 1, "ncclAllReduce", 0) == [3 * SIZE]
     assert exchanged(RANK + 5, SIZE, "ncclAllGather") == list(range(5, SIZE + 5))
     assert exchanged(RANK * RANK, 1, "ncclBroadcast", root) == [root * root]
+
+
+def card():
+    name, free, total, numbers = ctypes.create_string_buffer(99), c_size_t(), c_size_t(), [c_int(), c_int(), c_int()]
+    call("cuDeviceGetName", name, len(name), 0)
+    call("cudaMemGetInfo", byref(free), byref(total))
+    for number, attribute in zip(numbers, (75, 76, 16)):
+        call("cudaDeviceGetAttribute", byref(number), attribute, 0)
+    print(name.value.decode(), total.value >> 30, "GiB, {}.{}, {} SMs".format(*(number.value for number in numbers)))
+    fill()
 
 
 def fail(rank):

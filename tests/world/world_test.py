@@ -56,6 +56,10 @@ class World(InFolder):
                 self.assertEqual((report["verdict"], report["gpus"]), ("clean", 1024))
                 self.assertIn("1023 ran, and the others are taken to be like them", " ".join(report["assumes"]))
 
+    def test_the_order_of_destruction_sets_no_rank_apart(self):
+        self.record(1024, "destroy")
+        self.assertEqual(self.ran, [0, 1, 1023])
+
     def test_a_few_ranks_give_what_all_give(self):
         for case, status in (("pipeline 3", 0), ("ring", 0), ("leaders", 1), ("race 17", 1)):
             with self.subTest(case):
@@ -88,6 +92,14 @@ class World(InFolder):
 
     def test_a_rank_that_fails_ends_the_job(self):
         self.assertIn("rank 1 exited with status 1", " ".join(self.record(64, "fail 1", status=1)["assumes"]))
+
+    def test_the_gpus_answer_as_the_systems(self):
+        for flags, answer in (
+            ("", "NVIDIA H100 80GB HBM3 (skew virtual) 80 GiB, 9.0, 132 SMs"),
+            ("--system l40s-pcie --set gpu.hbm_gib=24", "NVIDIA L40S (skew virtual) 24 GiB, 8.9, 142 SMs"),
+        ):
+            output = self.skew("record", "-o", "job.jsonl", "--world", 1, *flags.split(), "--", *self.job, "card")
+            self.assertEqual(output.strip(), answer)
 
     def test_the_trace_says_how_to_record_it_again(self):
         self.record(16, "alike", "--ranks", "3", "--seed", "2")

@@ -127,13 +127,17 @@ static void digest_call(Digester *digester, RankTrace *trace, cJSON *call, const
     if (line_is(call, "alloc") || line_is(call, "view"))
         g_hash_table_insert(digester->sizes, g_strdup(line_text(call, "buf")),
                             GSIZE_TO_POINTER(line_number(call, "bytes")));
+    // PyTorch destroys its communicators in the order of their names, which are hashes. No partner sees that wait.
+    bool in_any_order = comm && line_is(call, "device_sync");
     if (comm) {
         note_use(trace, call, comm);
-        trace->communication = id_hash(trace->communication + seen);
+        trace->communication = in_any_order ? trace->communication : id_hash(trace->communication + seen);
         cJSON_DeleteItemFromObjectCaseSensitive(call, "peer");
     }
     hashes->text = hash_json(hashes->text + seen, call);
-    if (!only_manages_memory(call))
+    if (in_any_order)
+        hashes->calls += hash_call(digester, seen, call);
+    else if (!only_manages_memory(call))
         hashes->calls = hash_call(digester, hashes->calls + seen, call);
 }
 
