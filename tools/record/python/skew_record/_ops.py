@@ -92,6 +92,13 @@ def _made(result: Any, used: list[Use]) -> list[Any]:
     return [tensor for tensor in tensors_in(result) if tensor.data_ptr() not in old and id(tensor) not in old]
 
 
+def _defined(result: Any) -> Any:
+    """An extension's list of tensors may hold undefined ones, which Python cannot hand back to the dispatcher."""
+    if isinstance(result, list) and any(isinstance(item, torch.Tensor) for item in result):
+        return [torch.empty(0, device="cpu") if item is None else item for item in result]
+    return result
+
+
 def _is_staged(call: Call, pinned: Any) -> bool:
     """Whether a copy between a pinned tensor and the GPU goes through a temporary that the host fills or empties."""
     values = call.values()
@@ -246,7 +253,7 @@ class Recorder(_private.DispatchMode):
         if schema.name.startswith("symm_mem."):
             return _symm.run(self.device, call, lambda: self._open(call))
         if schema.opens:
-            return self._open(call)
+            return _defined(self._open(call))
         if schema.counts and _stand_ins.is_shaped_by_values(call):
             return _stand_ins.run_shaped_by_values(self.device, call)
         if schema.name == "resize_":
