@@ -19,11 +19,13 @@ _FILLS |= {"ones_like", "full_like", "new_zeros", "new_ones", "new_full"}
 _COPIES = {"copy", "to_copy", "clone"}
 _MOVES = {"repeat", "flip", "roll", "tril", "triu", "pixel_shuffle", "pixel_unshuffle", "im2col", "col2im", "glu"}
 _MOVES |= {"glu_backward", "adaptive_avg_pool2d_backward", "reflection_pad2d", "replication_pad2d", "floor_divide"}
+_MOVES |= {"polar", "complex", "isin", "smooth_l1_loss_backward", "huber_loss_backward", "unfold_backward"}
 _PADS = {"constant_pad_nd", "slice_backward", "select_backward", "diagonal_backward"}
 _MASKED = {"where", "masked_fill", "native_dropout", "native_dropout_backward"}
 _ACTIVATIONS = {"hardtanh", "hardswish", "hardsigmoid", "leaky_relu", "elu", "softplus", "mish", "gelu", "silu"}
 _HEAVY = {"gelu", "gelu_backward", "erf", "erfinv", "softplus", "mish", "mish_backward", "native_dropout", "sin", "cos"}
 _SUMS = {"sum", "mean", "nansum", "prod", "amax", "amin", "any", "all", "norm", "linalg_vector_norm", "mse_loss", "dot"}
+_SUMS |= {"smooth_l1_loss", "huber_loss", "binary_cross_entropy", "binary_cross_entropy_with_logits"}
 _SUMS |= {"count_nonzero", "is_all_true", "is_any_true", "adaptive_avg_pool2d"}
 _COSTLY_SUMS = {"argmax", "argmin", "max", "min", "aminmax", "var", "std", "var_mean", "std_mean", "logsumexp"}
 
@@ -107,6 +109,11 @@ def _concat(call: _Call) -> Shaped:
     return {"kind": "concat", "elements": call.outputs[0].numel(), "bytes": call.bytes, "walk": walk}, call.outputs[0]
 
 
+def _split(call: _Call) -> Shaped:
+    source = call.inputs[0]
+    return {"kind": "concat", "elements": source.numel(), "bytes": 2 * stored_bytes(source)}, source
+
+
 def _foreach(call: _Call) -> Shaped:
     first = next(filter(None, map(tensors_of, call.values.values())))
     shape = {"kind": "foreach", "elements": sum(tensor.numel() for tensor in first), "tensors": len(first)}
@@ -188,7 +195,7 @@ def _gather(call: _Call) -> Shaped:
 def _bags(call: _Call) -> Shaped:
     table, rows = call.values["weight"], call.values["indices"].numel()
     size = rows * table.shape[1] * table.element_size() + stored_bytes(call.outputs[0])
-    return {"kind": "gather", "rows": rows, "columns": table.shape[1], "bytes": size}, table
+    return {"kind": "elementwise", "elements": rows * table.shape[1], "bytes": size, "walk": "strided"}, table
 
 
 def _scatter(call: _Call) -> Shaped:
@@ -220,6 +227,7 @@ _BY_NAME = {
     **dict.fromkeys(_PADS, _pad),
     **dict.fromkeys(_SUMS | _COSTLY_SUMS, _reduction),
     **_names("cat stack chunk_cat", _concat),
+    "split_with_sizes_copy": _split,
     **_names("fused_adam fused_adamw fused_sgd amp_foreach_non_finite_check_and_unscale", _foreach),
     **_names("softmax log_softmax safe_softmax softmax_backward_data log_softmax_backward_data", _softmax),
     **_names("native_layer_norm native_layer_norm_backward fused_rms_norm fused_rms_norm_backward", _norm),
@@ -247,5 +255,6 @@ def of(op: Any, name: str, values: dict[str, Any], result: Any) -> Shaped | None
     unread = ("out", "self") if name in _FILLS or name in ("copy", "foreach_copy", "foreach_zero") else ("out",)
     inputs = tensors_of([value for key, value in values.items() if key not in unread])
     call = _Call(name, values, inputs, tensors_of(result))
-    whole = function is _foreach or (call.outputs and (inputs or function is _elementwise))
+    whole = function is _foreach or (function is _split and inputs)
+    whole = whole or (call.outputs and (inputs or function is _elementwise))
     return function(call) if function and whole else None
