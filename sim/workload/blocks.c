@@ -257,6 +257,15 @@ static void add_attention(Builder *builder, double window) {
     double key = builder->kv_heads * model->head_size, value = builder->kv_heads * model->value_size;
     add_norm(builder, "attention norm", TENSOR_HIDDEN, TENSOR_NORMED, builder->own_tokens * model->hidden);
     (model->latent_rank ? add_latent_queries_and_keys : add_queries_and_keys)(builder, query, key, value);
+    // Models in plain PyTorch copy each key and value head for all the query heads that share it.
+    if (!builder->options->stack->megatron && !builder->options->decoding && builder->kv_heads < builder->heads) {
+        builder->kv_heads = builder->heads;
+        key = query;
+        value = context;
+        add_pointwise(builder, POINTWISE_REPEAT_HEADS, "repeat heads", TENSOR_QKV, TENSOR_QKV,
+                      builder->tokens * (key + value));
+        size_tensor(builder, TENSOR_QKV, builder->tokens * (query + key + value));
+    }
     builder->kept += builder->tokens * (query + key + value) * builder->element;
     if (builder->options->decoding)
         add_cached_attention(builder, window);

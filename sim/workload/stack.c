@@ -35,13 +35,17 @@ static const Recipe EAGER_ROTARY = {{CAST(" to fp32", 6), STRIDED("", 8), CAST("
                                     {STRIDED(" layout", 4), CAST(" to fp32", 6), STRIDED("", 8), CAST(" from fp32", 6)},
                                     0};
 static const Recipe EAGER_SPLIT_HEADS = {{{0}}, {STRIDED("", 4)}, 0};
+static const Recipe EAGER_REPEAT_HEADS = {{STRIDED("", 2.5)}, {FUSED("", 2.5)}, 0};
 static const Recipe EAGER_SWIGLU = {
     {PLAIN(" silu", 4), PLAIN(" product", 6)}, {PLAIN(" up", 6), PLAIN(" gate", 6), PLAIN(" silu", 6)}, 3};
-// Ring attention keeps its sums in fp32. The compiler sees it as one op, and so fuses none of this.
-static const Recipe EAGER_MERGE = {
-    {CAST(" to fp32", 6), PLAIN(" difference", 12), STRIDED(" weigh", 8), PLAIN(" subtract", 12), STRIDED(" join", 8)},
-    {CAST(" queries", 10), CAST(" keys", 10), CAST(" values", 10), STRIDED(" join", 16)},
-    0};
+// PyTorch's ring attention keeps its sums in fp32. At each step it packs the keys and values, and their gradients, for
+// the next GPU, and joins the half of a sum that changed to the other. The compiler sees one op, and fuses none of
+// this.
+static const Recipe EAGER_MERGE = {{STRIDED(" pack", 8), CAST(" to fp32", 6), PLAIN(" difference", 12),
+                                    STRIDED(" weigh", 8), PLAIN(" subtract", 12), STRIDED(" join", 8)},
+                                   {STRIDED(" pack", 8), CAST(" queries", 10), CAST(" keys", 10), CAST(" values", 10),
+                                    STRIDED(" join", 16), STRIDED(" pack grads", 16)},
+                                   0};
 static const Recipe EAGER_ROUTE = {
     {CAST(" to fp32", 6), FUSED(" softmax", 8), FUSED(" top k", 16), PLAIN(" normalise", 0), FUSED(" count", 0),
      FUSED(" sort", 0)},
@@ -70,6 +74,7 @@ static const Recipe EAGER_CAST_GRADIENT = {{{0}},
                                            0};
 
 static const Recipe FUSED_MERGE = {{FUSED("", 6)}, {FUSED("", 6)}, 0};
+static const Recipe FUSED_REPEAT_HEADS = {{FUSED("", 2.5)}, {FUSED("", 2.5)}, 0};
 static const Recipe FUSED_ROTARY = {{FUSED("", 4)}, {FUSED("", 4)}, 0};
 static const Recipe FUSED_SWIGLU = {{FUSED("", 6)}, {FUSED("", 10)}, 2};
 static const Recipe FUSED_ROUTE = {{FUSED(" softmax", 6), FUSED(" top k", 16), FUSED(" count", 0), FUSED(" sort", 0)},
@@ -100,6 +105,7 @@ const Stack STACKS[STACK_COUNT] = {
                       [POINTWISE_LAYER_NORM] = &EAGER_LAYER_NORM,
                       [POINTWISE_ROTARY] = &EAGER_ROTARY,
                       [POINTWISE_SPLIT_HEADS] = &EAGER_SPLIT_HEADS,
+                      [POINTWISE_REPEAT_HEADS] = &EAGER_REPEAT_HEADS,
                       [POINTWISE_SOFTMAX] = &SOFTMAX,
                       [POINTWISE_MERGE_ATTENTION] = &EAGER_MERGE,
                       [POINTWISE_SWIGLU] = &EAGER_SWIGLU,
@@ -122,6 +128,7 @@ const Stack STACKS[STACK_COUNT] = {
                          [POINTWISE_LAYER_NORM] = &FUSED_NORM,
                          [POINTWISE_ROTARY] = &FUSED_ROTARY,
                          [POINTWISE_SPLIT_HEADS] = &EAGER_SPLIT_HEADS,
+                         [POINTWISE_REPEAT_HEADS] = &FUSED_REPEAT_HEADS,
                          [POINTWISE_SOFTMAX] = &SOFTMAX,
                          [POINTWISE_MERGE_ATTENTION] = &EAGER_MERGE,
                          [POINTWISE_SWIGLU] = &FUSED_SWIGLU,

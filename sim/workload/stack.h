@@ -13,6 +13,7 @@ typedef enum {
     POINTWISE_LAYER_NORM,
     POINTWISE_ROTARY, // the queries' and the keys'
     POINTWISE_SPLIT_HEADS,
+    POINTWISE_REPEAT_HEADS,
     POINTWISE_SOFTMAX,
     POINTWISE_MERGE_ATTENTION, // the queries'
     POINTWISE_SWIGLU,

@@ -209,6 +209,8 @@ static void kernels_have_their_shapes(void) {
         double size;
     } cases[] = {
         {"fsdp layers=1 tp=2", "key", "n", 512},
+        {"fsdp layers=1", "attention", "kv_heads", 32},
+        {"fsdp layers=1 stack=tuned", "attention", "kv_heads", 8},
         {"fsdp layers=1 tp=2", "mlp down wgrad", "k", 8192},
         {"fsdp layers=1 stack=tuned", "qkv dgrad", "k", 6144},
         {"fsdp layers=1 cp=4", "attention to other keys", "keys", 1024},
@@ -296,7 +298,7 @@ static void recomputation_trades_flops_for_memory(void) {
 static void pipelines_have_their_bubble(void) {
     for (uint32_t chunks = 1; chunks <= 4; chunks *= 2) {
         g_autofree char *spec = g_strdup_printf("pipeline layers=16 vocab=1 batch=16 interleave=%u", chunks);
-        Result result = simulate(spec, 4, "comm.scale=0 nccl.sms=1");
+        Result result = simulate(spec, 4, "comm.scale=0 nccl.sms=1 gpu.power_w=1e6 host.scale=0");
         assert_near(result.us / result.first.compute_us - 1, 3.0 / 16 / chunks, 0.08);
     }
     double layer = buffer_bytes("pipeline layers=1 batch=1", 1, "saved activations");
