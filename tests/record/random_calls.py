@@ -35,7 +35,9 @@ class Program:
         for gpu in range(2):
             self.gpu = gpu
             self.add(f"default{gpu}, per_thread{gpu} = 0, 2", {"op": "stream", "stream": PER_THREAD, "blocking": True})
-            self.add(f"blocking{gpu} = new('cudaStreamCreate')", {"op": "stream", "stream": "blocking", "blocking": True})
+            self.add(
+                f"blocking{gpu} = new('cudaStreamCreate')", {"op": "stream", "stream": "blocking", "blocking": True}
+            )
             for name in ("first", "second", "capturing", "forked"):
                 self.add(f"{name}{gpu} = new('cudaStreamCreateWithFlags', 1)")
             self.add(f"event{gpu}, link{gpu} = new('cudaEventCreate'), new('cudaEventCreate')")
@@ -57,7 +59,9 @@ class Program:
     def queue(self, text, *ops):
         """The text has the current stream as `stream`, and so have the ops."""
         stream = {"stream": self.stream}
-        self.add(f"stream = {self.stream}{self.gpu}; {text}", *(op if op["op"] == "host" else stream | op for op in ops))
+        self.add(
+            f"stream = {self.stream}{self.gpu}; {text}", *(op if op["op"] == "host" else stream | op for op in ops)
+        )
 
     def allocate(self, space, text, **more):
         name = self.fresh(space)
@@ -86,7 +90,10 @@ class Program:
             (f"launch('add', stream, 0, {b})", kernel(atomics=[in_b])),
             (f"call('cudaMemsetAsync', {source}, 0, {size}, stream)", {"op": "memset", "dst": in_source}),
             (f"call('cudaMemset2DAsync', {source}, 12, 0, 4, 2, stream)", {"op": "memset", "dst": rows}),
-            (f"call('cuMemcpyAsync', {target}, {source}, {size}, stream)", {"op": "memcpy", "src": in_source, "dst": in_target}),
+            (
+                f"call('cuMemcpyAsync', {target}, {source}, {size}, stream)",
+                {"op": "memcpy", "src": in_source, "dst": in_target},
+            ),
         ]
         self.queue(*self.chance.choice(calls))
 
@@ -126,7 +133,10 @@ class Program:
         (x, in_x), (y, in_y), (scalar, in_scalar), (space, in_space) = (self.part(size) for size in (8, 8, WORD, WORD))
         dot = f"call('cublasSdot_v2', blas(stream, {{}}, {space}), 2, {x}, 1, {y}, 1, {{}})"
         calls = [
-            (f"call('cublasSaxpy_v2', blas(stream, 1, 0), 2, {scalar}, {x}, 1, {y}, 1)", kernel([in_scalar, in_x], [in_y])),
+            (
+                f"call('cublasSaxpy_v2', blas(stream, 1, 0), 2, {scalar}, {x}, 1, {y}, 1)",
+                kernel([in_scalar, in_x], [in_y]),
+            ),
             (dot.format(1, scalar), kernel([in_x, in_y], [in_scalar, in_space])),
             (dot.format(0, "RESULT"), kernel([in_x, in_y], [in_space]), {"op": "stream_sync"}),
         ]
@@ -134,14 +144,20 @@ class Program:
 
     def add_collective(self):
         op, root = self.chance.choice(("all_reduce", "broadcast", "reduce")), self.chance.randrange(2)
-        name, middle = {"all_reduce": ("AllReduce", "0"), "broadcast": ("Broadcast", root), "reduce": ("Reduce", f"0, {root}")}[op]
+        name, middle = {
+            "all_reduce": ("AllReduce", "0"),
+            "broadcast": ("Broadcast", root),
+            "reduce": ("Reduce", f"0, {root}"),
+        }[op]
         self.add("call('ncclGroupStart')", {"op": "group_start"})
         for self.gpu in range(2):
             self.stream = self.chance.choice(STREAMS)
             source, in_source = self.part(8, gpu=self.gpu)
             target, in_target = self.part(8, gpu=self.gpu, apart_from=in_source)
             fields = {"op": op, "src": in_source, "dst": in_target} | ({} if op == "all_reduce" else {"root": root})
-            self.queue(f"call('nccl{name}', {source}, {target}, 2, {FLOAT}, {middle}, comms[{self.gpu}], stream)", fields)
+            self.queue(
+                f"call('nccl{name}', {source}, {target}, 2, {FLOAT}, {middle}, comms[{self.gpu}], stream)", fields
+            )
         self.add("call('ncclGroupEnd')", {"op": "group_end"})
 
     def add_temporary(self):
@@ -172,7 +188,8 @@ class Program:
         self.stream = "capturing"
         self.queue("call('cudaStreamBeginCapture', stream, 0)", {"op": "capture_begin", "graph": graph})
         self.move(self.gpu, "forked")
-        for self.stream in self.chance.choices(("capturing", "forked"), k=self.chance.randint(1, 2)):
+        for stream in self.chance.choices(("capturing", "forked"), k=self.chance.randint(1, 2)):
+            self.stream = stream
             self.add_capturable()
         self.stream = "forked"
         self.move(self.gpu, "capturing")
@@ -235,7 +252,10 @@ class Program:
         ]
         text, *ops = self.chance.choice(calls)
         streamless = ("event_sync", "device_sync")
-        self.add(f"stream = {self.stream}{self.gpu}; {text}", *(op if op["op"] in streamless else op | {"stream": self.stream} for op in ops))
+        self.add(
+            f"stream = {self.stream}{self.gpu}; {text}",
+            *(op if op["op"] in streamless else op | {"stream": self.stream} for op in ops),
+        )
 
     def move(self, gpu, stream, joins=True):
         """Goes on in another stream, which may first wait for this one."""

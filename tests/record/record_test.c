@@ -19,7 +19,7 @@ static const Scenario SCENARIOS[] = {
     {"legacy_stream", "race", "clean", NULL},
     {"query", "race", "clean", "'op':'stream_sync','rank':0,'stream':'stream2','name':'query'"},
     {"word", "race", "clean", "'op':'write_value'"},
-    {"word_of_the_host", "unknown", "unknown", "no stream memory operation writes"},
+    {"word_of_the_host", "unknown", "deadlock", "no stream memory operation writes"},
     {"unregistered_word", "clean", NULL, "'op':'write_value'"},
     {"host_function", "race", "clean", NULL},
     {"host_function_signals", "race", "clean", NULL},

@@ -1,5 +1,6 @@
 #include "sim/import/recording/calls.h"
 
+#include "sim/import/recording/words.h"
 #include "sim/trace/record_json.h"
 
 #include <inttypes.h>
@@ -71,14 +72,10 @@ static void count_kernel(MergeSummary *summary, const cJSON *call) {
     (*(line_has(call, "unanalysed") ? &summary->unknown : guessed ? &summary->guessed : &summary->exact))++;
 }
 
-static const LoggedWord *word_at(const Translation *t, const cJSON *place) {
-    g_autofree char *key = word_key(place);
-    return g_hash_table_lookup(t->writer->recording->words, key);
-}
-
 // A kernel's spin on a flag does not race with the copy that is to end it.
 static bool is_copied_flag(const Translation *t, const cJSON *region) {
-    const LoggedWord *word = line_number(region, "bytes") <= sizeof(uint64_t) ? word_at(t, region) : NULL;
+    const LoggedWord *word =
+        line_number(region, "bytes") <= sizeof(uint64_t) ? word_at(t->writer->recording, region) : NULL;
     return word && word->copied && word->waiters->len;
 }
 
@@ -217,9 +214,9 @@ static void write_stored_word(Translation *t) {
 
 // In a trace a stream waits only for its own GPU's words, so each GPU that waits for one has a copy.
 static void write_word(Translation *t) {
-    const LoggedWord *word = word_at(t, t->call);
+    const LoggedWord *word = word_at(t->writer->recording, t->call);
     LoggedBuffer *buffer = trace_writer_buffer(t->writer, line_number(t->call, "buf"));
-    if (!buffer || !word->written)
+    if (!buffer || !word_is_followed(word))
         return;
     if (!word->waiters->len && strcmp(line_text(t->call, "by"), "stream") == 0)
         write_stored_word(t);

@@ -9,7 +9,8 @@
 //   - a kernel that may touch anything has `unanalysed`;
 //   - `from_stack`, a stack's id, may stand for `at`;
 //   - a `barrier` has `ranks` and `flag`, and a word is `buf` and `offset` in place of `flag`;
-//   - a `write_value` may be `by` a "stream" operation, a "copy" of just that word, or an "overwrite" of more;
+//   - a `write_value` may be `by` a "stream" operation, a "copy" of just that word, an "overwrite" of more, or a
+//     kernel with a "narrow fence"; and a `wait_value` of a word that is written by the "host too";
 //   - `after` (`of`, `position`) says that the trace thread follows that many calls of another, which
 //     with `process` is in the log of that number.
 // Other lines are facts: process (`version`), trace thread (`trace_thread`, `rank`, `name`), buffer (`buf`, `gpu`,
@@ -22,6 +23,9 @@
 #define RECORD_LOG_VERSION 1
 #define RECORD_MAX_GPUS 1024
 #define RECORD_MAX_TRACE_THREADS 512
+
+// The `as` of a kernel's access to a flag whose `write_value` or `wait_value` follows.
+#define RECORD_FLAG_NAME "flag"
 
 #define RECORD_FOLDER_VARIABLE "SKEW_RECORD_FOLDER"
 #define RECORD_SEED_VARIABLE "SKEW_RECORD_SEED"

@@ -2,9 +2,9 @@
 #include "sim/import/recording/recording.h"
 
 #include "sim/import/recording/placement.h"
+#include "sim/import/recording/words.h"
 
 #include <errno.h>
-#include <inttypes.h>
 #include <string.h>
 
 uint64_t line_number(const cJSON *line, const char *key) {
@@ -29,10 +29,6 @@ int line_gpu(const cJSON *line, const char *key) {
     return (int)MIN(line_number(line, key), RECORD_MAX_GPUS - 1);
 }
 
-char *word_key(const cJSON *line) {
-    return g_strdup_printf("%" PRIu64 "+%" PRIu64, line_number(line, "buf"), line_number(line, "offset"));
-}
-
 void sentences_add(GPtrArray *sentences, char *sentence) {
     if (!g_ptr_array_find_with_equal_func(sentences, sentence, g_str_equal, NULL))
         g_ptr_array_add(sentences, sentence);
@@ -50,6 +46,11 @@ cJSON *process_next(Recording *recording, Process *process, GError **error) {
     if (line)
         placement_apply(recording, process, line);
     return line;
+}
+
+void process_rewind(Process *process) {
+    rewind(process->log);
+    process->line = 0;
 }
 
 TraceThread *process_trace_thread(Process *process, uint64_t number) {
@@ -144,25 +145,6 @@ static bool note_fact(Recording *recording, Process *process, const cJSON *line,
     return true;
 }
 
-static void note_word(Recording *recording, const cJSON *line) {
-    char *key = word_key(line);
-    LoggedWord *word = g_hash_table_lookup(recording->words, key);
-    if (word)
-        g_free(key);
-    else
-        g_hash_table_insert(
-            recording->words, key,
-            word = g_memdup2(&(LoggedWord){g_array_new(false, false, sizeof(int)), false, false}, sizeof(LoggedWord)));
-    int gpu = line_gpu(line, "gpu");
-    bool known = line_is(line, "write_value");
-    word->written |= known;
-    word->copied |= strcmp(line_text(line, "by"), "copy") == 0;
-    for (uint32_t i = 0; i < word->waiters->len; i++)
-        known |= g_array_index(word->waiters, int, i) == gpu;
-    if (!known)
-        g_array_append_val(word->waiters, gpu);
-}
-
 TraceThread *recording_followed(const Recording *recording, const TraceThread *follower, const cJSON *line) {
     Process *process = follower->process;
     for (uint32_t i = 0; line_has(line, "process") && i < recording->processes->len; i++)
@@ -195,7 +177,7 @@ static void note_call(Recording *recording, TraceThread *trace_thread, const cJS
     } else if (line_is(line, "record")) {
         idmap_put(&recording->recorders, line_number(line, "event"), trace_thread);
     } else if (line_is(line, "write_value") || line_is(line, "wait_value")) {
-        note_word(recording, line);
+        words_note(recording, line);
         recording->declares_order |= line_is(line, "wait_value");
     } else if (line_is(line, "barrier") || line_is(line, "notify") || line_is(line, "await")) {
         recording->declares_order = true;
@@ -215,8 +197,7 @@ static bool read_log(Recording *recording, Process *process, GError **error) {
         else
             note_fact(recording, process, line, &cause);
     }
-    rewind(process->log);
-    process->line = 0;
+    process_rewind(process);
     if (process->trace_threads.count > 1 && !process->declares_threads)
         sentences_add(recording->assumptions, g_strdup("Host threads order each other by starts, joins, locks and "
                                                        "barriers, and by atomics only where declared."));
@@ -289,13 +270,6 @@ static void judge(Recording *recording) {
     for (size_t at = 0; (buffer = idmap_next(&recording->buffers, &at));)
         if (g_strcmp0(buffer->space, "device") == 0)
             note_gpu(recording, buffer->gpu);
-    GHashTableIter words;
-    g_hash_table_iter_init(&words, recording->words);
-    for (void *word = NULL; g_hash_table_iter_next(&words, NULL, &word);)
-        if (!((LoggedWord *)word)->written)
-            sentences_add(
-                recording->gaps,
-                g_strdup("a stream waits for a word that no stream memory operation writes; a kernel or the host may"));
     if (recording->has_ipc && !recording->declares_order)
         sentences_add(
             recording->gaps,
@@ -319,15 +293,10 @@ static void process_free(void *data) {
     g_free(process);
 }
 
-static void word_free(void *data) {
-    g_array_unref(((LoggedWord *)data)->waiters);
-    g_free(data);
-}
-
 bool recording_load(Recording *recording, const char *folder, const Placement *placement, GError **error) {
     recording->placement = placement;
     recording->processes = g_ptr_array_new_with_free_func(process_free);
-    recording->words = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, word_free);
+    recording->words = words_new();
     recording->gaps = g_ptr_array_new_with_free_func(g_free);
     recording->assumptions = g_ptr_array_new_with_free_func(g_free);
     recording->ranks = 1;
@@ -350,7 +319,7 @@ bool recording_load(Recording *recording, const char *folder, const Placement *p
     assign_ranks(recording);
     judge(recording);
     places_resolve(&recording->places);
-    return true;
+    return words_judge(recording, error);
 }
 
 static void buffer_free(void *data) {

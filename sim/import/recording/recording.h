@@ -57,17 +57,11 @@ typedef struct {
 } LoggedComm;
 
 typedef struct {
-    GArray *waiters; // GPUs
-    bool written;
-    bool copied; // a copy or a memset sets it as a flag
-} LoggedWord;
-
-typedef struct {
     const Placement *placement;
     GPtrArray *processes;
     IdMap buffers, streams, comms;
     IdMap recorders;                  // event to the trace thread that records it
-    GHashTable *words;                // by word_key
+    GHashTable *words;                // see words.h
     Process *owners[RECORD_MAX_GPUS]; // whose legacy stream is a GPU's `default`
     bool shared[RECORD_MAX_GPUS];     // by several processes
     Places places;
@@ -86,6 +80,7 @@ void sentences_add(GPtrArray *sentences, char *sentence);
 
 // The process's next line, or NULL at the end of its log or on an error. A last line that is cut short is left out.
 cJSON *process_next(Recording *recording, Process *process, GError **error);
+void process_rewind(Process *process);
 // NULL for a line that is a fact.
 TraceThread *process_trace_thread_of(Process *process, const cJSON *line);
 TraceThread *process_trace_thread(Process *process, uint64_t number);
@@ -99,4 +94,3 @@ bool line_has(const cJSON *line, const char *key);
 bool line_is(const cJSON *line, const char *op);
 // A GPU or a rank, which is in range.
 int line_gpu(const cJSON *line, const char *key);
-char *word_key(const cJSON *line);

@@ -85,6 +85,24 @@ SENDER(without_barrier) {
         *(volatile int *)flag = round;
 }
 
+SENDER(with_narrow_fence) {
+    store(tokens, inbox);
+    __threadfence();
+    __syncthreads();
+    if (threadIdx.x == 0)
+        *(volatile int *)flag = round;
+}
+
+SENDER(forgets_flag) {
+    store_and_gather(tokens, inbox);
+}
+
+SENDER(by_plain_store) {
+    store_and_gather(tokens, inbox);
+    if (threadIdx.x == 0)
+        *flag = round;
+}
+
 __device__ void gather_and_load(float *tokens, const float *inbox) {
     __syncthreads();
     tokens[element()] += ((const volatile float *)inbox)[element()];
@@ -156,6 +174,28 @@ RECEIVER(gives_up) {
     tokens[element()] += inbox[element()];
 }
 
+RECEIVER(traps) {
+    for (long long start = clock64(); *(volatile int *)flag < round;)
+        if (clock64() - start > 1000000)
+            __trap();
+    tokens[element()] += inbox[element()];
+}
+
+RECEIVER(wraps) {
+    while ((int)(*(volatile unsigned *)flag - round) < 0) {
+    }
+    tokens[element()] += inbox[element()];
+}
+
+RECEIVER(strides) {
+    if (threadIdx.x == 0)
+        while (*(volatile int *)flag < round) {
+        }
+    __syncthreads();
+    for (int i = threadIdx.x; i < kThreads; i += blockDim.x)
+        tokens[i] += inbox[i];
+}
+
 #define NAMED(kernel, blocks) std::make_pair(#kernel, std::make_pair((const void *)kernel, blocks))
 
 // Each sender with its number of blocks, which is the receiver's too.
@@ -164,7 +204,7 @@ const std::map<std::string, std::pair<const void *, int>> kKernels = {
     NAMED(by_block, 4),    NAMED(by_first_block, 4), NAMED(by_thread, 1),     NAMED(without_barrier, 1),
     NAMED(all_spin, 0),    NAMED(without_fence, 1),  NAMED(one_spins, 0),     NAMED(atomic_spin, 0),
     NAMED(exact_spin, 0),  NAMED(counts_blocks, 0),  NAMED(own_block, 0),     NAMED(wrong_block, 0),
-    NAMED(every_block, 0), NAMED(others_go_on, 0),   NAMED(gives_up, 0)};
+    NAMED(every_block, 0), NAMED(others_go_on, 0),   NAMED(gives_up, 0), NAMED(with_narrow_fence, 1), NAMED(forgets_flag, 1), NAMED(by_plain_store, 1), NAMED(traps, 0), NAMED(wraps, 0), NAMED(strides, 0)};
 
 int main(int argc, char **argv) {
     CHECK(argc != 4);

@@ -114,7 +114,9 @@ SCENARIO(unregistered_word) {
 }
 
 SCENARIO(word_of_the_host) {
-    OK(driver_call("cuStreamWaitValue32")(new_stream(), new_buffer("word"), 1, 0));
+    char *word = NULL;
+    OK((fixed ? cudaMalloc : cudaMallocHost)(&word, BYTES)); // nothing unseen can write the first
+    OK(driver_call("cuStreamWaitValue32")(new_stream(), word, 1, 0));
 }
 
 static void count_call(void *count) {

@@ -135,5 +135,5 @@ def communicators():
 KEPT, MODULE, RESULT = [], new("cuModuleLoadData", PTX.encode()), words(0)
 for number, line in enumerate(Path(sys.argv[1]).read_text().splitlines(), 1):
     cuda.skew_python_begin(-1, b"", f"line:{number}".encode(), False)
-    exec(line)
+    exec(line)  # noqa: S102
     cuda.skew_python_end(None, c_size_t(0), False, ctypes.c_double(0), b"")

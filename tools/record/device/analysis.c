@@ -176,7 +176,8 @@ static void write_parts(const Analysed *kernel) {
         Accesses accesses = {0};
         bool has_word = flag && flag->action != KERNEL_MEETS;
         if (has_word)
-            accesses_add(&accesses, SKEW_ATOMIC, (Range){(uintptr_t)word_of(kernel, flag), .bytes = flag->bytes});
+            accesses_add(&accesses, SKEW_ATOMIC,
+                         (Range){(uintptr_t)word_of(kernel, flag), .bytes = flag->bytes, .name = RECORD_FLAG_NAME});
         bool has_touches = add_part_touches(kernel, (uint32_t)part, &accesses);
         if (flag && flag->action == KERNEL_ADDS)
             values_begin_adding(kernel->stream, kernel->name, word_of(kernel, flag), flag);

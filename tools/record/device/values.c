@@ -13,6 +13,7 @@ typedef struct {
     const char *address;
     size_t bytes;
     const char *kernel; // that uses it in this call, or NULL
+    bool only_own_gpu;  // as a KernelFlag has it
 } Word;
 
 // Bytes that may hold a flag, and are written with values that are not known.
@@ -54,7 +55,7 @@ static bool note_seen(Word word) {
     if (map_get(&words.seen, word.address))
         return false;
     map_put(&words.seen, word.address, &words);
-    APPEND(words.all, words.count, (Word){word.address, word.bytes, NULL});
+    APPEND(words.all, words.count, (Word){word.address, .bytes = word.bytes});
     return true;
 }
 
@@ -78,8 +79,9 @@ static int check_word(Stream *stream, Word word) {
 static int write_value(Stream *stream, Word word, uint64_t value, unsigned flags) {
     session_check_flags("a stream's write of a word", flags, 0); // the one flag leaves out the fence before it
     int status = check_word(stream, word);
+    const char *by = !word.kernel ? ",\"by\":\"stream\"" : word.only_own_gpu ? ",\"by\":\"narrow fence\"" : "";
     if (status == SUCCESS)
-        write_call(stream, "write_value", word, value, word.kernel ? "" : ",\"by\":\"stream\"");
+        write_call(stream, "write_value", word, value, by);
     if (status == SUCCESS && !stream->capture && !call_is_diverted())
         memcpy((void *)word.address, &value, word.bytes); // for a host that watches it
     return status;
@@ -113,10 +115,13 @@ static int wait_value(Stream *stream, Word word, uint64_t value, unsigned flags)
         return status;
     note_awaited(word);
     session_check_flags("a stream's wait for a word", flags, COMPARISON_BITS | FLUSHES);
+    TEXT more = {0};
+    text_add_field(&more, "cmp", flags & EQUAL ? "==" : NULL);
+    text_add(&more, "%s", memory_find(word.address)->space == SPACE_DEVICE ? "" : ",\"by\":\"host too\"");
     if ((flags & COMPARISON_BITS) > EQUAL)
         session_gap("a stream waits for a word's bits, which a trace cannot say");
     else
-        write_call(stream, "wait_value", word, value, flags & EQUAL ? ",\"cmp\":\"==\"" : "");
+        write_call(stream, "wait_value", word, value, more.bytes);
     return SUCCESS;
 }
 
@@ -131,7 +136,7 @@ static bool is_followed_counter(const Stream *stream, const void *address) {
 }
 
 void values_begin_adding(Stream *stream, const char *kernel, void *address, const KernelFlag *flag) {
-    Word word = {address, flag->bytes, kernel};
+    Word word = {address, flag->bytes, kernel, flag->only_own_gpu};
     if (flag->value > 1 && is_followed_counter(stream, address) && check_word(stream, word) == SUCCESS)
         write_call(stream, "write_value", word, value_of(word) + flag->value - 1, "");
 }
@@ -147,7 +152,7 @@ static int add_value(Stream *stream, Word word, uint64_t value) {
 }
 
 int values_write_flag(Stream *stream, const char *kernel, void *address, const KernelFlag *flag) {
-    Word word = {address, flag->bytes, kernel};
+    Word word = {address, flag->bytes, kernel, flag->only_own_gpu};
     if (kernel_flag_waits(flag))
         return wait_value(stream, word, flag->value, flag->action == KERNEL_WAITS_EQUAL ? EQUAL : AT_LEAST);
     return flag->action == KERNEL_SETS ? write_value(stream, word, flag->value, 0)
@@ -169,7 +174,7 @@ static bool note_copied_flag(Stream *stream, Word word) {
 }
 
 void values_note_overwrite(Stream *stream, const void *address, size_t bytes) {
-    if (note_copied_flag(stream, (Word){address, bytes, NULL}))
+    if (note_copied_flag(stream, (Word){address, .bytes = bytes}))
         return;
     for (size_t i = 0; i < words.count; i++) {
         Word word = words.all[i];
@@ -182,10 +187,10 @@ void values_note_overwrite(Stream *stream, const void *address, size_t bytes) {
 
 #define VALUE_CALLS(bits)                                                                                              \
     STREAM_API(cuStreamWriteValue##bits##_v2,                                                                          \
-               write_value(stream_of(stream), (Word){address, sizeof value, NULL}, value, flags), Handle stream,       \
+               write_value(stream_of(stream), (Word){address, .bytes = sizeof value}, value, flags), Handle stream,    \
                const char *address, uint##bits##_t value, unsigned flags)                                              \
     STREAM_API(cuStreamWaitValue##bits##_v2,                                                                           \
-               wait_value(stream_of(stream), (Word){address, sizeof value, NULL}, value, flags), Handle stream,        \
+               wait_value(stream_of(stream), (Word){address, .bytes = sizeof value}, value, flags), Handle stream,     \
                const char *address, uint##bits##_t value, unsigned flags)                                              \
     STREAM_ALIAS(cuStreamWriteValue##bits, cuStreamWriteValue##bits##_v2)                                              \
     STREAM_ALIAS(cuStreamWaitValue##bits, cuStreamWaitValue##bits##_v2)
@@ -210,7 +215,7 @@ static int run_batch(Stream *stream, unsigned count, const Operation *operations
     int status = SUCCESS;
     for (const Operation *op = operations; op < operations + count && status == SUCCESS; op++) {
         bool narrow = op->kind < FLUSH;
-        Word word = {op->address, narrow ? sizeof(uint32_t) : sizeof(uint64_t), NULL};
+        Word word = {op->address, .bytes = narrow ? sizeof(uint32_t) : sizeof(uint64_t)};
         uint64_t value = narrow ? (uint32_t)op->value : op->value;
         if (op->kind == WAIT_32 || op->kind == WAIT_64)
             status = wait_value(stream, word, value, op->flags);

@@ -149,7 +149,7 @@ static bool read_flag(const cJSON *step, const char *key, KernelFlagAction actio
     if (bindings->launch && (value < 0 || value > UINT32_MAX))
         return fail(error, "this launch gives the value %" G_GINT64_FORMAT "; a flag is an unsigned 32-bit word",
                     value);
-    KernelFlag word = {pointer, NULL, offset, sizeof(uint32_t), value, equal ? KERNEL_WAITS_EQUAL : action};
+    KernelFlag word = {pointer, NULL, offset, sizeof(uint32_t), value, equal ? KERNEL_WAITS_EQUAL : action, false};
     if (pointer)
         g_array_append_val(said->flags, word);
     return true;

@@ -20,6 +20,7 @@ typedef enum {
     CODE_MAXIMUM,
     CODE_COMPARE, // whether the outcome of comparing `a` with `b` is among `outcomes`
     CODE_SELECT,  // `a` if `c`, else `b`
+    CODE_BOUND,   // `a`, which matters only while its comparison with `b` is among `outcomes`
     CODE_UNKNOWN, // a result that is not followed, of `a`, `b` and `c`
     CODE_SHARED,  // an address in shared memory
     CODE_LOAD,    // from address `a`
@@ -53,6 +54,8 @@ typedef struct {
     uint8_t outcomes;
     bool polls;              // it may see another kernel's store: a volatile load, or an atomic with a result
     bool acquires, releases; // it orders the thread's later accesses, or its earlier ones
+    bool of_system;          // that order, or a fence's, holds for other GPUs too
+    bool aborts;             // an exit that ends the whole program
     Update update;
     KernelDirection direction;
     uint32_t guard; // a predicate that must hold, or with `negated` must not; 0 for none

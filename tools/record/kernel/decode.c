@@ -200,7 +200,8 @@ static void decode_transfer(const Decoder *decoder, bool load) {
                         .direction = load ? KERNEL_READ : KERNEL_WRITE,
                         .polls = load && has(decoder, " volatile relaxed acquire "),
                         .acquires = has(decoder, " acquire "),
-                        .releases = has(decoder, " release "),
+                        .releases = has(decoder, " release ") && !has(decoder, " cta cluster "),
+                        .of_system = has(decoder, " sys "),
                         .update = !load && has(decoder, " volatile relaxed release ") ? UPDATE_SET : UPDATE_NONE};
     if (has(decoder, " relaxed acquire release "))
         lane.direction = KERNEL_ATOMIC;
@@ -230,7 +231,8 @@ static void decode_atomic(const Decoder *decoder, uint32_t address) {
         forget_results(decoder);
     emit(decoder,
          (Instruction){CODE_TOUCH, decoder->type, .polls = address > 0, .acquires = has(decoder, " acquire acq_rel "),
-                       .releases = has(decoder, " release acq_rel "), .update = update, .direction = KERNEL_ATOMIC,
+                       .releases = has(decoder, " release acq_rel ") && !has(decoder, " cta cluster "),
+                       .of_system = has(decoder, " sys "), .update = update, .direction = KERNEL_ATOMIC,
                        .result = address ? operand(decoder, 0) : 0, .a = operand(decoder, address),
                        .b = code_number(decoder->code, decoder->lanes * decoder->type.bits / 8),
                        .c = operand(decoder, address + 1), .swapped = operand(decoder, address + 2)});
@@ -274,9 +276,9 @@ void decode(Code *code, const Statement *statement) {
             code_give_up(code, statement, "it reaches memory through `%.*s`", (int)MIN(statement->opcode.length, 60),
                          statement->opcode.text);
     } else if (is(&decoder, " exit trap ")) {
-        emit(&decoder, (Instruction){.operation = CODE_EXIT});
+        emit(&decoder, (Instruction){CODE_EXIT, .aborts = is(&decoder, " trap ")});
     } else if (is(&decoder, " membar fence ") && has(&decoder, " gl gpu sys ") && !has(&decoder, " proxy ")) {
-        emit(&decoder, (Instruction){.operation = CODE_FENCE});
+        emit(&decoder, (Instruction){CODE_FENCE, .of_system = has(&decoder, " sys ")});
     } else if (is(&decoder, " griddepcontrol ")) {
         emit(&decoder, (Instruction){.operation = has(&decoder, " wait ") ? CODE_AWAIT_KERNEL : CODE_TRIGGER});
     } else if (is(&decoder, " bar barrier ") && has(&decoder, " sync ") && !has(&decoder, " warp ") &&

@@ -57,7 +57,7 @@ static bool may_skip(const Survey *survey, uint32_t begin, uint32_t end, uint32_
         uint32_t target = instruction->operation == CODE_JUMP   ? instruction->target
                           : instruction->operation == CODE_EXIT ? code->instructions->len
                                                                 : 0;
-        if (target >= end && target < limit && survey_may_run(survey, i))
+        if (target >= end && target < limit && survey_may_run(survey, i) && !code_aborts(code, i))
             return true;
     }
     return !survey_guard(survey, begin).low;
@@ -67,6 +67,14 @@ static bool may_skip(const Survey *survey, uint32_t begin, uint32_t end, uint32_
 static bool lies_between(const Survey *survey, Operation operation, uint32_t begin, uint32_t end) {
     for (uint32_t i = begin; i < end; i++)
         if (survey_does(survey, i, operation) && !may_skip(survey, i, i + 1, end + 1))
+            return true;
+    return false;
+}
+
+static bool has_system_fence(const Survey *survey, uint32_t begin, uint32_t end) {
+    for (uint32_t i = begin; i < end; i++)
+        if (code_at(survey->machine.code, i)->of_system && survey_does(survey, i, CODE_FENCE) &&
+            !may_skip(survey, i, i + 1, end + 1))
             return true;
     return false;
 }
@@ -222,7 +230,10 @@ static const char *check_set(const Reader *reader, FlagSite *site) {
     if (last_of_others != NONE && !by_all && count_of(reader->launch, false) > 1 &&
         !has_barrier(reader, last_of_others, site->begin))
         return "it is set with no __syncthreads() after the accesses before it";
-    return instruction_at(reader, site->begin)->releases || lies_between(&reader->first, CODE_FENCE, last, site->begin)
+    const Instruction *store = instruction_at(reader, site->begin);
+    site->flag.only_own_gpu =
+        !(store->releases && store->of_system) && !has_system_fence(&reader->first, last, site->begin);
+    return store->releases || lies_between(&reader->first, CODE_FENCE, last, site->begin)
                ? NULL
                : "it is set with no fence after the accesses before it";
 }

@@ -87,6 +87,7 @@ typedef struct {
     int64_t offset;
     uint64_t bytes, value;
     KernelFlagAction action;
+    bool only_own_gpu; // is sure to see the earlier accesses, since the fence is no wider
 } KernelFlag;
 
 static inline bool kernel_flag_waits(const KernelFlag *flag) {

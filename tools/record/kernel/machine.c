@@ -222,11 +222,28 @@ static void select_value(Machine *machine, const Instruction *instruction) {
     }
 }
 
+// A loop's counter is given its whole range at once, so that nothing which depends on it is widened.
+static void bound_counter(Machine *machine, const Instruction *instruction, Value counter, Value bound) {
+    if (!counter.flags || !bound.flags)
+        return;
+    if (machine->mode != MODE_SINGLE) {
+        counter = value_as(counter, instruction->type);
+        bound = value_as(bound, instruction->type);
+        bool is_known = !(bound.flags & VALUE_VAGUE) && bound.low >= 0 && bound.high < VALUE_FAR;
+        counter.high = is_known ? bound.high - !(instruction->outcomes & OUTCOME_EQUAL) : VALUE_FAR;
+    }
+    if (counter.low <= counter.high)
+        set(machine, instruction->result, counter);
+}
+
 Reach machine_step(Machine *machine, const Instruction *instruction) {
     Value a = get(machine, instruction->a), b = get(machine, instruction->b);
     switch (instruction->operation) {
     case CODE_SELECT:
         select_value(machine, instruction);
+        break;
+    case CODE_BOUND:
+        bound_counter(machine, instruction, a, b);
         break;
     case CODE_UNKNOWN:
         set(machine, instruction->result, value_unknown(0));

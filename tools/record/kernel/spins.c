@@ -36,6 +36,15 @@ bool code_decides_jump(const Code *code, uint32_t index) {
     return decides(code, index, 0, code->instructions->len, false);
 }
 
+bool code_aborts(const Code *code, uint32_t index) {
+    if (code_at(code, index)->operation != CODE_JUMP)
+        return code_at(code, index)->aborts;
+    for (uint32_t i = code_at(code, index)->target; i < code->instructions->len; i++)
+        if (code_at(code, i)->operation == CODE_JUMP || code_at(code, i)->operation == CODE_EXIT)
+            return code_at(code, i)->aborts && !code_at(code, i)->guard;
+    return false;
+}
+
 bool spin_only_loads(const Survey *survey, uint32_t index) {
     const Instruction *access = code_at(survey->machine.code, index);
     Value operand = survey_value(survey, access->c), swapped = survey_value(survey, access->swapped);
@@ -88,17 +97,24 @@ static bool read_condition(const Survey *survey, const FlagSite *site, uint32_t 
     const Instruction *jump = code_at(code, index), *compare = definition_of(code, jump->guard, site->begin, index);
     if (!compare || compare->operation != CODE_COMPARE || compare->type.is_float)
         return false;
-    bool on_left = is_polled(code, compare->a, site, compare);
+    // A comparison that allows for wrapping is of the difference.
+    const Instruction *difference =
+        definition_of(code, compare->a, site->begin, (uint32_t)(compare - code_at(code, 0)));
+    bool subtracts = difference && difference->operation == CODE_SUBTRACT && compare->type.is_signed &&
+                     is_polled(code, difference->a, site, difference) &&
+                     value_is_known(survey_value(survey, difference->b));
+    bool on_left = subtracts || is_polled(code, compare->a, site, compare);
     Value bound = value_as(survey_value(survey, on_left ? compare->b : compare->a), compare->type);
     if ((!on_left && !is_polled(code, compare->b, site, compare)) || !value_is_known(bound))
         return false;
+    bound.low += subtracts ? value_as(survey_value(survey, difference->b), compare->type).low : 0;
     unsigned leaving = compare->outcomes & ALL_OUTCOMES;
     if (jump->negated == (jump->target >= site->end))
         leaving ^= ALL_OUTCOMES;
     if (!on_left)
         leaving = (leaving & OUTCOME_EQUAL) | (leaving & OUTCOME_LESS ? OUTCOME_GREATER : 0) |
                   (leaving & OUTCOME_GREATER ? OUTCOME_LESS : 0);
-    if (leaving == (OUTCOME_LESS | OUTCOME_GREATER) && !bound.low)
+    if (leaving == (OUTCOME_LESS | OUTCOME_GREATER) && !bound.low && !subtracts)
         leaving = OUTCOME_GREATER;
     flag->action = leaving == OUTCOME_EQUAL ? KERNEL_WAITS_EQUAL : KERNEL_WAITS_AT_LEAST;
     flag->value = (uint64_t)bound.low + (leaving == OUTCOME_GREATER);
@@ -137,9 +153,11 @@ const char *spin_read(const Survey *survey, FlagSite *site) {
     for (uint32_t i = site->begin; i < site->end; i++) {
         const Instruction *jump = code_at(survey->machine.code, i);
         KernelFlag flag = site->flag;
+        if (code_aborts(survey->machine.code, i))
+            continue;
         if (survey_does(survey, i, CODE_EXIT))
             return "the loop may give up";
-        if (!survey_does(survey, i, CODE_JUMP) || (!jump->guard && jump->target < site->end))
+        if (!survey_does(survey, i, CODE_JUMP) || (jump->target < site->end && (!jump->guard || jump->target > i)))
             continue;
         if (!read_condition(survey, site, i, &flag) ||
             (conditions++ && (flag.action != site->flag.action || flag.value != site->flag.value)))

@@ -7,6 +7,9 @@
 // Whether the result of the instruction at `index` may decide which way a thread goes.
 bool code_decides_jump(const Code *code, uint32_t index);
 
+// Whether the instruction is a trap, or a jump that leads straight to one. Nothing that comes later then matters.
+bool code_aborts(const Code *code, uint32_t index);
+
 // Whether the access is a load, or an atomic that leaves its word as it is, as atomicAdd(flag, 0) does.
 bool spin_only_loads(const Survey *survey, uint32_t index);
 

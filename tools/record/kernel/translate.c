@@ -2,6 +2,7 @@
 // each variable its own place in the stack.
 #include "sim/base/hash.h"
 #include "tools/record/kernel/decode.h"
+#include "tools/record/kernel/registers.h"
 
 #include <string.h>
 
@@ -326,6 +327,7 @@ Code *code_translate(const Ptx *ptx, const PtxFunction *kernel, const GArray *la
         code->registers = 1;
         code_give_up(code, NULL, "its PTX is too long, or cut short");
     }
+    code_tighten_registers(code);
     return code;
 }
 
