@@ -92,7 +92,7 @@ def flat(bench: Bench) -> Iterator[Row]:
         yield from against_parse(bench, "the same, with no step's lines like another's", path, {"check": None})
 
 
-def recording(bench: Bench) -> Iterator[Row]:
+def framework(bench: Bench) -> Iterator[Row]:
     if not bench.python:
         print("the recorded job needs --python, and is left out", file=sys.stderr)
         return
@@ -186,7 +186,7 @@ def gpus(bench: Bench) -> Iterator[Row]:
 
 
 def llama(bench: Bench, command: str, model: str, count: int, **keys: int) -> list[object]:
-    settings = (f"--set=work.{key}={value}" for key, value in {"model": f"llama-3.1-{model}", **keys}.items())
+    settings = (f"--set=work.{key}={value}" for key, value in [("model", f"llama-3.1-{model}"), *keys.items()])
     return bench.skew(command, "gen:llama-3d", "--gpus", count, *settings)
 
 
@@ -210,8 +210,18 @@ def sweep(bench: Bench) -> Iterator[Row]:
     yield Row(what, grid.seconds / full.seconds, 2, True, detail)
 
 
+def recording(bench: Bench) -> Iterator[Row]:
+    if not bench.python:
+        print("recording is not measured; give --python", file=sys.stderr)
+        return
+    times = json.loads(bench.once([bench.python, HERE / "eager_op.py", *bench.skew()]).output)
+    own, rival = (sum(side) for side in zip(*times.values(), strict=True))
+    detail = "; ".join(f"{name}: {us:.0f} us against {fake:.0f}" for name, (us, fake) in times.items())
+    yield Row("record, five eager ops: time over FakeTensorMode's", own / rival, 1, True, detail)
+
+
 PARTS: dict[str, Callable[[Bench], Iterator[Row]]] = {
-    part.__name__: part for part in (flat, recording, loops, astra, growth, shapes, gpus, cluster, sweep)
+    part.__name__: part for part in (flat, framework, loops, astra, growth, shapes, gpus, cluster, sweep, recording)
 }
 
 
@@ -228,7 +238,7 @@ def main() -> int:
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; by default all")
     parser.add_argument("--build", type=Path, default=ROOT / "build", help="the build folder")
     parser.add_argument("--astra-sim", type=Path, help="a built ASTRA-sim tree, or its congestion-aware program")
-    parser.add_argument("--python", type=Path, help="a Python that has PyTorch, for its sanitizer and the recorded job")
+    parser.add_argument("--python", type=Path, help="a Python that has PyTorch, for its sanitizer and for recording")
     parser.add_argument("--repeats", type=int, default=3, help="runs of each command, of which the quickest counts")
     parser.add_argument("--json", action="store_true", help="print a line of JSON for each row")
     options = parser.parse_args()

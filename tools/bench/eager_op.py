@@ -2,7 +2,8 @@
 
 usage: python tools/bench/eager_op.py SKEW
 
-Run it with a Python that has a CUDA build of PyTorch. Times are the calling thread's CPU time, the best of five rounds.
+Run it with a Python that has a CUDA build of PyTorch. It prints JSON: for each op, its microseconds under both. They are
+the calling thread's CPU time, the median of rounds that the two take in turn, so that a busy spell costs them alike.
 """
 
 from __future__ import annotations
@@ -16,43 +17,51 @@ import tempfile
 import time
 import timeit
 from collections.abc import Callable
+from statistics import median
 from typing import Any
 
-CALLS, ROUNDS = 300, 5
+CALLS, ROUNDS = 50, 31
+# The small ones are computed under `skew record`, and the large ones made up.
+OPS: dict[str, Callable[[Any, Any], Any]] = {
+    "add of 16 x 16": lambda small, _: small + small,
+    "add of 4096 x 4096": lambda _, large: large + large,
+    "mm of 16 x 16": lambda small, _: small @ small,
+    "mm of 4096 x 4096": lambda _, large: large @ large,
+    "view": lambda _, large: large.view(-1),
+}
 
 
-def measure(fake: bool) -> dict[str, float]:
-    """Microseconds for each op. The small ones are computed under `skew record`, and the large ones made up."""
+def serve(fake: bool) -> None:
+    """Answers each op's name with its microseconds."""
     torch: Any = importlib.import_module("torch")
-    mode = importlib.import_module("torch._subclasses").FakeTensorMode() if fake else contextlib.nullcontext()
-    with mode:
+    with importlib.import_module("torch._subclasses").FakeTensorMode() if fake else contextlib.nullcontext():
         small, large = (torch.randn(side, side, device="cuda") for side in (16, 4096))
-        ops: dict[str, Callable[[], Any]] = {
-            "add, 16 x 16": lambda: small + small,
-            "add, 4096 x 4096": lambda: large + large,
-            "mm, 16 x 16": lambda: small @ small,
-            "mm, 4096 x 4096": lambda: large @ large,
-            "view": lambda: large.view(-1),
-        }
-        return {
-            name: min(timeit.repeat(op, timer=time.thread_time, number=CALLS, repeat=ROUNDS)) / CALLS * 1e6
-            for name, op in ops.items()
-        }
+        for name in sys.stdin:
+            names = {"op": OPS[name.strip()], "small": small, "large": large}
+            seconds = timeit.timeit("op(small, large)", timer=time.thread_time, number=CALLS, globals=names)
+            print(seconds / CALLS * 1e6, flush=True)
+
+
+def ask(child: subprocess.Popen[str], name: str) -> float:
+    assert child.stdin and child.stdout
+    print(name, file=child.stdin, flush=True)
+    return float(child.stdout.readline())
 
 
 def main() -> None:
     if len(sys.argv) != 2:
         sys.exit(__doc__)
     if sys.argv[1] in ("--fake", "--recorded"):
-        print(json.dumps(measure(sys.argv[1] == "--fake")))
+        serve(sys.argv[1] == "--fake")
         return
-    with tempfile.TemporaryDirectory() as folder:
-        record = [sys.argv[1], "record", "-o", f"{folder}/ops.jsonl", "--"]
-        recorded = json.loads(subprocess.check_output([*record, sys.executable, __file__, "--recorded"]))
-    fake = json.loads(subprocess.check_output([sys.executable, __file__, "--fake"]))
-    print(f"{'op':20}{'record, us':>12}{'fake, us':>12}{'ratio':>8}")
-    for name, us in recorded.items():
-        print(f"{name:20}{us:12.1f}{fake[name]:12.1f}{us / fake[name]:8.2f}")
+    with contextlib.ExitStack() as stack:
+        record = [sys.argv[1], "record", "-o", f"{stack.enter_context(tempfile.TemporaryDirectory())}/ops.jsonl", "--"]
+        children = [
+            stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True))
+            for command in ([*record, sys.executable, __file__, "--recorded"], [sys.executable, __file__, "--fake"])
+        ]
+        rounds = {name: [[ask(child, name) for child in children] for _ in range(ROUNDS)] for name in OPS}
+    print(json.dumps({name: [median(side) for side in zip(*times)] for name, times in rounds.items()}))
 
 
 main()

@@ -99,7 +99,7 @@ def write_trace(path: Path, ranks: int, records: Iterable[Record]) -> Path:
 def flat(path: Path, job: Job, ops: int, distinct: bool = False) -> Path:
     """A line for each op of each of 8 ranks, in lock-step. With `distinct`, each step's ops have a name of their own."""
     lines = "".join(
-        json.dumps({**record, "rank": rank} | ({"name": "#"} if distinct else {}), separators=(",", ":")) + "\n"
+        json.dumps({**record, "rank": rank, **({"name": "#"} if distinct else {})}, separators=(",", ":")) + "\n"
         for record in job.step
         for rank in range(8)
     )

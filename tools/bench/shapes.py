@@ -104,6 +104,20 @@ def slices_of_a_pool(kernels: int) -> Iterator[Record]:
         yield op("kernel", us=10, reads=blocks[1:], writes=blocks[:1])
 
 
+def unordered_optimizers(tensors: int) -> Iterator[Record]:
+    """Kernels that each touch every tensor of a pool, as `foreach` ops do, and race."""
+    yield op("alloc", buf="pool", bytes=tensors * 4096)
+    blocks = [{"buf": "pool", "offset": tensor * 4096, "bytes": 2048} for tensor in range(tensors)]
+    for stream in ("one", "other"):
+        yield op("kernel", us=10, stream=stream, reads=blocks, writes=blocks)
+
+
+def new_communicators(steps: int) -> Iterator[Record]:
+    for step in range(steps):
+        yield op("comm", comm=f"group{step}", ranks=list(range(8)))
+        yield op("all_reduce", comm=f"group{step}", bytes=4096)
+
+
 def exchange_ranks(messages: int) -> int:
     return round(math.sqrt(messages))
 
@@ -144,6 +158,8 @@ SHAPES = [
     Shape("a blocking stream a request", blocking_streams, 30_000),
     Shape("a thread and a stream a request", thread_and_stream, 20_000),
     Shape("random slices of one pool", slices_of_a_pool, 20_000),
+    Shape("racing kernels with many tensors", unordered_optimizers, 30_000, status=1),
+    Shape("a communicator a step", new_communicators, 10_000, ranks=lambda _: 8),
     Shape("an even exchange, to 512 GPUs", partial(exchange, uneven=False), 512**2, ranks=exchange_ranks),
     Shape("an uneven exchange, to 512 GPUs", partial(exchange, uneven=True), 512**2, ranks=exchange_ranks),
     Shape(
