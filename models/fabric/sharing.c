@@ -8,6 +8,8 @@
 #include <string.h>
 
 enum { CROWD_FLOWS = 128, PACKED_FLOWS = 16, INLINE_LINKS = 4, PREFETCH_AHEAD = 8 };
+// Of very many flows, the queue of ends has about the next sixteenth, as a sample of them shows it.
+enum { LEAST_QUEUED = 1024, QUEUED_SHARE = 16, SAMPLE_STRIDE = 31 };
 
 // How long a link may gather changes, as a share of its flows' time: in a crowd, for each flow of a packed link, and at
 // most.
@@ -67,7 +69,8 @@ struct Sharing {
     Pool flows;
     uint64_t serials, images;
     Queue ends;         // by due time and serial. An entry is stale if its flow has another of either
-    size_t stale;       // at most so many are
+    Picos horizon;      // only the flows that are due by then are in `ends`, since the others' times will change
+    size_t queued;      // since `ends` was last made anew
     Queue deadlines;    // of links. An entry is stale if its link has another
     Picos now;          // of the latest start or end
     GPtrArray *touched; // the links that had one then, unless those have their deadlines
@@ -80,6 +83,7 @@ Sharing *sharing_new(const Topology *topology, bool exact) {
     Sharing *sharing = g_new(Sharing, 1);
     *sharing = (Sharing){.topology = topology,
                          .exact = exact,
+                         .horizon = PICOS_NEVER,
                          .touched = g_ptr_array_new(),
                          .fresh = g_ptr_array_new(),
                          .round = {.flows = g_ptr_array_new(),
@@ -187,7 +191,10 @@ void sharing_add(Sharing *sharing, Picos now, const FlowRequest *request) {
 }
 
 static void queue_end(Sharing *sharing, Flow *flow) {
+    if (flow->due > sharing->horizon)
+        return;
     queue_push(&sharing->ends, (QueueEntry){(uint64_t)flow->due, flow->serial, flow});
+    sharing->queued++;
 }
 
 // Changes the flow's rate from `time` on.
@@ -197,19 +204,34 @@ static void set_rate(Sharing *sharing, Flow *flow, Picos time, double rate) {
     flow->rate = rate;
     Picos before = flow->due;
     flow->due = time + (flow->bytes > 0 ? picos_round(flow->bytes / rate * 1e12) : 0);
-    if (flow->due != before) {
-        sharing->stale += before != PICOS_NEVER;
+    if (flow->due != before)
         queue_end(sharing, flow);
-    }
 }
 
-static void drop_stale_ends(Sharing *sharing) {
-    queue_clear(&sharing->ends);
-    sharing->stale = 0;
+static size_t queue_quota(const Sharing *sharing) {
+    return MAX((size_t)sharing->flows.blocks->len * POOL_BLOCK_OBJECTS / QUEUED_SHARE, LEAST_QUEUED);
+}
+
+static int compare_times(const void *a, const void *b) {
+    Picos left = *(const Picos *)a, right = *(const Picos *)b;
+    return (left > right) - (left < right);
+}
+
+// Chooses a new horizon, and queues the flows that are due by then. A flow with no rate yet has no time.
+static void queue_ends_anew(Sharing *sharing) {
+    g_autoptr(GArray) sample = g_array_new(false, false, sizeof(Picos));
     Flow *flow = NULL;
-    for (size_t i = 0; (flow = pool_at(&sharing->flows, sizeof *flow, i)); i++)
+    for (size_t i = 0; (flow = pool_at(&sharing->flows, sizeof *flow, i)); i += SAMPLE_STRIDE)
         if (flow->serial)
+            g_array_append_val(sample, flow->due);
+    g_array_sort(sample, compare_times);
+    size_t last = queue_quota(sharing) / SAMPLE_STRIDE;
+    sharing->horizon = last < sample->len ? g_array_index(sample, Picos, last) : PICOS_NEVER;
+    queue_clear(&sharing->ends);
+    for (size_t i = 0; (flow = pool_at(&sharing->flows, sizeof *flow, i)); i++)
+        if (flow->serial && flow->due != PICOS_NEVER)
             queue_end(sharing, flow);
+    sharing->queued = 0;
 }
 
 // What a new flow can count on, until the link's flows are rated.
@@ -271,13 +293,17 @@ static Picos next_deadline(Sharing *sharing) {
 }
 
 static Picos next_end(Sharing *sharing) {
-    for (const QueueEntry *first = NULL; (first = queue_peek(&sharing->ends)); queue_pop(&sharing->ends)) {
-        const Flow *flow = first->item;
-        if (flow->serial == first->minor && flow->due == (Picos)first->major)
-            return flow->due;
-        sharing->stale -= sharing->stale > 0;
+    if (sharing->queued > LEAST_QUEUED && sharing->queued > 4 * queue_quota(sharing))
+        queue_ends_anew(sharing);
+    for (;; queue_ends_anew(sharing)) {
+        for (const QueueEntry *first = NULL; (first = queue_peek(&sharing->ends)); queue_pop(&sharing->ends)) {
+            const Flow *flow = first->item;
+            if (flow->serial == first->minor && flow->due == (Picos)first->major)
+                return flow->due;
+        }
+        if (sharing->horizon == PICOS_NEVER)
+            return PICOS_NEVER;
     }
-    return PICOS_NEVER;
 }
 
 static void enter_link(Round *round, SharedLink *link) {
@@ -402,8 +428,6 @@ static void play_round(Sharing *sharing, Picos now) {
         SharedLink *link = round->links->pdata[i];
         link->changes = link->joined = 0;
     }
-    if (sharing->stale > (size_t)sharing->flows.blocks->len * POOL_BLOCK_OBJECTS)
-        drop_stale_ends(sharing);
 }
 
 static void end_flow(Sharing *sharing, Flow *flow) {
