@@ -9,10 +9,10 @@
 static inline guint name_hash(const void *name) {
     const char *at = name;
     size_t left = strlen(at);
-    uint64_t hash = (uintptr_t)g_str_hash ^ left, word = 0;
+    uint64_t salt = id_hash((uintptr_t)g_str_hash), hash = salt ^ left, word = 0;
     for (; left >= sizeof word; left -= sizeof word, at += sizeof word) {
         memcpy(&word, at, sizeof word);
-        hash = id_hash(hash ^ word);
+        hash += id_hash(word ^ salt * (2 * left + 1)); // no word waits for the one before
     }
     for (word = 0; left--;)
         word = word << 8 | (unsigned char)at[left];

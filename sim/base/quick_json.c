@@ -16,9 +16,7 @@ static char *read_string(char *at, char **string) {
     if (*at != '"')
         return NULL;
     *string = ++at;
-    while (*at != '"' && *at != '\\' && *at)
-        at++;
-    if (*at != '"')
+    if (!(at = strchr(at, '"')))
         return NULL;
     *at = '\0';
     return at + 1;
@@ -98,7 +96,7 @@ static char *read_value(QuickJson *room, char *at, cJSON *value) {
 
 const cJSON *quick_json_parse(QuickJson *room, const char *line) {
     size_t length = strlen(line);
-    if (length >= QUICK_JSON_BYTES)
+    if (length >= QUICK_JSON_BYTES || memchr(line, '\\', length))
         return NULL;
     room->count = 1;
     room->values[0] = (cJSON){0};
