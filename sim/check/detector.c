@@ -50,35 +50,29 @@ static Finding *add_instance(const TestedAccess *tested, Finding instance, Order
     return finding;
 }
 
-// Sets the race's hazard from all the accesses of its two ops to the buffer.
-static void classify(Finding *race, const Buffer *buffer, const Footprint *first, const Footprint *second) {
-    for (const Access *a = first->accesses; a < first->accesses + first->count; a++) {
-        for (const Access *b = second->accesses; a->buffer == buffer && b < second->accesses + second->count; b++) {
-            if (b->buffer != buffer || !modes_conflict(a->mode, b->mode) || (a->guessed || b->guessed) != race->guessed)
-                continue;
-            Hazard hazard = a->mode == MODE_READ ? HAZARD_WAR : HAZARD_WAW;
-            hazard = b->mode == MODE_READ ? HAZARD_RAW : hazard;
-            if (hazard < race->hazard && span_intersects(&a->span, &b->span)) {
-                race->hazard = hazard;
-                race->views[0] = a->name;
-                race->views[1] = b->name;
-                race->from = MAX(a->span.begin, b->span.begin);
-                race->to = MIN(a->span.end, b->span.end);
-            }
-        }
-    }
+// A kernel's two parts end together, so all of it that has started races with whatever one part does.
+static Footprint *all_started(Footprint *part) {
+    return part->rest && part->rest->observed ? part->rest : part;
 }
 
-// A kernel's two parts end together, so all of it that has started races with whatever one part does.
-static const Footprint *all_started(const Footprint *part) {
-    return part->rest && part->rest->observed ? part->rest : part;
+// Two ops with many accesses to one buffer may meet in each of them, and that is one instance.
+static bool is_met_again(const TestedAccess *tested, const Footprint *earlier, bool guessed) {
+    if (tested->node->footprint->count <= FEW_ACCESSES)
+        return false;
+    uint64_t key = id_hash((uintptr_t)earlier) + (uintptr_t)tested->buffer + guessed;
+    bool again = idmap_get(&tested->detector->met, key);
+    idmap_put(&tested->detector->met, key, tested->detector);
+    return again;
 }
 
 static bool report_race(void *context, Footprint *earlier, bool guessed, Order order) {
     const TestedAccess *tested = context;
     Footprint *later = tested->node->footprint;
     bool swapped = site_before(&later->site, &earlier->site);
-    const Footprint *first = swapped ? later : earlier, *second = swapped ? earlier : later;
+    bool enough = order == ORDER_NONE && (guessed || !tested->guessed);
+    if (is_met_again(tested, earlier, guessed || tested->guessed))
+        return enough && tested->detector->findings->all->len > MANY_FINDINGS;
+    Footprint *first = swapped ? later : earlier, *second = swapped ? earlier : later;
     Finding race = {.kind = FINDING_RACE,
                     .first = first->site,
                     .second = second->site,
@@ -86,13 +80,13 @@ static bool report_race(void *context, Footprint *earlier, bool guessed, Order o
                     .guessed = guessed || tested->guessed,
                     .needs_absence = true};
     race.one_group = first->end.chain == second->end.chain && first->end.tick == second->end.tick;
-    for (const Footprint *a = all_started(first); a; a = a->early)
-        for (const Footprint *b = all_started(second); b; b = b->early)
-            classify(&race, tested->buffer, a, b);
+    for (Footprint *a = all_started(first); a; a = a->early)
+        for (Footprint *b = all_started(second); b; b = b->early)
+            hazards_classify(&tested->detector->hazards, &race, tested->buffer, a, b);
     Finding *finding = add_instance(tested, race, order, earlier->end.chain);
     if (tested->detector->raced && order == ORDER_NONE)
         tested->detector->raced(tested->detector->context, finding, earlier);
-    return tested->detector->findings->all->len > MANY_FINDINGS && order == ORDER_NONE && race.guessed == guessed;
+    return enough && tested->detector->findings->all->len > MANY_FINDINGS;
 }
 
 static Finding lifetime_fault(FindingKind kind, const Site *first, const Site *second, bool guessed) {
@@ -190,10 +184,13 @@ void detector_observe(Detector *detector, const Node *node) {
             visit.place = detector->thorough[buffer_name(access->buffer)] ? place_of(detector, node->site.op) : 0;
         history_access(&shadow->history, node->footprint, access, &visit);
     }
+    if (detector->met.count)
+        idmap_clear(&detector->met, NULL);
 }
 
 void detector_clear(Detector *detector) {
     g_clear_pointer(&detector->scratch, g_ptr_array_unref);
+    hazards_clear(&detector->hazards);
     idmap_clear(&detector->places, NULL);
     idmap_clear(&detector->turns, NULL);
     idmap_clear(&detector->lines_of_name, g_free);

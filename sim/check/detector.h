@@ -2,6 +2,7 @@
 #pragma once
 
 #include "sim/base/idmap.h"
+#include "sim/check/hazards.h"
 #include "sim/check/history.h"
 #include "sim/order/findings.h"
 #include "sim/order/node.h"
@@ -22,6 +23,8 @@ typedef struct {
     void (*raced)(void *context, const Finding *finding, Footprint *earlier);
     void *context;
     GPtrArray *scratch;
+    Hazards hazards;
+    IdMap met;                  // the ops and buffers on which the op at hand has raced, if it has many accesses
     const uint8_t *thorough;    // by Name, or NULL: the buffers on which no race may stand in for another
     IdMap places;               // (name, stack) to the first line that has them
     IdMap turns, lines_of_name; // for ops with no stack: by line what stands in for one, and by name how many have

@@ -8,15 +8,19 @@
 // Damage to a region of more rows than this is taken to cover the gaps too.
 enum { MOST_DAMAGED_ROWS = 1 << 12 };
 
+// A running op that touches a buffer.
 typedef struct {
     Node *node;
-    const Access *access;
-} AccessInFlight;
+    const Access *access; // its first there
+    bool writes;          // one of those does, or is atomic
+} Flight;
 
 typedef struct {
     Contents data;
-    Contents damage; // 1 where the data is wrong
-    GArray *flights; // the accesses of ops that are running, or NULL
+    Contents damage;         // 1 where the data is wrong
+    GArray *flights;         // Flight, or NULL
+    uint32_t writers;        // among those
+    const Node *landed_last; // that left those, unless one has joined them since
     bool allocated;
     Site free;
 } State;
@@ -35,6 +39,8 @@ struct Tracker {
     Picos now;
     bool blind; // the run or the reference order has hung, so nothing more can be judged
 
+    Hazards hazards;
+    GPtrArray *meeting; // room for accesses
     GHashTable *endings;
     IdMap damaged; // (name, GPU)
 };
@@ -137,6 +143,7 @@ Tracker *tracker_new(const SkewCheck *check, bool watch_all, const Finding *focu
     *tracker = (Tracker){.watched = g_new0(bool, names),
                          .focus = focus,
                          .outcome = outcome,
+                         .meeting = g_ptr_array_new(),
                          .endings = g_hash_table_new_full(site_hash, site_equal, g_free, NULL)};
     for (uint32_t i = 0; i < check->findings->len; i++)
         tracker->watched[g_array_index(check->findings, Reported, i).finding->buffer] = true;
@@ -151,6 +158,8 @@ Tracker *tracker_new(const SkewCheck *check, bool watch_all, const Finding *focu
 
 void tracker_free(Tracker *tracker) {
     g_clear_pointer(&tracker->oracle, oracle_free);
+    hazards_clear(&tracker->hazards);
+    g_ptr_array_unref(tracker->meeting);
     g_hash_table_unref(tracker->endings);
     idmap_clear(&tracker->damaged, NULL);
     g_free(tracker->watched);
@@ -184,6 +193,10 @@ static void went_wrong(Tracker *tracker, Node *node, const Access *access, Incid
 // Leaves neither's data where two spans meet.
 static void spoil(Contents *contents, const Span *a, const Span *b, Site writer) {
     writer.spoiled = true;
+    if (span_covers(a, b) || span_covers(b, a)) { // which keeps equal rows one band
+        contents_add(contents, span_covers(a, b) ? b : a, id_hash(data_of(&writer)), &writer);
+        return;
+    }
     for (uint64_t i = 0, j = 0; i < span_rows(a) && j < span_rows(b);) {
         Span left = span_row(a, i), right = span_row(b, j),
              both = span_of_run(MAX(left.begin, right.begin), MIN(left.end, right.end));
@@ -197,26 +210,41 @@ static void spoil(Contents *contents, const Span *a, const Span *b, Site writer)
 // Returns whether the access is a read that overlaps a write.
 static bool meet_flights(Tracker *tracker, State *state, Node *node, const Access *access) {
     bool overlapped = false;
-    for (uint32_t i = 0; i < state->flights->len; i++) {
-        AccessInFlight other = g_array_index(state->flights, AccessInFlight, i);
-        if (!modes_conflict(other.access->mode, access->mode) || site_same(&other.node->site, &node->site) ||
-            !span_intersects(&other.access->span, &access->span))
+    for (uint32_t i = 0; (state->writers || access->mode != MODE_READ) && i < state->flights->len; i++) {
+        Node *rival = g_array_index(state->flights, Flight, i).node;
+        if (site_same(&rival->site, &node->site))
             continue;
-        overlapped = access->mode == MODE_READ;
-        if (access->mode == MODE_READ)
-            went_wrong(tracker, node, access, (Incident){INCIDENT_OVERLAP, .seen = other.node->site});
-        else if (other.access->mode == MODE_READ)
-            went_wrong(tracker, other.node, access, (Incident){INCIDENT_OVERLAP, .seen = node->site});
-        else
-            spoil(&state->data, &access->span, &other.access->span, node->site);
+        g_ptr_array_set_size(tracker->meeting, 0);
+        hazards_find_meeting(&tracker->hazards, rival->footprint, access, tracker->meeting);
+        for (uint32_t k = 0; k < tracker->meeting->len; k++) {
+            const Access *other = tracker->meeting->pdata[k];
+            if (!is_watched(tracker->watched, other) || !modes_conflict(other->mode, access->mode))
+                continue;
+            overlapped = access->mode == MODE_READ;
+            if (access->mode == MODE_READ)
+                went_wrong(tracker, node, access, (Incident){INCIDENT_OVERLAP, .seen = rival->site});
+            else if (other->mode == MODE_READ)
+                went_wrong(tracker, rival, access, (Incident){INCIDENT_OVERLAP, .seen = node->site});
+            else
+                spoil(&state->data, &access->span, &other->span, node->site);
+        }
     }
     return overlapped;
+}
+
+static void take_off(State *state, Node *node, const Access *access) {
+    if (!state->flights->len || g_array_index(state->flights, Flight, state->flights->len - 1).node != node)
+        g_array_append_vals(state->flights, &(Flight){node, access, false}, 1);
+    Flight *flight = &g_array_index(state->flights, Flight, state->flights->len - 1);
+    state->writers += !flight->writes && access->mode != MODE_READ;
+    flight->writes |= access->mode != MODE_READ;
+    state->landed_last = NULL;
 }
 
 static void start_watched(Tracker *tracker, Node *node, const Access *access, const Reading *meant) {
     State *state = state_of(access->buffer);
     if (!state->flights)
-        state->flights = g_array_new(false, false, sizeof(AccessInFlight));
+        state->flights = g_array_new(false, false, sizeof(Flight));
     if (access->buffer->alloc.op->has_stream && !state->allocated)
         went_wrong(tracker, node, access, (Incident){INCIDENT_BEFORE_ALLOC, .seen = access->buffer->alloc});
     if (state->free.op)
@@ -229,7 +257,7 @@ static void start_watched(Tracker *tracker, Node *node, const Access *access, co
                 tracker, node, access,
                 (Incident){INCIDENT_WRONG_DATA, .seen = odd_writer(&seen, meant), .meant = odd_writer(meant, &seen)});
     }
-    g_array_append_vals(state->flights, &(AccessInFlight){node, access}, 1);
+    take_off(state, node, access);
 }
 
 static Span damage_span(const Access *access) {
@@ -245,7 +273,7 @@ bool tracker_start(Tracker *tracker, Node *node, Picos now, GError **error) {
         State *state = state_of(node->buffer);
         state->free = node->site;
         for (uint32_t i = 0; state->flights && i < state->flights->len; i++) {
-            AccessInFlight flight = g_array_index(state->flights, AccessInFlight, i);
+            Flight flight = g_array_index(state->flights, Flight, i);
             went_wrong(tracker, flight.node, flight.access, (Incident){INCIDENT_AFTER_FREE, .seen = node->site});
         }
     }
@@ -268,12 +296,16 @@ bool tracker_start(Tracker *tracker, Node *node, Picos now, GError **error) {
     return true;
 }
 
-static void land(State *state, const Access *access) {
+static void land(State *state, const Node *node) {
+    if (state->landed_last == node) // with another of its accesses
+        return;
     g_assert(state->flights);
     uint32_t at = 0;
-    while (g_array_index(state->flights, AccessInFlight, at).access != access)
+    while (g_array_index(state->flights, Flight, at).node != node)
         at++;
+    state->writers -= g_array_index(state->flights, Flight, at).writes;
     g_array_remove_index(state->flights, at);
+    state->landed_last = node;
 }
 
 void tracker_end(Tracker *tracker, Node *node, Picos now) {
@@ -291,7 +323,7 @@ void tracker_end(Tracker *tracker, Node *node, Picos now) {
          access++) {
         State *state = state_of(access->buffer);
         if (is_watched(tracker->watched, access))
-            land(state, access);
+            land(state, node);
         Span span = damage_span(access);
         if (access->mode == MODE_READ || access->guessed)
             continue;

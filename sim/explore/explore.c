@@ -4,9 +4,10 @@
 
 #include <math.h>
 
-// A search makes a few whole runs. Once a cause has a witness, or so many of its findings have been tried, the rest of
-// them are searched only while all searches together have run no more than so many ops.
-enum { TRIES_PER_CAUSE = 4, OPS_FOR_EVERY_FINDING = 1 << 15 };
+// A search makes a few whole runs. The causes that a report prints are always searched, until one of their findings has
+// a witness or so many have been tried. Other findings are searched only while that is cheap: while the searches times
+// the ops and races of the trace stay within a budget.
+enum { CAUSES_ALWAYS_SEARCHED = 40, TRIES_PER_CAUSE = 4, SEARCH_BUDGET = 1 << 16 };
 
 void wrong_share_interval(uint32_t wrong, uint32_t runs, double *low, double *high) {
     const double z = 1.959963984540054;
@@ -75,12 +76,13 @@ static bool seek_witnesses(SkewExplore *explore, const SkewExploreOptions *optio
         outcome_init(&g_array_index(explore->witnesses, Witness, i).outcome);
     }
     g_auto(Causes) causes = causes_find(check->findings, check->plan->ranks);
-    uint64_t cheap = OPS_FOR_EVERY_FINDING / MAX(check->plan->op_count, 1);
-    Seeker seeker = {explore, options->run.delays, 0,
-                     meter_begin(check->plan->program->progress, "seeking witnesses", "findings",
-                                 MIN(CLAMP(cheap, causes.all->len, count), MOST_FINDINGS_SEARCHED))};
+    uint64_t cheap = MIN(SEARCH_BUDGET / (check->plan->op_count + check->all->instances + 1), MOST_FINDINGS_SEARCHED);
+    uint32_t leaders = MIN(causes.all->len, MAX(cheap, CAUSES_ALWAYS_SEARCHED));
+    Seeker seeker = {
+        explore, options->run.delays, 0,
+        meter_begin(check->plan->program->progress, "seeking witnesses", "findings", CLAMP(cheap, leaders, count))};
     g_autofree uint32_t *tries_left = g_new0(uint32_t, causes.all->len);
-    for (uint32_t i = 0; i < MIN(causes.all->len, MOST_FINDINGS_SEARCHED); i++) {
+    for (uint32_t i = 0; i < leaders; i++) {
         if (!seek(&seeker, causes_at(&causes, i)->leader, error))
             return false;
         tries_left[i] = witness_of(&seeker, causes_at(&causes, i)->leader)->delays ? 0 : TRIES_PER_CAUSE - 1;

@@ -7,6 +7,9 @@
 enum { MOST_ROUNDS = 256, SHED_STRIDE = 24 };
 // How many of a batch's latest conflicts are asked whether their edges will order another too.
 enum { LATEST_COVERS = 256 };
+// The first round gives one op so many edges, and each later round so many times more. An op that races with all that
+// follows it then gets a few, which most likely order the rest.
+enum { EDGES_PER_SOURCE = 4 };
 
 // A search ends after so many firm conflicts that no edge orders or, unless its style is the plain one, failed trials.
 // A trial among very many conflicts is slow, and counts as several.
@@ -22,6 +25,7 @@ typedef struct {
     DraftAnalysis *analysis; // of the draft as it stands
     GHashTable *stuck;       // Conflicts that no edge has ordered
     uint32_t firmly_stuck, failures;
+    uint64_t edges_per_source;
 } Search;
 
 static bool gives_up(const Search *search) {
@@ -133,11 +137,13 @@ static bool take_round(Search *search) {
     g_autoptr(GPtrArray) all = g_ptr_array_ref(search->analysis->conflicts);
     g_autoptr(GPtrArray) batch = g_ptr_array_new();
     g_ptr_array_sort(all, compare_conflicts);
+    g_autofree uint32_t *edges = g_new0(uint32_t, search->draft->original->lines->len); // by the line of their source
+    search->edges_per_source = CLAMP(search->edges_per_source, 1, UINT32_MAX) * EDGES_PER_SOURCE;
     for (uint32_t i = 0; i < all->len; i++) {
         bool waits = g_hash_table_contains(search->stuck, all->pdata[i]);
         for (uint32_t k = batch->len; !waits && k-- && batch->len - k <= LATEST_COVERS;)
             waits = covers(batch->pdata[k], all->pdata[i]);
-        if (!waits)
+        if (!waits && edges[end_call(&((Conflict *)all->pdata[i])->from)->line]++ < search->edges_per_source)
             g_ptr_array_add(batch, all->pdata[i]);
     }
     order_batch(search, (Conflict **)batch->pdata, batch->len);

@@ -2,7 +2,8 @@
 // program, but a GPU does not promise to run both NCCL kernels at once.
 //
 // GPUs agree on the order exactly if, at each collective of one communicator, they have all made the same number of
-// the other's. So each communicator compares those counts, for the larger ones that share two GPUs with it.
+// the other's. So each communicator compares those counts, for the larger ones that share two GPUs with it. Two of
+// which one is done with before the other's first line cannot disagree, so a job may make new ones without end.
 #include "sim/order/state.h"
 
 typedef struct {
@@ -37,48 +38,80 @@ static bool is_larger(const Plan *plan, uint32_t a, uint32_t b) {
     return id_pair(plan_comm_size(plan, a), a) > id_pair(plan_comm_size(plan, b), b);
 }
 
-static void find_rivals(CommOrder *order, const Plan *plan, GArray **comms_of_gpu, uint32_t comm, uint32_t *shared) {
+// The positions between which a communicator's collectives are made.
+typedef struct {
+    uint64_t first, last;
+} Life;
+
+static void add_rival(CommOrder *order, uint32_t comm, uint32_t larger) {
+    CommOverlap *rivalry = &order->comms[comm];
+    if (!rivalry->rivals) {
+        rivalry->rivals = g_array_new(false, false, sizeof(uint32_t));
+        rivalry->rounds = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+    }
+    g_array_insert_val(rivalry->rivals, sorted_seek(rivalry->rivals, larger), larger);
+    rivalry->counted = order->comms[larger].counted = true;
+}
+
+// Sets a communicator against those that began before it, which `living` has by GPU, and adds it to them.
+static void find_rivals(CommOrder *order, const Plan *plan, const Life *lives, GArray **living, uint32_t comm,
+                        uint32_t *shared) {
     for (int pass = 0; pass < 2; pass++) {
         for (uint32_t place = 0; place < plan_comm_size(plan, comm); place++) {
-            const GArray *others = comms_of_gpu[plan_comm_gpu(plan, comm, place)];
-            for (uint32_t i = 0; others && i < others->len; i++) {
-                uint32_t other = g_array_index(others, uint32_t, i);
-                shared[other] = pass ? 0 : shared[other] + 1;
-                if (shared[other] != 2 || !is_larger(plan, other, comm))
-                    continue;
-                CommOverlap *rivalry = &order->comms[comm];
-                if (!rivalry->rivals) {
-                    rivalry->rivals = g_array_new(false, false, sizeof(uint32_t));
-                    rivalry->rounds = g_hash_table_new_full(NULL, NULL, NULL, g_free);
-                }
-                g_array_append_val(rivalry->rivals, other);
-                rivalry->counted = order->comms[other].counted = true;
+            GArray **others = &living[plan_comm_gpu(plan, comm, place)];
+            for (uint32_t i = *others ? (*others)->len : 0; i--;) {
+                uint32_t other = g_array_index(*others, uint32_t, i);
+                if (lives[other].last < lives[comm].first)
+                    g_array_remove_index_fast(*others, i);
+                else if ((shared[other] = pass ? 0 : shared[other] + 1) == 2 && is_larger(plan, other, comm))
+                    add_rival(order, comm, other);
+                else if (shared[other] == 2)
+                    add_rival(order, other, comm);
             }
+            if (pass)
+                *others = g_array_append_val(*others ? *others : g_array_new(false, false, sizeof comm), comm);
         }
     }
 }
 
-CommOrder *comm_order_new(const Plan *plan) {
+// Returns the communicators that have collectives, by their first. Graphs, and the groups of several threads or
+// ranks on one GPU, make calls later than their lines say.
+static GArray *find_lives(const Plan *plan, Life *lives) {
     const Program *program = plan->program;
-    CommOrder *order = g_new0(CommOrder, 1);
-    order->comm_count = program->comms->len;
-    order->comms = g_new0(CommOverlap, order->comm_count);
-    g_autofree bool *used = g_new0(bool, order->comm_count);
-    for (uint32_t i = 0; order->comm_count > 1 && i < program->ops->len; i++)
-        used[program_op(program, i)->comm] |= op_is_collective(program_op(program, i)->kind);
-    g_autofree GArray **comms_of_gpu = g_new0(GArray *, plan->ranks);
-    for (uint32_t comm = 0; comm < order->comm_count; comm++) {
-        for (uint32_t place = 0; used[comm] && place < plan_comm_size(plan, comm); place++) {
-            GArray **comms = &comms_of_gpu[plan_comm_gpu(plan, comm, place)];
-            *comms = g_array_append_val(*comms ? *comms : g_array_new(false, false, sizeof comm), comm);
+    GArray *used = g_array_new(false, false, sizeof(uint32_t));
+    bool late = plan->one_cursor, has_groups = false, has_threads = false;
+    for (uint32_t i = 0; i < program->ops->len; i++) {
+        const Op *op = program_op(program, i);
+        has_groups |= op->kind == OP_GROUP_START;
+        late |= op->kind == OP_GRAPH_LAUNCH;
+        if (!op_is_collective(op->kind))
+            continue;
+        has_threads |= op->thread != NAME_MAIN;
+        if (!lives[op->comm].last) {
+            g_array_append_val(used, op->comm);
+            lives[op->comm].first = op->position;
         }
+        lives[op->comm].last = MAX(lives[op->comm].last, last_position(program, op) + 1);
     }
+    for (uint32_t comm = 0; (late || (has_groups && has_threads)) && comm < program->comms->len; comm++)
+        lives[comm].last = UINT64_MAX;
+    return used;
+}
+
+CommOrder *comm_order_new(const Plan *plan, bool wanted) {
+    CommOrder *order = g_new0(CommOrder, 1);
+    order->comm_count = plan->program->comms->len;
+    order->comms = g_new0(CommOverlap, order->comm_count);
+    if (!wanted || order->comm_count == 1)
+        return order;
+    g_autofree Life *lives = g_new0(Life, order->comm_count);
+    g_autoptr(GArray) used = find_lives(plan, lives);
+    g_autofree GArray **living = g_new0(GArray *, plan->ranks);
     g_autofree uint32_t *shared = g_new0(uint32_t, order->comm_count);
-    for (uint32_t comm = 0; comm < order->comm_count; comm++)
-        if (used[comm])
-            find_rivals(order, plan, comms_of_gpu, comm, shared);
+    for (uint32_t i = 0; i < used->len; i++)
+        find_rivals(order, plan, lives, living, g_array_index(used, uint32_t, i), shared);
     for (uint32_t gpu = 0; gpu < plan->ranks; gpu++)
-        g_clear_pointer(&comms_of_gpu[gpu], g_array_unref);
+        g_clear_pointer(&living[gpu], g_array_unref);
     return order;
 }
 
@@ -106,7 +139,7 @@ void comm_order_note(Stepper *stepper, const Site *site) {
     CommOrder *order = stepper->comm_order;
     uint32_t comm = site->op->comm;
     CommOverlap *rivalry = &order->comms[comm];
-    if (!rivalry->counted || !op_is_collective(site->op->kind) || stepper->options.census || stepper->options.checked)
+    if (!rivalry->counted || !op_is_collective(site->op->kind))
         return;
     Usage *own = idmap_ensure(&order->usage, id_pair(comm, site->gpu), sizeof(Usage));
     *own = (Usage){own->calls + 1, *site};

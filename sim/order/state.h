@@ -194,7 +194,8 @@ bool groups_finish(Stepper *stepper, GError **error);
 void groups_clear(Stepper *stepper);
 
 // comm_order.c
-struct CommOrder *comm_order_new(const Plan *plan);
+// Unless its warnings are `wanted`, it notes nothing.
+struct CommOrder *comm_order_new(const Plan *plan, bool wanted);
 void comm_order_note(Stepper *stepper, const Site *site);
 void comm_order_free(struct CommOrder *order);
 

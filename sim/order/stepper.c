@@ -24,7 +24,7 @@ Stepper *stepper_new(const Plan *plan, const StepperOptions *options, Findings *
     }
     stepper->devices = g_new0(Device, plan->ranks);
     stepper->groups = g_new0(Group, plan->threads->len);
-    stepper->comm_order = comm_order_new(plan);
+    stepper->comm_order = comm_order_new(plan, !options->census && !options->checked);
     stepper->call_order = call_order_new(stepper);
     stepper->caches = caches_new(stepper);
     stepper->captures = g_ptr_array_new();

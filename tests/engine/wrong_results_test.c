@@ -194,7 +194,7 @@ static void a_long_trace_gets_a_witness_for_each_cause(void) {
     "{'op':'kernel','stream':'" stream "','us':9,'" mode "':['" region "'],'at':'a.py:" #line "'}|"
 #define STEP AT("a", "writes", "x", 1) AT("b", "reads", "x", 2) SYNC
     const char *trace = HEAD STEP STEP STEP AT("a", "writes", "y", 3)
-        AT("b", "reads", "y", 4) "{'op':'repeat','count':40000}|{'op':'view','buf':'v','of':'z'}|{'op':'end'}";
+        AT("b", "reads", "y", 4) "{'op':'repeat','count':70000}|{'op':'view','buf':'v','of':'z'}|{'op':'end'}";
     g_autoptr(cJSON) json = run("explore", trace, "--runs 0 --pick 3", 1);
     static const char *const expected[] = {"found", "not-sought", "found", "found"};
     for (int i = 0; i < 4; i++)

@@ -17,7 +17,7 @@ static void races_have_witnesses(void) {
             const Witness *witness = &g_array_index(explore->witnesses, Witness, i);
             if (finding->hazard && !g_array_index(explore->run->check->findings, Reported, i).finding->has_margin)
                 seeds_fail(seed, text, "a race has no margin");
-            racy += witness->status != WITNESS_UNSEEN;
+            racy += witness->status != WITNESS_UNSEEN && witness->status != WITNESS_NOT_SOUGHT;
             shown += witness->status == WITNESS_FOUND;
             if (witness->status == WITNESS_UNREACHABLE)
                 g_test_message("seed %" G_GUINT64_FORMAT " has no witness of %s", (guint64)seed, finding->message);
