@@ -123,6 +123,9 @@ static int gemm(const Library *library, const char *name, Product product, Scala
     if (library->pointer_mode == POINTERS_ON_DEVICE) {
         add_extra(&extras, SKEW_READ, scalars.alpha, bytes);
         add_extra(&extras, SKEW_READ, scalars.beta, bytes);
+    } else {
+        library_read_host_scalar(scalars.alpha, bytes);
+        library_read_host_scalar(scalars.beta, bytes);
     }
     return multiply(library_stream(library), (SkewWork){.name = name}, (Matrix[]){a, b, {0}}, c, product, &extras);
 }
@@ -254,6 +257,9 @@ static void add_matmul_extras(Extras *extras, const Descriptor *matmul, Scalars 
     if (mode == POINTERS_ON_DEVICE) {
         add_extra(extras, SKEW_READ, scalars.alpha, scale->bytes);
         add_extra(extras, SKEW_READ, scalars.beta, scale->bytes);
+    } else {
+        library_read_host_scalar(scalars.alpha, scale->bytes);
+        library_read_host_scalar(scalars.beta, scale->bytes);
     }
     if (epilogue & EPILOGUE_BIAS) // that of an 8-bit float has 16 bits
         add_extra(extras, SKEW_READ, pointer_in(matmul, MATMUL_BIAS), (uint64_t)rows * MAX(bias->bytes, 2));

@@ -27,6 +27,8 @@ static int run(const Library *library, const char *name, int length, size_t elem
                              (uint64_t)llabs(vectors[i].step) * element_bytes, EXACT, NULL});
     if (library->pointer_mode == POINTERS_ON_DEVICE)
         accesses_add(&accesses, scalar.kind, (Range){.address = (uintptr_t)scalar.address, .bytes = scalar.bytes});
+    else if (scalar.kind == SKEW_READ)
+        library_read_host_scalar(scalar.address, scalar.bytes);
     if (scalar.kind == SKEW_WRITE && !scope_describes())
         accesses_add_workspace(&accesses, library->workspace);
     int status = launch_library(library_stream(library), &accesses, &(SkewWork){.name = name});

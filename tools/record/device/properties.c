@@ -192,8 +192,14 @@ static int ordinal_of(const char *context) {
 }
 
 DEVICE_API(cuDevicePrimaryCtxRetain, *context = &CONTEXTS[ordinal], const char **context, int ordinal)
-DEVICE_API(cuCtxCreate_v2, (*context = &CONTEXTS[ordinal], set_current_ordinal(ordinal)), const char **context,
-           UNUSED unsigned flags, int ordinal)
+
+static const char *create_context(int ordinal) {
+    if (gpu_is_active(device_gpu(ordinal)))
+        session_gap("a GPU gets a second context, whose syncs and legacy stream are taken for the first one's");
+    set_current_ordinal(ordinal);
+    return &CONTEXTS[ordinal];
+}
+DEVICE_API(cuCtxCreate_v2, *context = create_context(ordinal), const char **context, UNUSED unsigned flags, int ordinal)
 
 API int cuCtxCreate_v4(const char **context, UNUSED const void *options, unsigned flags, int ordinal) {
     return cuCtxCreate_v2(context, flags, ordinal);
