@@ -96,8 +96,7 @@ static void cost_fusion(const HloComputation *fused, KernelCost *cost, Arithmeti
     g_free(needs);
 }
 
-// cuBLAS and cuDNN calls end their results with scratch space, which they may use and seldom fill.
-static double workspace_bytes(const HloInstruction *instruction) {
+double cost_workspace_bytes(const HloInstruction *instruction) {
     const char *target = hlo_attribute(instruction, "custom_call_target");
     guint count = instruction->shape->arrays->len;
     const HloArray *last = count > 1 ? hlo_shape_array(instruction->shape, count - 1) : NULL;
@@ -109,7 +108,7 @@ static double workspace_bytes(const HloInstruction *instruction) {
 }
 
 KernelCost cost_of_kernel(const HloInstruction *instruction, double written) {
-    KernelCost cost = {.written_bytes = written - workspace_bytes(instruction)};
+    KernelCost cost = {.written_bytes = written - cost_workspace_bytes(instruction)};
     Arithmetic sum = {0};
     if (hlo_fused(instruction)) {
         cost_fusion(hlo_fused(instruction), &cost, &sum);

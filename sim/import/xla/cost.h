@@ -14,3 +14,5 @@ typedef struct {
 
 // `written` is the size of the instruction's results.
 KernelCost cost_of_kernel(const HloInstruction *instruction, double written);
+// cuBLAS and cuDNN calls end their results with scratch space, which they may use and seldom fill.
+double cost_workspace_bytes(const HloInstruction *instruction);

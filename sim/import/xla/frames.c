@@ -38,7 +38,7 @@ bool frames_read_line(Frames *frames, const char *line) {
     }
     for (frames->current = 0; frames->current < TABLE_COUNT && strcmp(line, titles[frames->current]) != 0;)
         frames->current++;
-    g_autofree char *title = scan_name(&line);
+    g_free(scan_name(&line));
     return !*line;
 }
 

@@ -117,12 +117,17 @@ static void walk_condition(Walk *walk, const HloInstruction *loop, bool counted)
         fetch_predicate(&walk->lowering, loop, hlo_callee(loop, 0)->root);
 }
 
-static void walk_while(Walk *walk, const HloInstruction *loop) {
-    Output *output = walk->lowering.output;
+uint64_t schedule_trips(const HloInstruction *loop) {
     const char *known = hlo_backend(loop, "known_trip_count");
     // JSON from protobuf may leave out a count of 0.
     const char *count = known && !g_str_has_prefix(known, "{}") ? scan_setting(known, "n") : NULL;
-    uint64_t trips = count ? scan_number_or(count, UINT64_MAX) : known ? 0 : ASSUMED_TRIPS, outer = walk->runs;
+    return count ? scan_number_or(count, UINT64_MAX) : known ? 0 : ASSUMED_TRIPS;
+}
+
+static void walk_while(Walk *walk, const HloInstruction *loop) {
+    Output *output = walk->lowering.output;
+    bool known = hlo_backend(loop, "known_trip_count");
+    uint64_t trips = schedule_trips(loop), outer = walk->runs;
     if (!known)
         output_assume(output, "a loop with no known trip count runs twice, on every GPU", loop->name);
     if (trips > MAX_UNROLLED_OPS / outer) {

@@ -16,6 +16,13 @@ bool xla_in_program(void);
 void xla_label(const char **name, const char **at);
 // Writes the kernel and returns true, if the dump describes it.
 bool xla_write_kernel(const Launch *launch, Stream *stream);
+// The same for a call of cuDNN with these operands, then results, then parts of its workspace. Null pointers are passed
+// over.
+bool xla_write_library_call(void *const *pointers, size_t count, Stream *stream);
+// The ids that XLA gives the tensors of this thread's convolution, in that order; or "".
+const char *xla_convolution_letters(void);
+// For a copy to the host. If it fetches what a loop or a branch goes by, which no kernel has computed, this sets it.
+void xla_choose_path(void *value, size_t bytes, int gpu);
 
 // xla_threads.c
 

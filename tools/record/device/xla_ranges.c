@@ -19,11 +19,13 @@ static struct {
     char *folder;
     const XlaReader *reader;
     Map programs; // by their number plus 1, to a Context
+    Map visits;   // by a loop or a branch, how often each GPU has asked for its path
 } xla;
 
 static _Thread_local struct {
     Context ranges[MOST_NESTED_RANGES];
     size_t depth;
+    size_t next_position; // in the schedule, after the latest kernel that was told by its name
 } self;
 
 static Context context(void) {
@@ -63,12 +65,9 @@ static Context enter_program(uint64_t number) {
         session_assume("XLA compiles with autotuning off, so it may choose other kernels than on a real GPU.");
         if (error)
             session_gap("XLA runs a program whose dump cannot be read: %s", error);
-        else if (xla.reader->data_dependent(known->program))
-            session_gap("kernels do not run, so the path through XLA's `%s`, which depends on data, may not be the "
-                        "real one",
-                        xla.reader->data_dependent(known->program));
     }
     xla_follow_host();
+    self.next_position = 0;
     return *known;
 }
 
@@ -98,35 +97,90 @@ void xla_label(const char **name, const char **at) {
     }
 }
 
-// The pointer of each argument. False unless they lie as the buffer assignment says, in memory that CUDA knows.
-static bool find_pointers(const XlaInstruction *instruction, const Launch *launch, KernelLayout layout,
-                          bool without_repeats, uintptr_t *pointers) {
-    uint32_t next = 0;
+// Which of an instruction's arguments a launch is given.
+typedef enum { ALL, NO_REPEATS, RESULTS, NO_EMPTY } Convention;
+
+static bool is_passed(const XlaArgument *argument, Convention convention) {
+    return convention == NO_REPEATS ? !argument->repeats
+           : convention == RESULTS  ? argument->written
+           : convention == NO_EMPTY ? argument->bytes > 0
+                                    : true;
+}
+
+// The pointer of each argument, or 0 for one that is not used. False unless they lie as the buffer assignment says, in
+// memory that CUDA knows.
+static bool find_pointers(const XlaInstruction *instruction, void *const *given, size_t count, Convention convention,
+                          uintptr_t *pointers) {
+    size_t next = 0;
     for (size_t i = 0; i < instruction->count; i++) {
         const XlaArgument *argument = &instruction->arguments[i];
-        bool passed = !without_repeats || !argument->repeats;
-        if (passed && (next == layout.count || layout.parameters[next].bytes != POINTER_BYTES))
+        bool passed = is_passed(argument, convention) && !(argument->is_workspace && next == count);
+        if (passed && next == count)
             return false;
-        if (passed)
-            memcpy(&pointers[i], launch->arguments[next++], POINTER_BYTES);
-        for (size_t k = 0; k < i; k++) {
+        pointers[i] = passed ? (uintptr_t)given[next++] : 0;
+        for (size_t k = 0; k < i && (passed || argument->repeats); k++) {
             const XlaArgument *other = &instruction->arguments[k];
             uintptr_t expected = pointers[k] - other->offset + argument->offset;
-            if (other->allocation != argument->allocation || !argument->bytes || !other->bytes)
+            if (other->allocation != argument->allocation || !argument->bytes || !other->bytes || !pointers[k])
                 continue;
             if (passed && pointers[i] != expected)
                 return false;
             pointers[i] = expected;
         }
         const Allocation *allocation = memory_find((const void *)pointers[i]);
-        if (argument->bytes && !(allocation && range_fits((Range){pointers[i], .bytes = argument->bytes}, allocation)))
+        if (passed && argument->bytes &&
+            !(allocation && range_fits((Range){pointers[i], .bytes = argument->bytes}, allocation)))
             return false;
     }
     // Triton's kernels end with pointers to scratch memory, which XLA leaves null.
-    for (; next < layout.count; next++)
-        if (layout.parameters[next].bytes != POINTER_BYTES || *(void *const *)launch->arguments[next])
-            return false;
-    return true;
+    while (next < count && !given[next])
+        next++;
+    return next == count;
+}
+
+static bool write_instruction(const XlaInstruction *instruction, void *const *given, size_t count,
+                              Convention convention, Stream *stream) {
+    uintptr_t *pointers = allocate(instruction->count * sizeof *pointers);
+    bool found = find_pointers(instruction, given, count, convention, pointers);
+    if (found) {
+        Accesses accesses = {0};
+        for (size_t i = 0; i < instruction->count; i++) {
+            const XlaArgument *argument = &instruction->arguments[i];
+            if (pointers[i])
+                accesses_add(&accesses, argument->written ? SKEW_WRITE : SKEW_READ,
+                             (Range){pointers[i], .bytes = argument->bytes, .name = argument->name});
+        }
+        TEXT fields = {0};
+        text_add(&fields, "%s", instruction->work);
+        accesses_finish(&accesses, &fields);
+        call_label(instruction->name, instruction->at, NULL);
+        stream_call(stream, "kernel", NULL, &fields);
+    }
+    free(pointers);
+    return found;
+}
+
+static bool write_launch(const XlaInstruction *instruction, void *const *given, size_t count, Stream *stream) {
+    return write_instruction(instruction, given, count, ALL, stream) ||
+           write_instruction(instruction, given, count, instruction->kind == XLA_SORT ? RESULTS : NO_REPEATS, stream);
+}
+
+// XLA compiles one kernel for instructions that are alike, and names it after one of them. All give the same accesses,
+// so the choice matters only for names: it is the next in the schedule whose buffers lie as the launch's do.
+static bool write_one_alike(XlaProgram *program, const XlaInstruction *named, void *const *given, size_t count,
+                            Stream *stream) {
+    size_t alike_count = 0, first = 0;
+    const XlaInstruction *const *alike = xla.reader->alike(program, named, &alike_count);
+    while (first < alike_count && alike[first]->position < self.next_position)
+        first++;
+    for (size_t i = 0; i < alike_count; i++) {
+        const XlaInstruction *instruction = alike[(first + i) % alike_count];
+        if (write_launch(instruction, given, count, stream)) {
+            self.next_position = instruction->position + 1;
+            return true;
+        }
+    }
+    return false;
 }
 
 // Inside a graph that XLA builds, the thunk is the whole graph, and only its own name tells a kernel.
@@ -137,27 +191,60 @@ bool xla_write_kernel(const Launch *launch, Stream *stream) {
         return false;
     const XlaInstruction *instruction =
         here.thunk && here.thunk->count ? here.thunk : xla.reader->find(here.program, function->name);
-    if (!instruction || !instruction->count)
-        return false;
     KernelLayout layout = analyser()->kernel_layout(function_kernel(function));
-    uintptr_t *pointers = allocate(instruction->count * sizeof *pointers);
-    bool found = layout.known && (find_pointers(instruction, launch, layout, false, pointers) ||
-                                  find_pointers(instruction, launch, layout, true, pointers));
-    if (found) {
-        Accesses accesses = {0};
-        for (size_t i = 0; i < instruction->count; i++) {
-            const XlaArgument *argument = &instruction->arguments[i];
-            accesses_add(&accesses, argument->written ? SKEW_WRITE : SKEW_READ,
-                         (Range){pointers[i], .bytes = argument->bytes, .name = argument->name});
-        }
-        TEXT fields = {0};
-        text_add(&fields, "%s", instruction->work);
-        accesses_finish(&accesses, &fields);
-        call_label(instruction->name, instruction->at, NULL);
-        stream_call(stream, "kernel", NULL, &fields);
-    }
-    free(pointers);
+    if (!instruction || !instruction->count || instruction->kind == XLA_LIBRARY || !layout.known)
+        return false;
+    void **given = allocate(layout.count * sizeof *given);
+    size_t count = 0;
+    for (uint32_t i = 0; i < layout.count; i++)
+        if (layout.parameters[i].bytes == POINTER_BYTES)
+            memcpy(&given[count++], launch->arguments[i], POINTER_BYTES);
+    bool found = (instruction == here.thunk && write_launch(instruction, given, count, stream)) ||
+                 write_one_alike(here.program, instruction, given, count, stream);
+    free(given);
     return found;
+}
+
+bool xla_write_library_call(void *const *pointers, size_t count, Stream *stream) {
+    const XlaInstruction *thunk = context().thunk;
+    if (!thunk || !thunk->count)
+        return false;
+    const XlaArgument *last = &thunk->arguments[thunk->count - 1];
+    size_t tensors = 0, kept = 0;
+    for (size_t i = 0; i < thunk->count; i++)
+        tensors += thunk->arguments[i].bytes && !thunk->arguments[i].is_workspace;
+    void **given = allocate((tensors + 1) * sizeof *given), **workspace = &given[tensors];
+    for (size_t i = 0; i < count; i++) {
+        if (pointers[i] && kept < tensors)
+            given[kept++] = pointers[i];
+        else if (pointers[i] && (!*workspace || pointers[i] < *workspace))
+            *workspace = pointers[i];
+    }
+    kept += kept == tensors && last->is_workspace && *workspace;
+    bool found = write_instruction(thunk, given, kept, NO_EMPTY, stream);
+    free(given);
+    return found;
+}
+
+const char *xla_convolution_letters(void) {
+    return context().thunk ? context().thunk->letters : "";
+}
+
+// Every GPU takes the same path, since their collectives must match.
+void xla_choose_path(void *value, size_t bytes, int gpu) {
+    const XlaInstruction *thunk = context().thunk;
+    if (!thunk || (thunk->kind != XLA_LOOP && thunk->kind != XLA_BRANCH) || bytes > sizeof(uint32_t))
+        return;
+    uint64_t *visits = map_get(&xla.visits, thunk);
+    if (!visits)
+        map_put(&xla.visits, thunk, visits = allocate((size_t)gpu_count() * sizeof *visits));
+    uint64_t turn = (thunk->first_path + visits[gpu]++) % thunk->paths;
+    uint32_t chosen = thunk->kind == XLA_LOOP ? turn + 1 < thunk->paths : (uint32_t)turn;
+    memcpy(value, &chosen, bytes);
+    if (thunk->assumption)
+        session_assume(thunk->assumption);
+    if (thunk->gap)
+        session_gap("%s", thunk->gap);
 }
 
 // nvtxEventAttributes_t.

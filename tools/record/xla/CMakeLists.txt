@@ -21,6 +21,9 @@ foreach(file cudart.so.12 cudart.so.13 cublas.so.12 cublas.so.13 cublasLt.so.12 
 endforeach()
 
 add_library(skew_xla_nvml SHARED nvml.c)
-set_target_properties(skew_xla_nvml PROPERTIES OUTPUT_NAME nvidia-ml SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY ${home}/xla)
+set_target_properties(skew_xla_nvml PROPERTIES OUTPUT_NAME nvidia-ml SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY ${home}/xla
+                      C_VISIBILITY_PRESET hidden SKIP_BUILD_RPATH ON LINK_DEPENDS_NO_SHARED ON)
 target_compile_options(skew_xla_nvml PRIVATE ${warnings})
+target_include_directories(skew_xla_nvml PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(skew_xla_nvml PRIVATE skew_device)
 add_dependencies(skew skew_xla_nvml)

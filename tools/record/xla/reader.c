@@ -4,6 +4,7 @@
 #include "sim/import/xla/collective.h"
 #include "sim/import/xla/cost.h"
 #include "sim/import/xla/dump.h"
+#include "sim/import/xla/schedule.h"
 #include "sim/trace/format.h"
 #include "sim/trace/record_json.h"
 
@@ -12,7 +13,8 @@ struct XlaProgram {
     Assignment *assignment;
     GHashTable *instructions; // a name as a kernel has it, to its HloInstruction
     GHashTable *described;    // HloInstruction to XlaInstruction
-    const char *data_dependent;
+    GPtrArray *scheduled;     // HloInstruction
+    GHashTable *alike;        // a signature to its XlaInstructions; NULL until it is needed
 };
 
 // A kernel has its instruction's name, with only the letters that PTX allows.
@@ -24,10 +26,11 @@ static void index_instructions(XlaProgram *program, const HloComputation *comput
     for (guint i = 0; i < computation->instructions->len; i++) {
         HloInstruction *instruction = computation->instructions->pdata[i];
         g_hash_table_insert(program->instructions, kernel_name_of(instruction->name), instruction);
-        if (hlo_is(instruction, "conditional") ||
-            (hlo_is(instruction, "while") && !hlo_backend(instruction, "known_trip_count")))
-            program->data_dependent = instruction->name;
-        for (guint k = 0; !hlo_fused(instruction) && k < instruction->callees->len; k++)
+        const HloComputation *fused = hlo_fused(instruction);
+        if (fused && hlo_is(fused->root, "sort")) // its kernels are named after the sort
+            g_hash_table_insert(program->instructions, kernel_name_of(fused->root->name), instruction);
+        g_ptr_array_add(program->scheduled, instruction);
+        for (guint k = 0; !fused && k < instruction->callees->len; k++)
             index_instructions(program, hlo_callee(instruction, k));
     }
 }
@@ -43,8 +46,12 @@ static XlaProgram *open_program(const char *folder, uint64_t number, const char 
         return NULL;
     }
     XlaProgram *program = g_new(XlaProgram, 1);
-    *program = (XlaProgram){module, assignment, g_hash_table_new_full(name_hash, g_str_equal, g_free, NULL),
-                            g_hash_table_new(NULL, NULL), NULL};
+    *program = (XlaProgram){module,
+                            assignment,
+                            g_hash_table_new_full(name_hash, g_str_equal, g_free, NULL),
+                            g_hash_table_new(NULL, NULL),
+                            g_ptr_array_new(),
+                            NULL};
     index_instructions(program, module->entry);
     return program;
 }
@@ -56,7 +63,7 @@ static bool add_arguments(const XlaProgram *program, const HloInstruction *value
         if (!slice)
             return false;
         const char *name = slice->allocation->shared ? slice->name : slice->allocation->name;
-        XlaArgument argument = {name, slice->allocation, slice->offset, slice->bytes, written, false};
+        XlaArgument argument = {name, slice->allocation, slice->offset, slice->bytes, written, false, false};
         for (guint k = 0; k < arguments->len; k++) {
             const XlaArgument *earlier = &g_array_index(arguments, XlaArgument, k);
             argument.repeats |= earlier->allocation == argument.allocation && earlier->offset == argument.offset &&
@@ -80,11 +87,75 @@ static char *work_of(const HloInstruction *instruction) {
     return g_string_free(text, false);
 }
 
-// A kernel that XLA makes for a collective is given its peers' memory too, which the dump does not show.
-static bool is_compiled(const HloInstruction *instruction) {
+static bool calls(const HloInstruction *instruction, const char *prefix) {
     const char *target = hlo_attribute(instruction, "custom_call_target");
-    return !collective_within(instruction) &&
-           (hlo_fused(instruction) || hlo_is(instruction, "sort") || (target && g_str_has_prefix(target, "\"__gpu$")));
+    return target && g_str_has_prefix(target + 1, prefix);
+}
+
+// A kernel that XLA makes for a collective is given its peers' memory too, which the dump does not show.
+static XlaKind kind_of(const HloInstruction *instruction) {
+    const HloComputation *fused = hlo_fused(instruction);
+    if (collective_within(instruction))
+        return XLA_OTHER;
+    if (hlo_is(fused ? fused->root : instruction, "sort"))
+        return XLA_SORT;
+    if (fused || hlo_is(instruction, "select-and-scatter") || calls(instruction, "__gpu$"))
+        return XLA_KERNEL;
+    if (calls(instruction, "__cudnn$"))
+        return XLA_LIBRARY;
+    return hlo_is(instruction, "while") ? XLA_LOOP : hlo_is(instruction, "conditional") ? XLA_BRANCH : XLA_OTHER;
+}
+
+static const char *letters_of(const HloInstruction *instruction) {
+    return calls(instruction, "__cudnn$convBackwardInput")    ? "ywx"
+           : calls(instruction, "__cudnn$convBackwardFilter") ? "xyw"
+           : calls(instruction, "__cudnn$conv")               ? "xwbzy"
+                                                              : "";
+}
+
+// Whether it does anything beside its main stream.
+static bool overlaps(const HloComputation *computation) {
+    for (guint i = 0; i < computation->instructions->len; i++) {
+        const HloInstruction *instruction = computation->instructions->pdata[i];
+        if (hlo_is_start(instruction) || collective_within(instruction) || hlo_is(instruction, "collective-permute"))
+            return true;
+        for (guint k = 0; !hlo_fused(instruction) && k < instruction->callees->len; k++)
+            if (overlaps(hlo_callee(instruction, k)))
+                return true;
+    }
+    return false;
+}
+
+static char *title_of(const XlaInstruction *described) {
+    int length = (int)strcspn(described->at, "\n");
+    return g_strdup_printf("`%s`%s%.*s", described->name, length ? " at " : "", length, described->at);
+}
+
+static void describe_loop(const HloInstruction *loop, XlaInstruction *described) {
+    g_autofree char *title = title_of(described);
+    described->paths = MIN(schedule_trips(loop), UINT64_MAX - 1) + 1;
+    if (!hlo_backend(loop, "known_trip_count"))
+        described->assumption = g_strdup_printf("XLA's loop %s depends on data, and is taken to run %d times.", title,
+                                                (int)schedule_trips(loop));
+}
+
+// A branch may be reached only once, so the first to be taken is the one that could race. By a predicate, the first
+// computation is that of `true`.
+static void describe_branch(const HloInstruction *branch, XlaInstruction *described) {
+    const HloArray *chooser = hlo_operand(branch, 0) ? hlo_shape_array(hlo_operand(branch, 0)->shape, 0) : NULL;
+    bool by_predicate = chooser && strcmp(chooser->type, "pred") == 0;
+    guint overlapping = 0;
+    described->paths = MAX(branch->callees->len, 1);
+    for (guint i = 0; i < branch->callees->len; i++) {
+        if (overlaps(hlo_callee(branch, i))) {
+            described->first_path = by_predicate ? !i : i;
+            overlapping++;
+        }
+    }
+    g_autofree char *title = title_of(described);
+    described->assumption = g_strdup_printf("XLA's %s depends on data, and takes its branches in turn.", title);
+    if (overlapping > 1)
+        described->gap = g_strdup_printf("several branches of XLA's %s communicate, and some may not have run", title);
 }
 
 // Files under the working directory go by their path from there, as in a recording of PyTorch.
@@ -104,29 +175,74 @@ static char *source_lines(const XlaProgram *program, const HloInstruction *op) {
 static XlaInstruction *describe(const XlaProgram *program, const HloInstruction *site) {
     const HloInstruction *op = hlo_is(site, "async") && hlo_callee(site, 0) ? hlo_callee(site, 0)->root : site;
     XlaInstruction *described = g_new(XlaInstruction, 1);
-    *described = (XlaInstruction){site->name, source_lines(program, op), NULL, 0, NULL};
+    *described = (XlaInstruction){site->name, source_lines(program, op), kind_of(op), .letters = letters_of(op)};
+    if (described->kind == XLA_LOOP)
+        describe_loop(op, described);
+    if (described->kind == XLA_BRANCH)
+        describe_branch(op, described);
     GArray *arguments = g_array_new(false, false, sizeof(XlaArgument));
-    bool known = is_compiled(op);
-    for (guint i = 0; known && i < op->operands->len; i++)
+    bool known = described->kind == XLA_KERNEL || described->kind == XLA_SORT || described->kind == XLA_LIBRARY;
+    guint operands = op->operands->len - hlo_is(op, "select-and-scatter"); // its initial value goes to a memset
+    for (guint i = 0; known && i < operands; i++)
         known = add_arguments(program, hlo_operand(op, i), false, arguments);
     if (known && add_arguments(program, op, true, arguments)) {
         described->count = arguments->len;
         described->work = work_of(op);
+        if (cost_workspace_bytes(op) > 0)
+            g_array_index(arguments, XlaArgument, arguments->len - 1).is_workspace = true;
     }
     described->arguments = (XlaArgument *)g_array_free(arguments, false);
     return described;
 }
 
-static const XlaInstruction *find(XlaProgram *program, const char *name) {
-    g_autofree char *key = kernel_name_of(name);
-    HloInstruction *instruction = g_hash_table_lookup(program->instructions, key);
-    if (instruction && !g_hash_table_contains(program->described, instruction))
+static XlaInstruction *description_of(XlaProgram *program, HloInstruction *instruction) {
+    if (!g_hash_table_contains(program->described, instruction))
         g_hash_table_insert(program->described, instruction, describe(program, instruction));
     return g_hash_table_lookup(program->described, instruction);
 }
 
-static const char *data_dependent(const XlaProgram *program) {
-    return program->data_dependent;
+// The kernels of one sort are told apart by endings, as in sort_3_0__12.
+static const XlaInstruction *find(XlaProgram *program, const char *name) {
+    g_autofree char *key = kernel_name_of(name);
+    HloInstruction *instruction = g_hash_table_lookup(program->instructions, key);
+    char *ending = instruction ? NULL : g_strrstr(key, "__");
+    if (ending) {
+        *ending = '\0';
+        instruction = g_hash_table_lookup(program->instructions, key);
+    }
+    return instruction ? description_of(program, instruction) : NULL;
 }
 
-__attribute__((visibility("default"))) const XlaReader skew_xla_reader = {open_program, find, data_dependent};
+static char *signature_of(const XlaInstruction *kernel) {
+    GString *text = g_string_new(kernel->work);
+    for (const XlaArgument *argument = kernel->arguments; argument < kernel->arguments + kernel->count; argument++)
+        g_string_append_printf(text, " %" G_GUINT64_FORMAT "/%d/%d", argument->bytes, argument->written,
+                               argument->repeats);
+    return g_string_free(text, false);
+}
+
+static void group_alike(XlaProgram *program) {
+    program->alike = g_hash_table_new_full(name_hash, g_str_equal, g_free, NULL);
+    for (guint i = 0; i < program->scheduled->len; i++) {
+        XlaInstruction *kernel = description_of(program, program->scheduled->pdata[i]);
+        if (!kernel->count)
+            continue;
+        kernel->position = i;
+        char *signature = signature_of(kernel);
+        GPtrArray *group = g_hash_table_lookup(program->alike, signature);
+        group = group ? group : g_ptr_array_new();
+        g_ptr_array_add(group, kernel);
+        g_hash_table_insert(program->alike, signature, group);
+    }
+}
+
+static const XlaInstruction *const *alike(XlaProgram *program, const XlaInstruction *kernel, size_t *count) {
+    if (!program->alike)
+        group_alike(program);
+    g_autofree char *signature = signature_of(kernel);
+    const GPtrArray *group = g_hash_table_lookup(program->alike, signature);
+    *count = group->len;
+    return (const XlaInstruction *const *)group->pdata;
+}
+
+__attribute__((visibility("default"))) const XlaReader skew_xla_reader = {open_program, find, alike};

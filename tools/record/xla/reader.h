@@ -18,15 +18,24 @@ typedef struct {
     uint64_t offset, bytes;
     bool written; // it is a result
     bool repeats; // an earlier one has the same bytes, and some releases then leave this one out of the launch
+    bool is_workspace;
 } XlaArgument;
+
+typedef enum { XLA_OTHER, XLA_KERNEL, XLA_SORT, XLA_LIBRARY, XLA_LOOP, XLA_BRANCH } XlaKind;
 
 typedef struct {
     const char *name;
     const char *at; // its source lines, one on each line
-    // For an instruction that XLA compiles to kernels: its operands, then its results. Otherwise none.
+    XlaKind kind;
+    size_t position; // in the schedule, once it has been listed as alike
+    // For a kernel, a sort or a call of cuDNN: its operands, then its results. Otherwise none.
     const XlaArgument *arguments;
     size_t count;
-    const char *work; // members of the trace's kernel as JSON, each after a comma
+    const char *work;    // members of the trace's kernel as JSON, each after a comma
+    const char *letters; // see xla_convolution_letters
+    // A loop tests its condition `paths` times. A branch has so many values to go by, and begins with `first_path`.
+    uint64_t paths, first_path;
+    const char *assumption, *gap; // what the report must say of that, or NULL
 } XlaInstruction;
 
 typedef struct {
@@ -34,6 +43,6 @@ typedef struct {
     XlaProgram *(*open)(const char *folder, uint64_t number, const char **error);
     // By the instruction's name, or its kernel's. NULL if there is none.
     const XlaInstruction *(*find)(XlaProgram *program, const char *name);
-    // The name of a loop or a branch whose path depends on the data, or NULL.
-    const char *(*data_dependent)(const XlaProgram *program);
+    // The kernels that do the same work on arguments of the same sizes, this one among them, in the schedule's order.
+    const XlaInstruction *const *(*alike)(XlaProgram *program, const XlaInstruction *kernel, size_t *count);
 } XlaReader;

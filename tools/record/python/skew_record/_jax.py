@@ -3,26 +3,18 @@
 from __future__ import annotations
 
 import ctypes
-import glob
 import os
 import sys
 import tempfile
 from types import ModuleType
 
 from ._device import Device
-
-_HOME = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
-
-
-def _stand_in_for(pattern: str) -> None:
-    """A library that is already loaded is what any later search for its name finds."""
-    for path in sorted(glob.glob(os.path.join(glob.escape(_HOME), "xla", pattern))):
-        ctypes.CDLL(path)
+from ._libraries import DEVICE_PATH, stand_in_for
 
 
 def attach_jaxlib(device: Device, jaxlib: ModuleType) -> None:
     """Its extensions open the runtime as they are imported."""
-    _stand_in_for("libcudart.*")
+    stand_in_for("libcudart.*")
 
 
 def attach_hardware(device: Device, hardware_utils: ModuleType) -> None:
@@ -32,12 +24,18 @@ def attach_hardware(device: Device, hardware_utils: ModuleType) -> None:
 
 def attach_plugin(device: Device, plugin: ModuleType) -> None:
     """JAX imports its plugin when it first needs a device, which is after the program has set its XLA_FLAGS."""
-    _stand_in_for("lib*")
+    stand_in_for("lib*")
     dump = tempfile.mkdtemp(prefix="xla-", dir=os.environ["SKEW_RECORD_FOLDER"])
     # Of two flags with one name, XLA keeps the later.
     ours = f"--xla_dump_to='{dump}' --xla_dump_hlo_as_text --xla_dump_hlo_module_re=.* --xla_gpu_autotune_level=0"
+    ours += " --xla_gpu_enable_cub_radix_sort=false"  # the dump does not tell what CUB's kernels touch
+    # A graph's own loops and branches would need kernels to run, so the host carries them out.
+    if sys.modules["jax"].__version_info__ >= (0, 5) and "xla_gpu_enable_command_buffer" not in os.getenv(
+        "XLA_FLAGS", ""
+    ):
+        ours += " --xla_gpu_enable_command_buffer=-CONDITIONAL,-WHILE"
     os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {ours}".strip()
-    os.environ["NVTX_INJECTION64_PATH"] = os.path.join(_HOME, "libcuda.so.1")
+    os.environ["NVTX_INJECTION64_PATH"] = DEVICE_PATH
     os.environ["JAX_SKIP_CUDA_CONSTRAINTS_CHECK"] = "1"
     # XLA's allocator fills a table of a thirty-second of what it reserves, which would be 2 GiB of RAM for each GPU.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
