@@ -15,4 +15,4 @@ def undo_warmup_repair():
     (function,) = (node for node in module.body if getattr(node, "name", "") == "_use_cuda_memory_pool_manager")
     repair = ast.unparse(function.body.pop())
     assert repair.endswith(".wait_stream(stream)"), f"this release ends the warm-up otherwise: {repair}"
-    exec(compile(ast.Module([function], []), cudagraph_trees.__file__, "exec"), vars(cudagraph_trees))
+    exec(compile(ast.Module([function], []), cudagraph_trees.__file__, "exec"), vars(cudagraph_trees))  # noqa: S102

@@ -99,6 +99,7 @@ static bool warm_streams(RunState *run_state, GError **error) {
 }
 
 bool prepare_devices(RunState *run_state, GError **error) {
+    g_assert(run_state->script->machine.devices > 0);
     for (uint32_t device = 0; device < run_state->script->machine.devices; device++)
         if (!read_clock(run_state, device, error))
             return false;
