@@ -26,6 +26,11 @@ _HOOKS = {
     "triton.backends": ("_triton", "attach_driver"),
     "torch._inductor.runtime.static_cuda_launcher": ("_triton", "attach_static_launcher"),
     "torch._inductor.runtime.static_triton_launcher": ("_triton", "attach_static_launcher"),
+    "vllm": ("_vllm", "attach"),
+    "vllm.v1.engine.core": ("_vllm", "attach_shutdown"),
+    "vllm.v1.executor.multiproc_executor": ("_vllm", "attach_shutdown"),
+    "vllm._custom_ops": ("_vllm", "attach_all_reduce"),
+    "vllm.distributed.device_communicators.flashinfer_all_reduce": ("_vllm", "attach_flashinfer"),
     "torch.distributed.launcher.api": ("_world", "attach_launcher"),
 }
 

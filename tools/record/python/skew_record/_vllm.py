@@ -1,0 +1,87 @@
+"""Leads vLLM to the virtual device, and writes the barriers inside its all-reduce."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from . import _frames
+from ._device import WRITE, Access, Device
+from ._libraries import DEVICE_PATH, stand_in_for
+from ._ranges import Range
+
+_COUNTER_BYTES = 4
+
+
+def attach(_device: Device, _vllm: Any) -> None:
+    """vLLM finds its GPUs through NVML, and opens NCCL by its path. What it compiles here must not reach a real GPU."""
+    stand_in_for("libnvidia-ml.*")
+    os.environ["VLLM_NCCL_SO_PATH"] = DEVICE_PATH
+    caches = os.environ.get("XDG_CACHE_HOME", os.path.expanduser("~/.cache"))
+    cache = os.environ.get("VLLM_CACHE_ROOT", os.path.join(caches, "vllm"))
+    os.environ["VLLM_CACHE_ROOT"] = cache if "skew-virtual" in cache else os.path.join(cache, "skew-virtual")
+
+
+def attach_flashinfer(device: Device, module: Any) -> None:
+    """With no workspace, as on GPUs that have no NVSwitch, vLLM uses its own all-reduce."""
+
+    @functools.wraps(module._create_workspace)
+    def create_none(*_args: Any, **_kwargs: Any) -> None:
+        device.assume("vLLM's own all-reduce takes the place of FlashInfer's, which it would fuse with a norm.")
+
+    module._create_workspace = create_none
+
+
+def attach_shutdown(_device: Device, module: Any) -> None:
+    """vLLM gives its processes a few seconds to exit, and then kills them. One that has failed fails the program."""
+    kind = getattr(module, "WorkerProc", None) or module.EngineCore
+    shutdown = kind.shutdown
+
+    @functools.wraps(shutdown)
+    def finish_and_shut_down(*args: Any, **kwargs: Any) -> Any:
+        ctypes.CDLL(None).skew_python_finish()
+        return shutdown(*args, **kwargs)
+
+    kind.shutdown = finish_and_shut_down
+
+
+def _meet(device: Device, signals: Sequence[int], rank: int) -> None:
+    """A barrier of the ranks' kernels. Two all-reduces that overlap would mix up their counters, and race on those."""
+    from . import _private  # vLLM is imported before PyTorch
+
+    ordinal = device.ordinal_of(signals[rank])
+    stream = _private.current_stream_handle(ordinal)
+    device.begin("barrier of custom all-reduce", _frames.Stack().at)
+    device.launch(stream, ordinal)
+    for sends in (True, False):
+        for peer, signal in enumerate(signals):
+            if peer != rank:
+                device.signal(stream, ordinal, b"custom all-reduce of", signals[0], signal, sends)
+    device.end([Access(WRITE, Range(signals[rank], _COUNTER_BYTES), "all-reduce's counters")])
+
+
+def attach_all_reduce(device: Device, ops: Any) -> None:
+    """The kernel reads its peers' inputs between two barriers. A graph learns where those are only after its capture.
+
+    So each rank is written as reading its own input. It leaves the kernel only after all have read that, so the races
+    are the same.
+    """
+    create, all_reduce = ops.init_custom_ar, ops.all_reduce
+    groups: dict[int, tuple[list[int], int]] = {}
+
+    @functools.wraps(create)
+    def create_and_note(signals: list[int], rank_data: Any, rank: int, *args: Any, **kwargs: Any) -> Any:
+        handle = create(signals, rank_data, rank, *args, **kwargs)
+        groups[handle] = (list(signals), rank)
+        return handle
+
+    @functools.wraps(all_reduce)
+    def reduce_between_barriers(handle: int, *args: Any, **kwargs: Any) -> None:
+        _meet(device, *groups[handle])
+        all_reduce(handle, *args, **kwargs)
+        _meet(device, *groups[handle])
+
+    ops.init_custom_ar, ops.all_reduce = create_and_note, reduce_between_barriers
