@@ -152,15 +152,31 @@ static void launch_with(cudaLaunchAttribute attribute, void (*kernel)(Arguments.
     CHECK(cudaLaunchKernelEx(&config, kernel, arguments...));
 }
 
+static cudaLaunchAttribute dependent() {
+    cudaLaunchAttribute attribute = {cudaLaunchAttributeProgrammaticStreamSerialization};
+    attribute.val.programmaticStreamSerializationAllowed = 1;
+    return attribute;
+}
+
 CASE(dependent_launch_in_second_executable) {
     cudaGraph_t graph = capture([] {
         fill<<<1, N, 0, first>>>(x, 1);
-        cudaLaunchAttribute attribute = {cudaLaunchAttributeProgrammaticStreamSerialization};
-        attribute.val.programmaticStreamSerializationAllowed = 1;
-        launch_with(attribute, copy_after_wait, y, (const float *)x, !broken);
+        launch_with(dependent(), copy_after_wait, y, (const float *)x, !broken);
     });
     instantiate(graph);
     CHECK(cudaGraphLaunch(instantiate(graph), first));
+}
+
+__global__ void copy_after_trigger(float *to, const float *from, bool triggers) {
+    if (triggers)
+        cudaTriggerProgrammaticLaunchCompletion();
+    to[threadIdx.x] = from[threadIdx.x];
+}
+
+// Without a trigger, the first kernel has read its input when the second begins.
+CASE(early_write_needs_a_trigger) {
+    copy_after_trigger<<<1, N, 0, first>>>(y, x, broken);
+    launch_with(dependent(), fill, x, 1.F);
 }
 
 CASE(completion_event_orders_no_data) {
@@ -201,6 +217,10 @@ CASE(legacy_stream_in_capture) {
     });
 }
 
+CASE(other_gpu_awaited_in_capture) {
+    capture([] { CHECK(cudaSetDevice(1) || (broken && cudaDeviceSynchronize()) || cudaSetDevice(0)); });
+}
+
 CASE(dot_in_capture) {
     static cublasHandle_t blas = blas_on(first);
     static float result;
@@ -224,6 +244,18 @@ CASE(boxes) {
     CHECK(cudaMalloc3D(&box.srcPtr, {64, 4, 4}) || cudaMalloc3D(&box.dstPtr, {64, 4, 4}));
     box.srcPos.z = 2, box.extent = {64, 4, 2};
     CHECK(cudaMemset3DAsync(box.srcPtr, 0, {64, 4, broken ? 3U : 2U}, first) || cudaMemcpy3DPeerAsync(&box, second));
+}
+
+// The second copy reads the last row that the first writes, or else the gap before it.
+CASE(batch_of_boxes) {
+    cudaMemcpy3DBatchOp copies[2] = {};
+    for (auto &each : copies) {
+        each.src.type = each.dst.type = cudaMemcpyOperandTypePointer;
+        each.srcAccessOrder = cudaMemcpySrcAccessOrderStream;
+    }
+    copies[0].src.op.ptr = {x}, copies[0].dst.op.ptr = {y, 64, 4}, copies[0].extent = {32, 2, 2};
+    copies[1].src.op.ptr = {(char *)y + 5 * 64 - (broken ? 0 : 32)}, copies[1].dst.op.ptr = {z}, copies[1].extent = {32, 1, 1};
+    CHECK(cudaMemcpy3DBatchAsync(2, copies, 0, first));
 }
 
 CASE(unmapped_in_use) {

@@ -36,8 +36,18 @@ static uintptr_t address_of(const Analysed *kernel, uint64_t pointer, const char
     return symbol ? (uintptr_t)variable_address(kernel->function->module, symbol, kernel->stream->place.gpu) : pointer;
 }
 
-// An early write is sure to meet the kernel before it only if that one goes on after its trigger.
+static bool may_have_written(const Written *written, Range range) {
+    for (size_t i = 0; written->known && i < written->count; i++)
+        if (range.address < written->all[i].end && written->all[i].begin < range.address + range_reach(range))
+            return true;
+    return !written->known;
+}
+
+// An early write is sure to meet the kernel before it only if that one goes on after its trigger. Otherwise that one's
+// reads are over, and only its writes may still be on their way.
 static void add_early_touch(const Analysed *kernel, Accesses *accesses, KernelDirection direction, Range range) {
+    if (direction != KERNEL_READ && !kernel->stream->triggers && !may_have_written(&kernel->stream->written, range))
+        return;
     double bytes = accesses->bytes; // they are among the kernel's others too
     if (direction == KERNEL_ATOMIC || (direction == KERNEL_WRITE && !kernel->stream->triggers))
         range.certainty = POSSIBLE;
@@ -236,6 +246,30 @@ static bool write_block_by_block(const Analysed *whole) {
     return understood;
 }
 
+// A dependent launch may end before the kernel before it, and a graph's kernel may be changed, so theirs is not known.
+static void note_written(const Analysed *kernel) {
+    Written *written = &kernel->stream->written;
+    written->count = 0;
+    written->known =
+        !kernel->touches.unanalysable && !kernel->shape.is_dependent && !kernel->stream->capture && !call_is_diverted();
+    for (size_t i = 0; written->known && i < kernel->touches.count; i++) {
+        const KernelAccess *touch = &kernel->touches.accesses[i];
+        uintptr_t pointer = address_of(kernel, touch->pointer, touch->symbol);
+        const Allocation *allocation = memory_find((const void *)pointer);
+        if (touch->direction == KERNEL_READ)
+            continue;
+        written->known = allocation;
+        if (!allocation)
+            return;
+        int64_t begin = (int64_t)pointer + touch->offset;
+        int64_t end =
+            begin + (int64_t)range_reach((Range){0, touch->bytes, .count = touch->count, .stride = touch->stride});
+        struct Interval interval = {(uintptr_t)MAX(begin, (int64_t)allocation->base),
+                                    (uintptr_t)MAX(MIN(end, (int64_t)(allocation->base + allocation->bytes)), 0)};
+        APPEND(written->all, written->count, interval);
+    }
+}
+
 static bool load_word(uint64_t address, uint64_t *word) {
     const Allocation *allocation = memory_find((const void *)(uintptr_t)address);
     bool valid =
@@ -265,6 +299,7 @@ void kernel_write_analysed(const Launch *launch, const Function *function, Strea
     if (!write_block_by_block(&kernel))
         write_parts(&kernel);
     stream->triggers = kernel.touches.triggers;
+    note_written(&kernel);
     analyser()->kernel_touches_clear(&kernel.touches);
     free(packed);
 }

@@ -23,30 +23,29 @@ typedef struct {
 typedef struct {
     uintptr_t begin, end;
     bool written;
-} Interval;
+} Touch;
 
-static int compare_intervals(const void *a, const void *b) {
-    uintptr_t left = ((const Interval *)a)->begin, right = ((const Interval *)b)->begin;
+static int compare_touches(const void *a, const void *b) {
+    uintptr_t left = ((const Touch *)a)->begin, right = ((const Touch *)b)->begin;
     return (left > right) - (left < right);
 }
 
 // Whether some bytes that one copy writes are read or written again.
 static bool copies_conflict(const Batch *batch) {
-    Interval *intervals = allocate(2 * batch->count * sizeof *intervals);
+    Touch *touches = allocate(2 * batch->count * sizeof *touches);
     for (size_t i = 0; i < batch->count; i++) {
-        intervals[2 * i] = (Interval){(uintptr_t)batch->to[i], (uintptr_t)batch->to[i] + batch->bytes[i], true};
-        intervals[2 * i + 1] =
-            (Interval){(uintptr_t)batch->from[i], (uintptr_t)batch->from[i] + batch->bytes[i], false};
+        touches[2 * i] = (Touch){(uintptr_t)batch->to[i], (uintptr_t)batch->to[i] + batch->bytes[i], true};
+        touches[2 * i + 1] = (Touch){(uintptr_t)batch->from[i], (uintptr_t)batch->from[i] + batch->bytes[i], false};
     }
-    qsort(intervals, 2 * batch->count, sizeof *intervals, compare_intervals);
+    qsort(touches, 2 * batch->count, sizeof *touches, compare_touches);
     uintptr_t touched_to = 0, written_to = 0;
     bool conflict = false;
-    for (const Interval *interval = intervals; interval < intervals + 2 * batch->count; interval++) {
-        conflict |= interval->begin < (interval->written ? touched_to : written_to);
-        touched_to = MAX(touched_to, interval->end);
-        written_to = interval->written ? MAX(written_to, interval->end) : written_to;
+    for (const Touch *touch = touches; touch < touches + 2 * batch->count; touch++) {
+        conflict |= touch->begin < (touch->written ? touched_to : written_to);
+        touched_to = MAX(touched_to, touch->end);
+        written_to = touch->written ? MAX(written_to, touch->end) : written_to;
     }
-    free(intervals);
+    free(touches);
     return conflict;
 }
 
@@ -149,3 +148,63 @@ API int cudaMemcpyBatchAsync(BATCH_PARAMETERS, Handle eighth, Handle ninth) {
 API int cudaMemcpyBatchAsync_ptsz(BATCH_PARAMETERS, Handle eighth, Handle ninth) {
     return copy_runtime_batch(BATCH, eighth, ninth, STREAM_PER_THREAD);
 }
+
+// cudaMemcpy3DBatchOp. The lengths of a side's rows and layers are 0 where they are the copy's own.
+typedef struct {
+    struct BoxSide {
+        enum { SIDE_POINTER = 1 } type;
+        char *address;
+        size_t row_bytes, layer_rows;
+        int hint[2];
+    } from, to;
+    Extent extent;
+    int source_order;
+    unsigned flags;
+} Box;
+
+static char *row_of(const struct BoxSide *side, Extent extent, size_t row) {
+    size_t layer_rows = side->layer_rows ? side->layer_rows : extent.height;
+    return side->address + (row / extent.height * layer_rows + row % extent.height) *
+                               (side->row_bytes ? side->row_bytes : extent.width);
+}
+
+// Each row is a copy, unless it continues the one before it on both sides.
+static int copy_boxes(size_t box_count, const Box *boxes, uint64_t flags, Stream *stream) {
+    for (size_t i = 0; i < box_count; i++)
+        if (boxes[i].from.type != SIDE_POINTER || boxes[i].to.type != SIDE_POINTER)
+            return session_refuse("copies of CUDA arrays");
+    char **to = NULL, **from = NULL;
+    size_t *bytes = NULL, count = 0, *starts = allocate(box_count * sizeof *starts);
+    Attributes *attributes = allocate(box_count * sizeof *attributes);
+    for (size_t i = 0; i < box_count; i++) {
+        Extent extent = boxes[i].extent;
+        attributes[i] = (Attributes){boxes[i].source_order, .flags = boxes[i].flags};
+        starts[i] = count;
+        for (size_t row = 0; row < extent.height * extent.depth; row++) {
+            char *target = row_of(&boxes[i].to, extent, row), *source = row_of(&boxes[i].from, extent, row);
+            if (count > starts[i] && to[count - 1] + bytes[count - 1] == target &&
+                from[count - 1] + bytes[count - 1] == source) {
+                bytes[count - 1] += extent.width;
+                continue;
+            }
+            (to = grow(to, count, sizeof *to))[count] = target;
+            (from = grow(from, count, sizeof *from))[count] = source;
+            APPEND(bytes, count, extent.width);
+        }
+    }
+    Batch batch = {(void *const *)to, (const void *const *)from, bytes, count, attributes, starts, box_count};
+    int status = flags ? fault(INVALID_VALUE) : copy_batch(batch, stream);
+    free(to);
+    free(from);
+    free(bytes);
+    free(starts);
+    free(attributes);
+    return status;
+}
+
+STREAM_API(cuMemcpy3DBatchAsync_v2, copy_boxes(count, boxes, flags, stream_of(stream)), size_t count, const Box *boxes,
+           uint64_t flags, Handle stream)
+// CUDA 12 has the address for a failed copy's index where CUDA 13 has the flags, which are 0.
+STREAM_API(cudaMemcpy3DBatchAsync,
+           flags ? session_refuse("cudaMemcpy3DBatchAsync of CUDA 12") : copy_boxes(count, boxes, 0, stream_of(stream)),
+           size_t count, const Box *boxes, uint64_t flags, Handle stream)

@@ -107,8 +107,14 @@ void capture_break(const Stream *stream, const char *call) {
 }
 
 void capture_forbid(const char *call) {
+    capture_forbid_elsewhere(call, -1);
+}
+
+void capture_forbid_elsewhere(const char *call, int gpu) {
     for (size_t i = 0; thread_mode != MODE_RELAXED && i < captures.count; i++) {
         const Capture *capture = &captures.all[i];
+        if (capture->origin->place.gpu == gpu)
+            continue;
         if (capture->thread == &thread_mode ? capture->mode != MODE_RELAXED
                                             : capture->mode == MODE_GLOBAL && thread_mode == MODE_GLOBAL)
             capture_break(capture->origin, call);

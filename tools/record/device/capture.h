@@ -17,6 +17,8 @@ void capture_join(Stream *stream, uint64_t graph, const NodeSet *tails);
 void capture_break(const Stream *stream, const char *call);
 // This thread makes a call that CUDA calls unsafe, which breaks the captures that its mode and theirs say.
 void capture_forbid(const char *call);
+// The same for a wait for `gpu`, whose own captures the check knows it to break.
+void capture_forbid_elsewhere(const char *call, int gpu);
 // The same for a query. Watchdogs and allocators ask only because work here is never done by itself, so theirs pass.
 void capture_forbid_query(const char *call);
 // The stream is used. The legacy stream would wait for a blocking stream, and so breaks its capture in any mode.

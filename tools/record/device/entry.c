@@ -80,6 +80,7 @@ static const struct {
              {"cuGraphAddDependencies", "_v2", 12030},
              {"cuGraphAddNode", "_v2", 12030},
              {"cuGraphRemoveDependencies", "_v2", 12030},
+             {"cuMemcpy3DBatchAsync", "_v2", 13000},
              {"cuMemcpyBatchAsync", "_v2", 13000},
              {"cuStreamGetCaptureInfo", "_v3", 12030},
              {"cuStreamUpdateCaptureDependencies", "_v2", 12030}};

@@ -53,7 +53,7 @@ Stream *streams_of_gpu(int gpu) {
 void stream_call(Stream *stream, const char *op, const char *name, const Text *fields) {
     stream->ops += !stream->capture;
     stream->polls = polls_none();
-    stream->triggers = false;
+    stream->triggers = stream->written.known = false;
     if (stream->capture)
         capture_keep_call(stream, op);
     call_write(op, &stream->place, name, fields);
@@ -237,6 +237,7 @@ STREAM_ALIAS(cuStreamQuery, cudaStreamQuery)
 
 API int cudaDeviceSynchronize(void) {
     LOCKED;
+    capture_forbid_elsewhere("cudaDeviceSynchronize", current_gpu());
     gpu_synchronize(current_gpu(), NULL);
     return SUCCESS;
 }

@@ -22,6 +22,15 @@ typedef struct {
     size_t *all, count;
 } NodeSet;
 
+// All that a kernel may write, if that is `known`.
+typedef struct {
+    struct Interval {
+        uintptr_t begin, end;
+    } * all;
+    size_t count;
+    bool known;
+} Written;
+
 struct Stream {
     uint32_t magic;
     Place place;
@@ -33,6 +42,7 @@ struct Stream {
     Graph *capture;   // or NULL
     NodeSet tails;    // those of the capture that its next op follows
     bool triggers;    // its latest op is a kernel that lets a dependent launch begin before it ends
+    Written written;  // by its latest op
     bool continues;   // its next call is part of the same kernel, and so of the same node of a capture
     Polls polls;
     uint64_t callbacks, callbacks_done; // host functions

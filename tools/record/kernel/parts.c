@@ -24,14 +24,22 @@ static void add_early_accesses(const Code *code, const KernelLaunch *launch, Par
 }
 
 static bool accesses_after_trigger(const Code *code, const KernelLaunch *launch) {
-    uint32_t trigger = 0;
-    while (trigger < code->instructions->len && code_at(code, trigger)->operation != CODE_TRIGGER)
+    uint32_t trigger = 0, count = code->instructions->len;
+    while (trigger < count && code_at(code, trigger)->operation != CODE_TRIGGER)
         trigger++;
-    if (trigger == code->instructions->len)
+    if (trigger == count)
         return false;
-    g_autoptr(GArray) accesses = g_array_new(false, false, sizeof(KernelAccess));
-    flow_accesses(code, launch, trigger, UINT32_MAX, accesses);
-    return accesses->len;
+    g_auto(Survey) survey = flow_survey(code, launch);
+    while (trigger < count && !survey_does(&survey, trigger, CODE_TRIGGER))
+        trigger++;
+    uint32_t first = trigger; // in a loop, earlier instructions come after it too
+    for (uint32_t i = count; i-- > first;)
+        if (survey_does(&survey, i, CODE_JUMP))
+            first = MIN(first, code_at(code, i)->target);
+    for (uint32_t i = first; i < count; i++)
+        if (survey_is_global(&survey, i))
+            return true;
+    return false;
 }
 
 // The flags stand for their own instructions, and for the fences. Any other volatile load is of data.
