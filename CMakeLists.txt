@@ -98,5 +98,6 @@ add_subdirectory(tools/bench)
 if(NOT SKEW_SANITIZE) # which is for the tests alone
   add_subdirectory(tools/install)
   include(cmake/library.cmake)
+  install(PROGRAMS tools/accuracy/time_ops.py DESTINATION ${CMAKE_INSTALL_DATADIR}/skew)
   include(cmake/install.cmake)
 endif()

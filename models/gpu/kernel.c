@@ -91,6 +91,7 @@ Demand kernel_demand(const SkewSystem *system, const KernelWork *work) {
         return shape_demand(system, work, false);
     Demand demand = gpu_roofline_demand(system, work->flops, work->mem_bytes, work->dtype, work->sms);
     demand.us += (work->launches ? work->launches - 1 : 0) * system->kernel.least_us * system->kernel.scale;
+    demand.launches = work->launches;
     return demand;
 }
 

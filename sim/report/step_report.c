@@ -51,17 +51,24 @@ static void add_step_json(const SkewRun *run, const SkewYield *yield, cJSON *out
     }
 }
 
+// Modules' paths begin alike.
+static char *without_middle(const char *name) {
+    g_autofree char *valid = g_utf8_make_valid(name, -1), *head = text_shorten(valid, LONGEST_NAME / 3);
+    long extra = g_utf8_strlen(valid, -1) - LONGEST_NAME;
+    return extra > 0 ? g_strconcat(head, g_utf8_offset_to_pointer(valid, LONGEST_NAME / 3 + extra), NULL) : g_steal_pointer(&valid);
+}
+
 static void print_modules(const SkewRun *run, const SteadyStep *step, FILE *out) {
     if (step->kernel_us <= 0 || (step->module_count == 1 && !step->modules[0].name))
         return;
     g_autoptr(Table) table = table_new();
-    table_cells(table, "a step's kernels, by module\tops\ttime\tshare\tFLOP/s");
+    table_cells(table, "a step's kernels, by module\tops\ttime\tshare\trate");
     for (const KernelSum *sum = step->modules; sum < step->modules + MIN(step->module_count, MODULES_PRINTED); sum++) {
         g_autofree char *name = steady_step_module(program_show(program_of(run), sum->name)),
-                        *shown = text_shorten(name, LONGEST_NAME);
+                        *shown = without_middle(name);
         table_cells(table, "%s\t%s\t%s\t%.0f%%\t%s", *shown ? shown : "(in no module)", text_count(sum->count).text,
                     text_time(sum->us).text, 100 * sum->us / step->kernel_us,
-                    sum->flops > 0 && sum->us > 0 ? text_flops(sum->flops / sum->us * 1e6).text : "-");
+                    sum->flops > 0 && sum->us > 0 ? text_format("%s/s", text_flops(sum->flops / sum->us * 1e6).text).text : "-");
     }
     fputc('\n', out);
     table_print(table, "  ", out);

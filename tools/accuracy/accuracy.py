@@ -111,7 +111,8 @@ def plot(name: str, curves: list[Curve]) -> str:
 
 def fitted_count(program: Path, system: str) -> int:
     sources = json.loads(skew(program, "system", "show", system, "--json"))["sources"]
-    return sum(source.startswith("fitted") for source in sources.values())
+    others = ("kernel.", "power.", "gpu.", "host.torch.", "host.cache_bytes", "host.uncached_share")
+    return sum(source.startswith("fitted") and not key.startswith(others) for key, source in sources.items())
 
 
 def main() -> int:

@@ -7,7 +7,7 @@ import importlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from . import _host_calls, _memory, _private, _product_shapes, _streaming_shapes
+from . import _composites, _host_calls, _memory, _private, _product_shapes, _streaming_shapes
 from ._device import WRITE
 
 _DTYPES = {"float64": "fp64", "float32": "fp32", "float16": "fp16", "bfloat16": "bf16", "int64": "int64"}
@@ -57,6 +57,8 @@ def of(op: Any, name: str, values: dict[str, Any], call: tuple[Any, Any], result
                     "elements": sum(t.numel() for t in _streaming_shapes.tensors_of(result)),
                 }
             return {"shape": shape, **_dtype(shaped[1], shape["kind"])}
+    if composite := _composites.of(name.strip("_"), values):
+        return {**composite[0], **_dtype(composite[1], "convolution" if "cudnn" in name else "matmul")}
     flops = _flops(op, *call, result)
     return {"flops": flops, **_dtype(tensors[0], "matmul")} if flops else {}
 
