@@ -62,6 +62,10 @@ static AttentionKind kind_of(const Setting *setting, const KernelShape *shape) {
     return shape->backend == BACKEND_FLASH || setting->system->gpu.mma_share == 1 ? LIBRARY_FLASH : LIBRARY_CUDNN;
 }
 
+double attention_peak_share(const Setting *setting, const KernelShape *shape) {
+    return kind_of(setting, shape) == LIBRARY_CUDNN ? 1 : setting->system->gpu.mma_share;
+}
+
 static double score_cycles(const Setting *setting, const KernelShape *shape, AttentionKind kind) {
     const SkewSystem *system = setting->system;
     const AttentionConstants *common = &system->kernel.attention;
@@ -71,8 +75,7 @@ static double score_cycles(const Setting *setting, const KernelShape *shape, Att
                                value_head + pass->padding * (round_up(value_head, HEAD_STEP) - value_head));
     double peak = setting->element_bytes > 2 ? system->gpu.flops_per_cycle[DTYPE_TF32] / common->fp32_products
                                              : system->gpu.flops_per_cycle[setting->dtype];
-    double rate =
-        peak * system->kernel.compute_efficiency * pass->speed * (kind == LIBRARY_CUDNN ? 1 : system->gpu.mma_share);
+    double rate = peak * system->kernel.compute_efficiency * pass->speed * attention_peak_share(setting, shape);
     return flops / rate * (value_head > WIDEST_USUAL_HEAD ? pass->wide : 1) + pass->score_cycles +
            shape->dropout * pass->dropout_cycles + shape->masked * common->mask_cycles;
 }

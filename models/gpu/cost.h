@@ -78,6 +78,8 @@ Cost matmul_cost(const Setting *setting, const KernelShape *shape);
 // attention.c
 
 double attention_flops(const KernelShape *shape);
+// The share of the tensor cores' peak that the kernel's instructions can reach.
+double attention_peak_share(const Setting *setting, const KernelShape *shape);
 Cost attention_cost(const Setting *setting, const KernelShape *shape);
 
 // convolution.c

@@ -36,12 +36,13 @@ static bool is_vector(const Setting *setting) {
     return setting->dtype == DTYPE_FP32 || setting->dtype == DTYPE_FP64;
 }
 
-// What the whole GPU would draw at its full clock: a part for being busy, one for HBM, and one for arithmetic.
-static double watts_of(const Setting *setting, const Cost *cost, double flops) {
+// What the whole GPU would draw at its full clock: a part for being busy, one for HBM, and one for arithmetic. The
+// older instructions feed the tensor cores from registers, and are taken to draw as much at their own, lower peak.
+static double watts_of(const Setting *setting, const KernelShape *shape, const Cost *cost, double flops) {
     const SkewSystem *system = setting->system;
-
-    double arithmetic =
-        cycles_us(setting, flops / system->gpu.flops_per_cycle[setting->dtype] / system->gpu.sms) / cost->us;
+    double peak = system->gpu.flops_per_cycle[setting->dtype] *
+                  (shape->kind == SHAPE_ATTENTION ? attention_peak_share(setting, shape) : 1);
+    double arithmetic = cycles_us(setting, flops / peak / system->gpu.sms) / cost->us;
     return system->power.rated_w *
            (system->power.idle_share + system->power.busy_share + system->power.hbm_share * cost->hbm_us / cost->us +
             (is_vector(setting) ? system->power.vector_share : system->power.tensor_share) * fmin(arithmetic, 1));
@@ -81,7 +82,7 @@ static Demand shape_demand(const SkewSystem *system, const KernelWork *work, boo
                     !is_vector(&setting)
                 ? 1 - 1 / system->gpu.boost
                 : 0,
-        .watts = watts_of(&setting, &cost, flops)};
+        .watts = watts_of(&setting, work->shape, &cost, flops)};
 }
 
 Demand kernel_demand(const SkewSystem *system, const KernelWork *work) {

@@ -20,7 +20,12 @@ Values = dict[str, float]
 GUESSES = {"ops": 2.4, "eager": 4.5, "blas": 12, "dnn": 38, "backward": 3, "compiled": 6, "nodes": 6, "passes": 225}
 GUESSES |= {"modules": 6, "graphs": 90, "tensors": 0.75, "streams": 7.5}
 HOST_KEYS = {f"host.torch.{kind}_us": us for kind, us in GUESSES.items()}
-POWER_KEYS = ("power.tensor_share", "power.hbm_share", "power.busy_share")
+# Likewise, from the clocks and the watts that were read during the jobs.
+POWER_KEYS = {"power.tensor_share": 1.7, "power.hbm_share": 0.7, "power.busy_share": 0.26}
+# On the first machine, the same calls take this much longer in a step that follows a long wait for the GPU.
+AFTER_WAITING = 1.15
+# A time that decides its job's step counts as so many of the others.
+DECIDING_WEIGHT = 2
 # The error that a move by a factor of e must save: in the sum over the host's times, and in the mean over the steps.
 HOST_PRICE, POWER_PRICE = 0.2, 0.02
 
@@ -29,13 +34,13 @@ class HostTime(NamedTuple):
     job: str
     us: float
     slow: bool  # it is the second machine's
-    idled: bool  # the host has just waited long for the GPU, which slows the first machine's next step
+    decides: bool
     fixed_us: float
     counts: Values
 
     def error(self, values: Values) -> float:
         us = self.fixed_us + sum(values[key] * count for key, count in self.counts.items())
-        return math.log(us * (values["slow"] if self.slow else values["idled"] if self.idled else 1) / self.us)
+        return math.log(us * (values["slow"] if self.slow else 1 if self.decides else AFTER_WAITING) / self.us)
 
 
 def minimise(loss: Callable[[Values], float], start: Values, price: float, steps: list[float]) -> Values:
@@ -66,16 +71,16 @@ def host_times(job: Job) -> list[HostTime]:
         host_ms, step_ms = job.measured[f"host_ms{machine}"], job.measured[f"step_ms{machine}"]
         decides = job.measured["gpu_busy_ms"] < 0.6 * host_ms
         if counts["host.torch.ops_us"] > 100 and (decides or host_ms < 0.9 * step_ms):
-            us = 1e3 * ((host_ms + step_ms) / 2 if decides else host_ms)
-            times.append(HostTime(job.name, us, bool(machine), not decides, fixed_us, counts))
+            us = 1e3 * (step_ms if decides else host_ms)
+            times.append(HostTime(job.name, us, bool(machine), decides, fixed_us, counts))
     return times
 
 
 def fit_host(times: list[HostTime]) -> Values:
     def loss(values: Values) -> float:
-        return sum(math.hypot(time.error(values), 0.05) for time in times)
+        return sum(math.hypot(time.error(values), 0.05) * (DECIDING_WEIGHT if time.decides else 1) for time in times)
 
-    return minimise(loss, HOST_KEYS | {"slow": 1.75, "idled": 1.2}, HOST_PRICE, [1.2, 1.05, 1.01])
+    return minimise(loss, HOST_KEYS | {"slow": 1.75}, HOST_PRICE, [1.2, 1.05, 1.01])
 
 
 def left_out_error(times: list[HostTime]) -> float:
@@ -84,9 +89,12 @@ def left_out_error(times: list[HostTime]) -> float:
     return mean(abs(math.expm1(time.error(fits[time.job]))) for time in times)
 
 
-def fit_power(jobs: list[Job], start: Values) -> Values:
-    bound = [job for job in jobs if job.bound == "gpu"]
-    return minimise(lambda values: mean(abs(job.step_error(values)) for job in bound), start, POWER_PRICE, [1.1])
+def fit_power(jobs: list[Job]) -> Values:
+    def loss(values: Values) -> float:
+        steps = [(job.run(values)["step_us"] / 1e3, job.measured) for job in jobs if job.bound == "gpu"]
+        return mean(abs(ms / measured[column] - 1) for ms, measured in steps for column in ("step_ms", "step_ms_slow_host"))
+
+    return minimise(loss, POWER_KEYS, POWER_PRICE, [1.1])
 
 
 def main() -> None:
@@ -96,7 +104,7 @@ def main() -> None:
     file = json.loads(kernels_file(SYSTEM).read_text())
     values = flatten(file)
     times = [time for job in jobs for time in host_times(job)]
-    fitted = fit_host(times) | fit_power(jobs, {key: values[key] for key in POWER_KEYS})
+    fitted = fit_host(times) | fit_power(jobs)
     fitted["accuracy.host_error"] = left_out_error(times)
     fitted = {key: float(f"{value:.3g}") for key, value in fitted.items()}
     print(f"the second machine's host.scale is {fitted['slow']}; the host's error, left out of the fit, is ", end="")
