@@ -55,7 +55,8 @@ static void add_step_json(const SkewRun *run, const SkewYield *yield, cJSON *out
 static char *without_middle(const char *name) {
     g_autofree char *valid = g_utf8_make_valid(name, -1), *head = text_shorten(valid, LONGEST_NAME / 3);
     long extra = g_utf8_strlen(valid, -1) - LONGEST_NAME;
-    return extra > 0 ? g_strconcat(head, g_utf8_offset_to_pointer(valid, LONGEST_NAME / 3 + extra), NULL) : g_steal_pointer(&valid);
+    return extra > 0 ? g_strconcat(head, g_utf8_offset_to_pointer(valid, LONGEST_NAME / 3 + extra), NULL)
+                     : g_steal_pointer(&valid);
 }
 
 static void print_modules(const SkewRun *run, const SteadyStep *step, FILE *out) {
@@ -68,7 +69,9 @@ static void print_modules(const SkewRun *run, const SteadyStep *step, FILE *out)
                         *shown = without_middle(name);
         table_cells(table, "%s\t%s\t%s\t%.0f%%\t%s", *shown ? shown : "(in no module)", text_count(sum->count).text,
                     text_time(sum->us).text, 100 * sum->us / step->kernel_us,
-                    sum->flops > 0 && sum->us > 0 ? text_format("%s/s", text_flops(sum->flops / sum->us * 1e6).text).text : "-");
+                    sum->flops > 0 && sum->us > 0
+                        ? text_format("%s/s", text_flops(sum->flops / sum->us * 1e6).text).text
+                        : "-");
     }
     fputc('\n', out);
     table_print(table, "  ", out);

@@ -18,7 +18,8 @@ static void test_other_card(void) {
     g_autoptr(GString) table = g_string_new("{'skew_op_times':1}|{'op':'eager_op_on_host','us':16}|");
     for (int i = 0; i < 120; i++) {
         KernelShape shape = {SHAPE_MATMUL, .m = 1 << i % 14, 1024 * (1 + i % 9), 2048 * (1 + i % 5)};
-        g_string_append_printf(table, "{'op':'mm','dtype':'bf16','m':%.0f,'n':%.0f,'k':%.0f,'us':%.0f}|", shape.m, shape.n, shape.k,
+        g_string_append_printf(table, "{'op':'mm','dtype':'bf16','m':%.0f,'n':%.0f,'k':%.0f,'us':%.0f}|", shape.m,
+                               shape.n, shape.k,
                                kernel_warm_demand(card, &(KernelWork){.shape = &shape, .dtype = DTYPE_BF16}).us);
     }
     g_autofree char *path = test_quoted_file("ops.jsonl", table->str), *out = test_file("card.json", "", -1);
@@ -36,7 +37,8 @@ static void test_other_card(void) {
 static void test_profile(void) {
     g_autofree char *path = test_quoted_file(
         "profile.json",
-        "{'traceEvents':[{'ph':'X','cat':'cpu_op','name':'aten::mm','pid':1,'tid':1,'ts':0,'dur':9,'args':{'External id':7,"
+        "{'traceEvents':[{'ph':'X','cat':'cpu_op','name':'aten::mm','pid':1,'tid':1,'ts':0,'dur':9,'args':{'External "
+        "id':7,"
         "'Input type':['c10::BFloat16','c10::BFloat16'],'Input Dims':[[4096,8192],[8192,2048]]}},"
         "{'ph':'X','cat':'kernel','name':'gemm','pid':0,'tid':7,'ts':10,'dur':400,'args':{'External id':7}}]}");
     g_autoptr(cJSON) result = test_skew_json(0, "calibrate %s --system h200-sxm --json", path);

@@ -6,7 +6,9 @@
 #define KERNEL(name, us) "{'op':'kernel','name':'" name "','us':" #us "," CALLS "}|"
 #define MARK "{'op':'host','step':true}|"
 #define FOUR(ops) ops ops ops ops
-#define MATMUL(module) "{'op':'kernel','dtype':'bf16','shape':{'kind':'matmul','m':4096,'n':4096,'k':4096},'module':'" module "'," CALLS "}|"
+#define MATMUL(module)                                                                                                 \
+    "{'op':'kernel','dtype':'bf16','shape':{'kind':'matmul','m':4096,'n':4096,'k':4096},'module':'" module "'," CALLS  \
+    "}|"
 
 static char *trace_file(const char *ops) {
     g_autofree char *text = g_strdup_printf("{'skew':1,'ranks':1}|%s", ops);
@@ -31,16 +33,19 @@ static void assert_steps(const char *ops, double count, double us) {
 
 static void test_steps(void) {
     assert_steps(KERNEL("init", 9000) FOUR(KERNEL("a", 500) KERNEL("a", 500) MARK), 4, 1000);
-    assert_steps(KERNEL("init", 9000) FOUR(KERNEL("a", 300) KERNEL("a", 300) KERNEL("b", 400)) KERNEL("save", 50), 4, 1000);
+    assert_steps(KERNEL("init", 9000) FOUR(KERNEL("a", 300) KERNEL("a", 300) KERNEL("b", 400)) KERNEL("save", 50), 4,
+                 1000);
     g_autoptr(cJSON) json = run(KERNEL("init", 9000) KERNEL("a", 500) MARK, "");
     g_assert_false(cJSON_HasObjectItem(json, "step_us"));
 }
 
 // A few launches of a graph are the steps, however many launches start-up made, and however alike its kernels are.
 static void test_steps_of_a_graph(void) {
-    assert_steps(FOUR(FOUR(KERNEL("init", 10))) KERNEL("b", 1) "{'op':'capture_begin','stream':'s'}|"
-                 FOUR(FOUR("{'op':'kernel','name':'a','stream':'s','us':100}|"))
-                 "{'op':'capture_end','stream':'s','graph':'g'}|" FOUR("{'op':'graph_launch','graph':'g'}|"), 4, 1600);
+    assert_steps(FOUR(FOUR(KERNEL("init", 10))) KERNEL("b", 1) "{'op':'capture_begin','stream':'s','graph':'g'}|" FOUR(
+                     FOUR("{'op':'kernel','name':'a','stream':'s','us':100}|")) "{'op':'capture_end','stream':'s'}"
+                                                                                "|" FOUR("{'op':'graph_launch','graph':"
+                                                                                         "'g'}|"),
+                 4, 1600);
 }
 
 static void test_planted_repeats(void) {
@@ -49,7 +54,10 @@ static void test_planted_repeats(void) {
         size_t start = (size_t)g_test_rand_int_range(0, 8), length = (size_t)g_test_rand_int_range(1, 9),
                count = (size_t)g_test_rand_int_range(2, 9), end = start + length * count;
         for (size_t i = 0; i < end; i++)
-            items[i] = i < start ? 100 + i : i == start ? 99 : i < start + length ? (uint64_t)g_test_rand_int_range(0, 2) : items[i - length];
+            items[i] = i < start            ? 100 + i
+                       : i == start         ? 99
+                       : i < start + length ? (uint64_t)g_test_rand_int_range(0, 2)
+                                            : items[i - length];
         Repeats found = repeats_find(items, end);
         g_assert_cmpuint(found.length, ==, length);
         g_assert_cmpuint(found.count, ==, count);
@@ -60,7 +68,9 @@ static void test_planted_repeats(void) {
 static void test_host(void) {
     const char *ops = FOUR("{'op':'kernel','us':150,'host_calls':{'ops':10,'nodes':3}}|" MARK);
     for (int scale = 1; scale <= 2; scale++) {
-        g_autofree char *flags = g_strdup_printf("--set host.torch.ops_us=6 --set host.torch.nodes_us=10 --set host.launch_us=10 --set host.scale=%d", scale);
+        g_autofree char *flags = g_strdup_printf(
+            "--set host.torch.ops_us=6 --set host.torch.nodes_us=10 --set host.launch_us=10 --set host.scale=%d",
+            scale);
         g_autoptr(cJSON) json = run(ops, flags);
         assert_near(test_number(json, "step_us"), MAX(150, 100 * scale), 0.001);
         g_assert_cmpstr(test_string(member(json, "step"), "bound"), ==, scale == 1 ? "gpu" : "host");

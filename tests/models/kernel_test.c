@@ -26,7 +26,8 @@ static void test_matmuls(void) {
     g_assert_cmpfloat(us_of(MATMUL(1536, 2824, 4096)), >, 1.05 * us_of(MATMUL(1536, 2816, 4096)));
     g_assert_cmpuint(demand_on("h200-sxm", MATMUL(128, 128, 65536), DTYPE_BF16).launches, ==, 2);
     g_assert_cmpfloat(us_of(MATMUL(8192, 50257, 768)), >, 3 * us_of(MATMUL(8192, 50304, 768)));
-    assert_near(demand_on("h200-sxm", MATMUL(8192, 8192, 8192), DTYPE_FP8).us, us_of(MATMUL(8192, 8192, 8192)) / 2, 0.1);
+    assert_near(demand_on("h200-sxm", MATMUL(8192, 8192, 8192), DTYPE_FP8).us, 0x1p40 / 1450e6,
+                0.05); // large ones reached 1,450 TFLOP/s
     // Few rows stream the weights, at the card's bandwidth.
     assert_near(us_of(MATMUL(16, 28672, 8192)), 110.6, 0.1);
     assert_near(demand_on("h100-sxm", MATMUL(16, 28672, 8192), DTYPE_BF16).us, 110.6 * 4800 / 3352, 0.1);
@@ -39,7 +40,9 @@ static void test_attention_flops(void) {
                 int scores = 0;
                 for (int last = keys - queries; last < keys; last++)
                     scores += MIN(last + 1, window);
-                g_assert_cmpfloat(flops_of(ATTENTION(.queries = queries, .keys = keys, .window = window, .causal = true)), ==, 2.0 * 32 * scores * 4 * 128);
+                g_assert_cmpfloat(
+                    flops_of(ATTENTION(.queries = queries, .keys = keys, .window = window, .causal = true)), ==,
+                    2.0 * 32 * scores * 4 * 128);
             }
         }
     }
@@ -50,12 +53,18 @@ static void test_attention_flops(void) {
 static void test_attention_times(void) {
     for (int backward = 0; backward < 2; backward++) {
         double full = us_of(ATTENTION(.queries = 16384, .keys = 16384, .backward = backward));
-        assert_near(us_of(ATTENTION(.queries = 16384, .keys = 16384, .backward = backward, .causal = true)), full / 2, 0.1);
-        assert_near(us_of(ATTENTION(.queries = 16384, .keys = 16384, .backward = backward, .causal = true, .window = 4096)), full * 7 / 32, 0.25);
-        g_assert_cmpfloat(us_of(ATTENTION(.queries = 16384, .keys = 16384, .backward = backward, .backend = BACKEND_FLASH)), >, 1.3 * full);
+        assert_near(us_of(ATTENTION(.queries = 16384, .keys = 16384, .backward = backward, .causal = true)), full / 2,
+                    0.1);
+        assert_near(
+            us_of(ATTENTION(.queries = 16384, .keys = 16384, .backward = backward, .causal = true, .window = 4096)),
+            full * 7 / 32, 0.25);
+        g_assert_cmpfloat(
+            us_of(ATTENTION(.queries = 16384, .keys = 16384, .backward = backward, .backend = BACKEND_FLASH)), >,
+            1.3 * full);
     }
     // Decoding reads each key once, however many heads share it.
-    assert_near(us_of(ATTENTION(.queries = 1, .keys = 262144, .kv_heads = 8)), us_of(ATTENTION(.queries = 1, .keys = 262144)) / 4, 0.1);
+    assert_near(us_of(ATTENTION(.queries = 1, .keys = 262144, .kv_heads = 8)),
+                us_of(ATTENTION(.queries = 1, .keys = 262144)) / 4, 0.1);
 }
 
 // No kind of shape may give a time that is not a number, or that beats the card's peak.
@@ -66,12 +75,30 @@ static void test_all_sizes(void) {
             for (int variant = 0; variant < 24; variant++) {
                 double size = (double[]){1, 7, 4096, 0x1p40}[variant % 4];
                 Dtype dtype = (Dtype[]){DTYPE_BF16, DTYPE_FP32, DTYPE_FP8}[variant / 4 % 3];
-                KernelShape shape = {kind, 1, size, size, size, .heads = 8, .queries = size, size, 128, .backward = variant >= 12,
-                                     .window = kind == SHAPE_ATTENTION ? 0 : 9, .channels = size, size, .pixels = size, .elements = size, size, size, 1};
+                KernelShape shape = {kind,
+                                     1,
+                                     size,
+                                     size,
+                                     size,
+                                     .heads = 8,
+                                     .queries = size,
+                                     size,
+                                     128,
+                                     .backward = variant >= 12,
+                                     .window = kind == SHAPE_ATTENTION ? 0 : 9,
+                                     .channels = size,
+                                     size,
+                                     .pixels = size,
+                                     .elements = size,
+                                     size,
+                                     size,
+                                     1};
                 double us = kernel_demand(system, &(KernelWork){.shape = &shape, .dtype = dtype}).us;
                 g_assert_true(isfinite(us) && us > 0);
                 if (kind == SHAPE_MATMUL && dtype == DTYPE_BF16)
-                    g_assert_cmpfloat(flops_of(&shape) / us, <, system->gpu.flops_per_cycle[dtype] * system->gpu.sms * system->gpu.clock_ghz * 1e3);
+                    g_assert_cmpfloat(flops_of(&shape) / us, <,
+                                      system->gpu.flops_per_cycle[dtype] * system->gpu.sms * system->gpu.clock_ghz *
+                                          1e3);
             }
         }
     }

@@ -91,8 +91,10 @@ def left_out_error(times: list[HostTime]) -> float:
 
 def fit_power(jobs: list[Job]) -> Values:
     def loss(values: Values) -> float:
-        steps = [(job.run(values)["step_us"] / 1e3, job.measured) for job in jobs if job.bound == "gpu"]
-        return mean(abs(ms / measured[column] - 1) for ms, measured in steps for column in ("step_ms", "step_ms_slow_host"))
+        steps = [(float(job.run(values)["step_us"]) / 1e3, job.measured) for job in jobs if job.bound == "gpu"]
+        return mean(
+            abs(ms / measured[column] - 1) for ms, measured in steps for column in ("step_ms", "step_ms_slow_host")
+        )
 
     return minimise(loss, POWER_KEYS, POWER_PRICE, [1.1])
 

@@ -32,7 +32,7 @@ def kernel_errors(skew: Path, system: str, tables: list[Path]) -> dict[str, list
 
 
 def mean_percent(errors: list[float]) -> float:
-    return 100 * mean(map(abs, errors))
+    return 100 * mean(abs(error) for error in errors)
 
 
 def compare_jobs(jobs: list[Job]) -> list[Figure]:
