@@ -296,7 +296,8 @@ API int cuPointerGetAttribute(void *value, int attribute, const void *address) {
         IS_MANAGED,
         ORDINAL,
         RANGE_START = 11,
-        RANGE_SIZE
+        RANGE_SIZE,
+        HANDLE_TYPES = 14
     };
     LOCKED;
     const Allocation *allocation = known_to_cuda(address);
@@ -312,6 +313,8 @@ API int cuPointerGetAttribute(void *value, int attribute, const void *address) {
         *(int *)value = attribute == ORDINAL ? device_ordinal(allocation->gpu) : allocation->space == SPACE_MANAGED;
     else if (attribute == RANGE_START || attribute == RANGE_SIZE)
         *(uint64_t *)value = attribute == RANGE_START ? allocation->base : allocation->bytes;
+    else if (attribute == HANDLE_TYPES) // none by which another process could import it
+        *(int *)value = 0;
     else if (attribute == BUFFER_ID)
         *(uint64_t *)value = allocation->id;
     else

@@ -7,6 +7,7 @@
 #include "ordinals.h"
 #include "regions.h"
 #include "values.h"
+#include "xla.h"
 
 enum { MOST_MOVED_BYTES = 1 << 20, KIND_BY_ADDRESS = 4 };
 
@@ -134,6 +135,8 @@ static int copy(Rows to, Rows from, size_t width, size_t height, Stream *stream,
     // before.
     if (moved && height == 1 && from_space == SPACE_DEVICE && to_space != SPACE_DEVICE && scope_launches())
         memset(to.address, 0, width);
+    if (from_space == SPACE_DEVICE && to_space != SPACE_DEVICE)
+        xla_choose_path(to.address, width, stream->place.gpu);
     if (from_space != SPACE_DEVICE)
         values_note_overwrite(stream, to.address, range_reach(target));
     return SUCCESS;

@@ -23,7 +23,8 @@ struct Event {
     LockedCall record;
     uint64_t capture; // the graph that holds its latest record, or 0
     NodeSet tails;    // the nodes of that graph which the record follows
-    bool foreign;     // another process's, whose records this one does not see
+    bool recorded;
+    bool foreign; // another process's, whose records this one does not see
     struct Event *next_unused;
 };
 
@@ -105,6 +106,7 @@ int event_record(Event *event, Stream *stream, unsigned flags) {
     xla_recorded_event(event);
     event->record = trace_thread_locked_call();
     progress_clear(&event->follows);
+    event->recorded = true;
     event->polls = polls_none();
     event->capture = stream->capture ? stream->capture->id : 0;
     node_set_clear(&event->tails);
@@ -133,6 +135,8 @@ int event_wait(Stream *stream, const Event *event, unsigned flags) {
         capture_add_node(stream, NODE_WAIT)->event = (Event *)event;
         return SUCCESS;
     }
+    if (xla_is_started() && !event->recorded && !event->foreign) // XLA waits for new events, to no effect
+        return SUCCESS;
     if (event->capture)
         capture_join(stream, event->capture, &event->tails);
     TEXT fields = name_awaited(event);

@@ -123,10 +123,25 @@ static int finish_node(Node *node, int status) {
     return status;
 }
 
+// A program that has moved a graph into a node goes on naming that graph's own nodes.
+static const Graph *find_child(const Graph *graph, const Graph *original) {
+    const Graph *found = NULL;
+    for (size_t i = 0; !found && i < graph->count; i++) {
+        const Graph *child = graph->nodes[i]->child;
+        found = !child || child->original == original ? child : find_child(child, original);
+    }
+    return found;
+}
+
 // The node to change, in the executable if there is one. NULL if it is of another type.
 static Node *node_to_change(const Executable *executable, Node *node, NodeType type) {
-    if (node && executable)
-        node = node->index < executable->graph->count ? executable->graph->nodes[node->index] : NULL;
+    if (node && executable) {
+        const Graph *graph =
+            node->graph == executable->graph->original ? NULL : find_child(executable->graph, node->graph);
+        graph = graph ? graph : executable->graph;
+        node = node->index < graph->count ? graph->nodes[node->index] : NULL;
+        executable->graph->logged = false;
+    }
     if (!node || node->type != type)
         return NULL;
     node->graph->logged = false;

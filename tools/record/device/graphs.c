@@ -43,6 +43,7 @@ void node_keep_launch(Node *node, const Launch *launch) {
 Graph *graph_copy(const Graph *graph) {
     Graph *copy = graph_new();
     copy->paused = graph->paused;
+    copy->original = graph->original ? graph->original : graph;
     for (size_t i = 0; i < graph->count; i++) {
         const Node *node = graph->nodes[i];
         Node *twin = graph_add_node(copy, node->type, node->gpu);

@@ -61,6 +61,7 @@ typedef struct {
 
 struct Graph {
     uint64_t id;
+    const Graph *original; // the program's graph that this is a copy of, or NULL. It is only compared
     Node **nodes;
     size_t count;
     // Whether the log has it, just as it is, as the graph `id` of `gpu`.
