@@ -42,11 +42,17 @@ def verdict_of(output):
 
 
 def launcher(processes):
+    """`2x4` is two nodes of four."""
     if processes == "1":
         return ["python"]
     with socket.create_server(("127.0.0.1", 0)) as unused:
         port = str(unused.getsockname()[1])
-    return ["torchrun", "--nproc-per-node", processes, "--master-addr", "127.0.0.1", "--master-port", port]
+    nodes, _, each = processes.rpartition("x")
+    torchrun = ["torchrun", "--nproc-per-node", each, "--master-addr", "127.0.0.1", "--master-port", port]
+    if not nodes:
+        return torchrun
+    start = f'{" ".join(torchrun)} --nnodes {nodes} --node-rank $node "$@"'
+    return ["sh", "-c", f"for node in $(seq 0 {int(nodes) - 1}); do {start} & done; wait", "sh"]
 
 
 def install(packages):
@@ -153,6 +159,7 @@ def source_is_told(trace):
     }
     firsts = {name: re.search(r"places.py:(\d+)", str(places.get(name))) for name in wanted}
     wrong = [name for name, found in firsts.items() if not found or wanted[name] not in lines[int(found[1]) - 1]]
+    wrong += [] if any(op.get("stream") == "generic" for op in ops) else ["generic"]
     print(f"FAILED  {trace} misplaces {wrong}" if wrong else "ok      streams and backward ops have their lines")
     return not wrong
 

@@ -25,7 +25,9 @@ CASES = {
     "cp": "--parallelism.context_parallel_degree 2",
     "ep": "--parallelism.expert_parallel_degree 2",
     "async": "--checkpoint.enable --checkpoint.interval 1 --checkpoint.async_mode async",
-    "flash": "",  # FlashAttention-2, as in its published runs, where it now prefers cuDNN
+    # As in its published runs: FlashAttention-2, where it now prefers cuDNN, and RMSNorm before PyTorch fused it.
+    "flash": "",
+    "plain_norm": "",
 }
 
 
@@ -46,6 +48,11 @@ class RandomTokens(BaseDataLoader):
         pass
 
 
+def plain_norm(self, x):
+    wide = x.float()
+    return (wide * torch.rsqrt(wide.pow(2).mean(-1, keepdim=True) + self.eps)).type_as(x) * self.weight
+
+
 def models_of(spec, cases):
     """torchtitan has since dropped Llama 2, which differs from Llama 3 only in these sizes."""
     models = dict(spec.model_args)
@@ -62,6 +69,8 @@ if __name__ == "__main__":
     spec = get_train_spec("deepseek_v3" if "ep" in cases else "llama3")
     if "flash" in cases:
         ScaledDotProductAttentionWrapper.sdpa_backends = [SDPBackend.FLASH_ATTENTION]
+    if "plain_norm" in cases:
+        torch.nn.RMSNorm.forward = plain_norm
     changes = {"build_dataloader_fn": RandomTokens, "build_tokenizer_fn": None, "state_dict_adapter": None}
     register_train_spec("random", dataclasses.replace(spec, model_args=models_of(spec, cases), **changes))
     options = " ".join([USUAL, *map(CASES.get, cases)]).split()

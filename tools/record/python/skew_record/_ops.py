@@ -21,6 +21,7 @@ from . import (
     _ranges,
     _schemas,
     _stand_ins,
+    _streams,
     _symm,
     _values,
 )
@@ -177,6 +178,7 @@ class Recorder(_private.DispatchMode):
                 if not tensor.is_cuda:
                     self._note_new_pinned([tensor])
                 elif not _values.is_capturing():
+                    _streams.note_current(self.device, tensor.get_device(), None)
                     _operands.clear(self.device, tensor)
             _memory.note(tensors_in(result))
         elif schema.name == "lift_fresh" and result.is_cuda:
@@ -284,6 +286,8 @@ class Recorder(_private.DispatchMode):
         host_operands = self._host_operands(call) if len(on_gpu) < len(used) else []
         if host_operands:
             self._log_host(schema.name, [use for use in host_operands if WRITE not in use[1]])
+        if call.where is not None:
+            _streams.note_current(device, call.where.index, stack)
         names = names_of(stack, used)
         self.trace_thread = device.begin(schema.name, stack.at, self.trace_thread)
         description: dict[str, Any] = {}

@@ -12,7 +12,7 @@ from . import _blocks, _frames, _host_calls, _private
 from ._device import Device
 from ._private import torch
 
-_SEARCHES = 3  # for the variable of one stream
+_SEARCHES = 6  # for the variable of one stream
 
 # By a stream's GPU and PyTorch's id for it: how many more times its variable may be looked for.
 _unnamed: dict[tuple[int, int], int] = {}
@@ -31,15 +31,26 @@ def _variables(frame: FrameType) -> Iterator[tuple[str, Any]]:
             yield from ((f"{name}[{index}]", item) for index, item in enumerate(value))
 
 
-def _look_for_name(device: Device, key: tuple[int, int], stack: _frames.Stack) -> None:
-    """For a stream that was not assigned to a variable at once, as in `a, b = Stream(), Stream()`."""
+def _look_for_name(device: Device, gpu: int, stack: _frames.Stack) -> None:
+    """For a current stream that was not assigned to a variable at once, as in `a, b = Stream(), Stream()`."""
+    key = (gpu, _private.current_stream_id(gpu))
+    if not _unnamed.setdefault(key, _SEARCHES):
+        return
     _unnamed[key] -= 1
     for frame in stack.frames:
         for name, value in _variables(frame):
-            if issubclass(type(value), torch.cuda.Stream) and (value.device_index, value.stream_id) == key:
-                device.name_stream(value.cuda_stream, name, "")
+            if issubclass(type(value), torch.Stream) and (value.device_index, value.stream_id) == key:
+                device.name_stream(_private.current_stream_handle(gpu), name, "")
                 _unnamed[key] = 0
                 return
+
+
+def note_current(device: Device, gpu: int, stack: _frames.Stack | None) -> None:
+    """For each switch and each op, since a torch.Stream is made and entered in C++, and only its ops show it."""
+    if _private.current_stream_handle(gpu):
+        _blocks.switches_streams = True
+        if stack and stack.is_direct:
+            _look_for_name(device, gpu, stack)
 
 
 def _watch_new_streams(device: Device) -> None:
@@ -66,14 +77,13 @@ def _watch_switches(device: Device) -> None:
 
     def set_stream(**stream: int) -> None:
         key = (stream["device_index"], stream["stream_id"])
-        if _private.current_stream_id(key[0]) != key[1]:
-            _blocks.switches_streams = True
-            stack = _frames.Stack()
-            if _unnamed.get(key):
-                _look_for_name(device, key, stack)
-            device.host("set_stream", stack.at, [])
+        changes = _private.current_stream_id(key[0]) != key[1]
         _host_calls.count_stream_call()
         switch(**stream)
+        if changes:
+            stack = _frames.Stack()
+            note_current(device, key[0], stack)
+            device.host("set_stream", stack.at, [])
 
     _private.hide_from_compiler(set_stream.__code__)
     setattr(*_private.SET_STREAM, set_stream)
