@@ -300,7 +300,7 @@ static void test_measured_dumps(void) {
         g_autoptr(SkewTrace) trace = skew_trace_open(dumps[i].path, NULL, NULL);
         g_autoptr(SkewRun) run = skew_run(trace, system, NULL, NULL);
         if (dumps[i].measured_us > 0)
-            g_assert_cmpfloat_with_epsilon(skew_run_time_us(run) / dumps[i].measured_us, 1, 0.2);
+            g_assert_cmpfloat_with_epsilon(skew_run_time_us(run) / dumps[i].measured_us, 1, 0.12);
     }
 }
 

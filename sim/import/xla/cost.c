@@ -126,5 +126,7 @@ KernelCost cost_of_kernel(const HloInstruction *instruction, double written) {
     cost.shape = flops_shape(&sum.largest, sum.matrix_flops);
     cost.read_bytes = round(cost.read_bytes);
     cost.written_bytes = round(fmax(0, cost.written_bytes));
+    if (!cost.matrix && hlo_fused(instruction) && cost.read_bytes + cost.written_bytes > 0)
+        cost.shape = (KernelShape){SHAPE_FUSED, .bytes = cost.read_bytes + cost.written_bytes};
     return cost;
 }
