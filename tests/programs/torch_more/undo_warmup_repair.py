@@ -4,6 +4,8 @@ That repair is one statement: the last of the function that runs a graph tree's 
 caller's stream wait for the side stream.
 """
 
+import __future__
+
 import ast
 import inspect
 
@@ -15,4 +17,5 @@ def undo_warmup_repair():
     (function,) = (node for node in module.body if getattr(node, "name", "") == "_use_cuda_memory_pool_manager")
     repair = ast.unparse(function.body.pop())
     assert repair.endswith(".wait_stream(stream)"), f"this release ends the warm-up otherwise: {repair}"
-    exec(compile(ast.Module([function], []), cudagraph_trees.__file__, "exec"), vars(cudagraph_trees))  # noqa: S102
+    code = compile(ast.Module([function], []), cudagraph_trees.__file__, "exec", __future__.annotations.compiler_flag)
+    exec(code, vars(cudagraph_trees))  # noqa: S102
