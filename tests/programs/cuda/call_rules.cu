@@ -423,6 +423,22 @@ CASE(communicator_under_a_mutex) {
         ncclAllReduce(data[1], data[1], N >> i, ncclFloat, ncclSum, comm[1], stream[1]);
 }
 
+// A thread that is started under the mutex can only take it second.
+CASE(mutex_held_from_the_start) {
+    static std::mutex mutex;
+    set_up();
+    auto reduce = [](int g, int shift) { ncclAllReduce(data[g], data[g], N >> shift, ncclFloat, ncclSum, comm[g], stream[g]); };
+    mutex.lock();
+    std::thread thread([&] {
+        std::lock_guard<std::mutex> lock(mutex);
+        reduce(0, 1);
+    });
+    reduce(0, 0);
+    mutex.unlock();
+    thread.join();
+    reduce(1, broken), reduce(1, !broken);
+}
+
 CASE(readers_do_not_order_each_other) {
     static std::shared_timed_mutex mutex;
     auto write = [](cudaStream_t stream) {

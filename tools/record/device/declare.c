@@ -104,6 +104,10 @@ API void skew_python_new_thread(void) {
     trace_thread_claim();
 }
 
+API void skew_python_enter(const void *lock) {
+    trace_thread_enter(lock);
+}
+
 API void skew_python_acquire_all(void) {
     LOCKED;
     trace_thread_acquire_all();

@@ -104,7 +104,8 @@ int event_record(Event *event, Stream *stream, unsigned flags) {
     TEXT fields = name_event(event);
     stream_call(stream, "record", NULL, &fields);
     xla_recorded_event(event);
-    event->record = trace_thread_locked_call();
+    if (!trace_threads_handed_over()) // Python's threads often poll for their events under a lock
+        event->record = trace_thread_locked_call();
     progress_clear(&event->follows);
     event->recorded = true;
     event->polls = polls_none();

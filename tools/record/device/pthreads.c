@@ -61,11 +61,7 @@ static int enter(const pthread_mutex_t *mutex, int result) {
     return take(mutex, result);
 }
 
-API int pthread_mutex_unlock(pthread_mutex_t *mutex) {
-    trace_thread_leave(mutex);
-    give(mutex);
-    return REAL(pthread_mutex_unlock)(mutex);
-}
+GIVES(pthread_mutex_unlock, pthread_mutex_t)
 
 // Readers follow writers, and not each other.
 static const void *key_of_readers(const pthread_rwlock_t *lock) {

@@ -164,7 +164,9 @@ __attribute__((constructor)) static void watch_forks(void) {
     pthread_atfork(NULL, NULL, start_afresh);
 }
 
+// Whoever follows a thread that holds a mutex takes that mutex only after it, and not by luck.
 void trace_thread_release(const void *key) {
+    self.holds_mutex = false;
     if (!self.trace_thread && !self.knows)
         return;
     note_own_calls();
@@ -185,10 +187,6 @@ void trace_thread_enter(const void *mutex) {
     self.holds_mutex = true;
 }
 
-void trace_thread_leave(const void *mutex) {
-    self.holds_mutex &= mutex != self.latest_mutex;
-}
-
 static const void *condition_key(const void *mutex) {
     return (const char *)mutex + 1;
 }
@@ -199,7 +197,7 @@ void trace_thread_note_condition(const void *mutex) {
 }
 
 LockedCall trace_thread_locked_call(void) {
-    if (!self.holds_mutex || !trace_thread_follows_pthreads())
+    if (!self.holds_mutex)
         return (LockedCall){0};
     int number = trace_thread_current();
     return (LockedCall){self.latest_mutex, number, self.before_mutex.calls[number] = trace_threads.all[number].calls};
@@ -253,6 +251,7 @@ void trace_thread_acquire_all(void) {
 
 InheritedClock *trace_thread_bequeath(void) {
     trace_threads.has_threads = true;
+    self.holds_mutex = false;
     note_own_calls();
     return duplicate(&self.known, sizeof(Clock));
 }

@@ -31,9 +31,9 @@ void trace_thread_acquire(const void *key);
 bool trace_thread_follows_pthreads(void);
 
 // A lock orders two threads' calls only as they happened to take it, unless the program also tells by it whose turn it
-// is, as with a condition variable. These follow the outermost mutex that a thread holds, and need no lock either.
+// is, as with a condition variable. A thread is in the first mutex that it enters until it releases anything. These
+// need no lock either.
 void trace_thread_enter(const void *mutex);
-void trace_thread_leave(const void *mutex);
 // The mutex, or with NULL the one that this thread last entered, goes with a condition variable.
 void trace_thread_note_condition(const void *mutex);
 
