@@ -70,6 +70,7 @@ class Device:
         self.table = _Table.in_dll(library, "skew_recorder_v1")
         self.start = bind("start", None)
         self.new_thread = bind("new_thread", None)
+        self.enter = bind("enter", None, c_void_p)
         self.acquire_all = bind("acquire_all", None)
         self.is_pinned = bind("is_pinned", c_bool, c_void_p)
         self.is_allocated = bind("is_allocated", c_bool, c_void_p)

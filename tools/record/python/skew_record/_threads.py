@@ -36,7 +36,7 @@ class _Lock:
     """A lock that the program itself made."""
 
     def __init__(self, device: Device, lock: Any) -> None:
-        self._table, self._inner = device.table, lock
+        self._table, self._enter, self._inner = device.table, device.enter, lock
 
     def acquire(self, *args: Any, **kwargs: Any) -> bool:
         taken: bool = self._inner.acquire(*args, **kwargs)
@@ -48,7 +48,12 @@ class _Lock:
         self._table.release(id(self))
         self._inner.release()
 
-    __enter__ = acquire
+    def __enter__(self) -> bool:
+        """A block of the program's own only keeps threads apart, in whichever order. A condition's gives them turns."""
+        if _frames.is_program(sys._getframe(1)):
+            self._enter(id(self))
+        return self.acquire()
+
     __exit__ = release
 
     def __reduce_ex__(self, protocol: Any) -> Any:
