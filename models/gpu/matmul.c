@@ -32,7 +32,8 @@ static Cost tiling_cost(const Search *search, double rows, double columns, doubl
     double loop = ceil(search->k_steps / splits) * search->k_step * overlapped(products, loads, constants->exposed);
     double store = rows * columns * result_bytes(setting) / constants->store_bytes;
     double waves = ceil(tiles * splits / setting->sms) + common->spare_waves;
-    double sm_us = cycles_us(setting, waves * (loop + store + constants->tile_cycles)), fixed_us = constants->fixed_us;
+    double sm_us = cycles_us(setting, waves * (loop + store + constants->tile_cycles)),
+           fixed_us = constants->fixed_us + (1 - setting->resident) * common->cold_us;
     if (splits > 1) {
         double sums = splits * gemm->batch * gemm->m * gemm->n * SUM_BYTES;
         fixed_us += common->split_us + cycles_us(setting, sums / setting->sms / constants->store_bytes);

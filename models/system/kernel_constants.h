@@ -39,6 +39,7 @@ typedef struct {
 typedef struct {
     GemmConstants kinds[GEMM_KINDS];
     double split_us;              // the kernel that sums a split k
+    double cold_us;               // the first loads of operands that are not in L2
     double spare_waves;           // what a library loses by not having the best tile
     double tf32_left, tf32_right; // what an operand adds whose k is not contiguous
     double odd_loads;             // a factor on the loads of rows that are aligned to 2 bytes only

@@ -39,6 +39,7 @@
 CONSTANT("l2_saving", l2_saving, NUMBER(0, 0.99, "share")),
 CONSTANT("l2_carried", l2_carried, PORTION),
 CONSTANT("matmul.split_us", matmul.split_us, TIME),
+CONSTANT("matmul.cold_us", matmul.cold_us, TIME),
 CONSTANT("matmul.spare_waves", matmul.spare_waves, NUMBER(0, 100, "waves")),
 CONSTANT("matmul.tf32_left", matmul.tf32_left, FACTOR),
 CONSTANT("matmul.tf32_right", matmul.tf32_right, FACTOR),

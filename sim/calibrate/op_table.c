@@ -7,6 +7,7 @@
 
 enum { OP_TABLE_VERSION = 1, MOST_SHAPES = 8, MOST_TITLE_LINES = 50 };
 static const double LARGEST_NUMBER = 0x1p40;
+static const char A_DTYPE[] = "a dtype, such as bf16 or fp32";
 
 typedef struct {
     const cJSON *json;
@@ -219,11 +220,13 @@ static bool read_row(Reader *reader, const cJSON *json, Timed timed, GError **er
         *strrchr(name, '_') = '\0';
     if (!(us > 0 && us <= LARGEST_NUMBER))
         refuse(&row, timed == TIMED_REPEATED ? "time_us" : "us", "a positive number of microseconds");
-    row.dtype = (Dtype)choice_of(&row, "dtype", DTYPE_NAMES, DTYPE_COUNT, "a dtype, such as bf16 or fp32");
+    row.dtype = (Dtype)choice_of(&row, "dtype", DTYPE_NAMES, DTYPE_COUNT, A_DTYPE);
     add_products(&row);
     add_images(&row);
     add_optimizers(&row);
     add_rowwise(&row);
+    if (row.count && !row.dtype)
+        refuse(&row, "dtype", A_DTYPE);
     if (row.bad)
         return fail_at(error, reader->file, reader->line, "`%s` is missing or wrong; make it %s", row.bad, row.wanted);
     if (reader->times->times->len == MOST_OP_TIMES)

@@ -91,7 +91,7 @@ static void list_holders(GHashTable *live, PeakMemory *peak) {
 }
 
 // Only the GPUs that some line names first are counted: the others share all their lines with one of those.
-static PeakMemory peak_of_buffers(const Program *program) {
+PeakMemory peak_of_buffers(const Program *program) {
     enum { MOST_GPUS_COUNTED = 64 };
     g_autoptr(GArray) indices = g_array_new(false, false, sizeof(uint32_t));
     g_autoptr(GPtrArray) gpus = g_ptr_array_new();

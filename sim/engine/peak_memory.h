@@ -19,3 +19,5 @@ typedef struct {
 } PeakMemory;
 
 PeakMemory peak_memory_of(const Program *program);
+// The peak of the `alloc` ops alone, which include what a framework's allocator keeps in its cache.
+PeakMemory peak_of_buffers(const Program *program);

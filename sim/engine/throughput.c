@@ -2,6 +2,8 @@
 #include "sim/engine/peak_memory.h"
 #include "sim/engine/run.h"
 
+#include <math.h>
+
 // The host decides a step in which it works for the first share, or in which its work leaves the GPU idle for more
 // than the second.
 static const double BUSY_HOST = 0.95, IDLE_GPU = 0.15;
@@ -27,6 +29,9 @@ static void add_memory(const SkewRun *run, SkewYield *yield) {
         PeakMemory peak = peak_memory_of(program);
         bool recorded = peak.of_tensors || (program->command->len && peak.bytes > 0);
         needed = peak.bytes + (recorded ? run->system->gpu.context_bytes : 0);
+        // A caching allocator holds more than its tensors, and gives that back rather than fail.
+        if (peak.of_tensors)
+            needed = fmax(needed, fmin(peak_of_buffers(program).bytes + run->system->gpu.context_bytes, capacity));
         yield->allocated_bytes = peak.bytes;
         yield->hbm_bytes = recorded || needed > capacity ? needed : 0;
     }

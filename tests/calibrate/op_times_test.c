@@ -51,6 +51,7 @@ static void test_bad_tables(void) {
         {"{'skew_op_times':2}", ":1: this skew reads tables of version 1 only"},
         {"{'skew_op_times':1}|{'op':'mm','m':1,'n':1,'us':1}", ":2: `k` is missing or wrong"},
         {"{'op':'mm','m':1,'n':1,'k':1,'us':-1}", ":1: `us` is missing or wrong"},
+        {"m,n,k,time_us|1,1,1,3", ":2: `dtype` is missing or wrong"},
         {"{'op':'fft','us':1}", "no op that skew models"},
         {"op,m,n,k,dtype,us|mm,1,1,1,bf17,3", ":2: `dtype` is missing or wrong"},
         {"{'traceEvents':[{'ph':'X','cat':'kernel','name':'k','pid':0,'tid':7,'ts':1,'dur':4}]}", "record_shapes=True"},

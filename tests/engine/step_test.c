@@ -99,6 +99,14 @@ static void test_memory(void) {
     g_assert_null(strstr(ran.out, "right:"));
 }
 
+static void test_cached_memory(void) {
+    const char *ops = "{'op':'alloc','buf':'pool','bytes':1e11}|{'op':'host','allocated_bytes':1e10}|";
+    g_autoptr(cJSON) small = run(ops, ""), large = run(ops, "--system h200-sxm --set gpu.context_bytes=1e9");
+    g_assert_cmpfloat(test_number(large, "hbm_bytes"), ==, 1.01e11);
+    g_assert_cmpfloat(test_number(small, "hbm_bytes"), ==, 80 * 0x1p30);
+    g_assert_true(cJSON_IsTrue(member(small, "fits")));
+}
+
 static void test_basis(void) {
     const char *ops = "{'op':'kernel','shape':{'kind':'softmax','rows':4096,'columns':4096}," CALLS "}|"
                       "{'op':'kernel','name':'fft','mem_bytes':1e6," CALLS "}|";
@@ -118,6 +126,7 @@ int main(int argc, char **argv) {
     g_test_add_func("/step/host", test_host);
     g_test_add_func("/step/modules", test_modules);
     g_test_add_func("/step/memory", test_memory);
+    g_test_add_func("/step/cached-memory", test_cached_memory);
     g_test_add_func("/step/basis", test_basis);
     return g_test_run();
 }
