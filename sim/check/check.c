@@ -13,10 +13,9 @@
 
 #include <string.h>
 
-// Up to this many ranks, exact clocks are cheap, and settle every doubt. Beyond it they settle only those that decide
-// whether a finding stands, and not on how many ranks; a few instances are tried first, since one is enough if it
-// holds.
-enum { FEW_RANKS = 64, FIRST_DOUBTS_SETTLED = 4 };
+// Beyond FEW_RANKS, exact clocks settle only the doubts that decide whether a finding stands, and not on how many
+// ranks; a few instances are tried first, since one is enough if it holds.
+enum { FIRST_DOUBTS_SETTLED = 4 };
 
 // The ops that one interleaving counts as, at least.
 enum { LEAST_INTERLEAVING_COST = 200 };
@@ -275,13 +274,6 @@ static void report_all(SkewCheck *check) {
     g_array_sort(check->warnings, compare_reported);
 }
 
-static bool has_doubts(const Findings *findings) {
-    for (uint32_t i = 0; i < findings->all->len; i++)
-        if (((const Finding *)findings->all->pdata[i])->doubts)
-            return true;
-    return false;
-}
-
 // Sets the check's findings from those of one rank of each class, and returns whether that could be done. For few
 // ranks it is not worth it.
 static bool find_in_fold(SkewCheck *check) {
@@ -291,17 +283,16 @@ static bool find_in_fold(SkewCheck *check) {
     g_autoptr(Fold) fold = fold_by_lines(check->fold);
     if (!fold || !fold->keeps_order || fold->rank_classes > FEW_RANKS)
         return false;
-    g_autofree uint8_t *kept = g_malloc0(plan->ranks);
-    for (uint32_t i = 0; i < fold->rank_classes; i++)
-        kept[fold->kept[i]] = true;
+    g_autofree uint8_t *kept = fold_kept_homes(fold);
     SkewCheck inexact = {.plan = fold->plan, .leaves_doubts = true},
               exact = {.plan = fold->plan, .exact_homes = kept, .leaves_doubts = true};
     bool found = find_and_accept(&inexact, NULL, NULL) && !inexact.spent && find_and_accept(&exact, NULL, NULL) &&
                  !exact.spent && folded_findings_hold(inexact.all, exact.all);
     if (found) {
         folded_findings_unfold(check->all = g_steal_pointer(&exact.all), fold);
-        check->exact_homes = has_doubts(inexact.all) ? g_steal_pointer(&kept) : NULL;
+        check->exact_homes = check->all->instances ? g_steal_pointer(&kept) : NULL;
     }
+    check->found_in_fold = found;
     findings_free(inexact.all);
     findings_free(exact.all);
     return found;

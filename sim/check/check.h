@@ -14,10 +14,14 @@ typedef struct {
 // The ops that may be stepped again for other interleavings of flags, and other orders of threads.
 enum { INTERLEAVING_BUDGET = 10000000 };
 
+// Up to this many ranks, exact clocks are cheap, and settle every doubt.
+enum { FEW_RANKS = 64 };
+
 struct SkewCheck {
     Plan *plan;
     struct Fold *fold; // or NULL: the plan with one rank of each class of alike ranks
     Findings *all;
+    bool found_in_fold;     // those hold for all ranks that are alike and make the calls of the same lines
     uint8_t *exact_homes;   // what the clocks needed (see clock.h), for whoever steps the program again; may be NULL
     bool interleaves;       // flag ops can go in orders that matter, so data can vary with no race
     uint64_t budget, spent; // on interleavings

@@ -1,16 +1,26 @@
 #include "sim/check/folded_findings.h"
 
-Fold *fold_by_lines(const Fold *fold) {
-    const Symmetry *symmetry = fold->symmetry;
-    const Plan *plan = symmetry->plan;
-    g_autofree uint64_t *lines = g_new0(uint64_t, plan->rank_sets->len),
-                        *colours = g_memdup2(symmetry->colours, symmetry->vertex_count * sizeof *colours);
+void colour_by_lines(const Plan *plan, uint64_t *colours) {
+    g_autofree uint64_t *lines = g_new0(uint64_t, plan->rank_sets->len);
     for (uint32_t i = 0; i < plan->program->ops->len; i++)
         lines[program_op(plan->program, i)->ranks] += colour_with(0, program_op(plan->program, i)->line);
     for (uint32_t set = 0; set < plan->rank_sets->len; set++)
         for (uint32_t member = 0; lines[set] && member < plan_set_size(plan, set); member++)
             colours[plan_set_rank(plan, set, member)] += lines[set];
+}
+
+Fold *fold_by_lines(const Fold *fold) {
+    const Symmetry *symmetry = fold->symmetry;
+    g_autofree uint64_t *colours = g_memdup2(symmetry->colours, symmetry->vertex_count * sizeof *colours);
+    colour_by_lines(symmetry->plan, colours);
     return colours_refine(colours, symmetry->vertex_count, symmetry->arcs) ? fold_refined(fold, colours) : NULL;
+}
+
+uint8_t *fold_kept_homes(const Fold *fold) {
+    uint8_t *kept = g_malloc0(fold->plan->ranks);
+    for (uint32_t i = 0; i < fold->rank_classes; i++)
+        kept[fold->kept[i]] = true;
+    return kept;
 }
 
 // The other kinds are about partners, which a fold has changed, or about other orders of flags and threads.
@@ -24,10 +34,6 @@ bool folded_findings_hold(const Findings *inexact, const Findings *exact) {
     for (uint32_t i = 0; hold && i < exact->all->len; i++)
         hold = unfolds(exact->all->pdata[i]) && findings_find(inexact, exact->all->pdata[i]);
     return hold;
-}
-
-static void unfold_site(Site *site, const Fold *fold) {
-    site->op = site->op ? fold_whole_op(fold, site->op) : NULL;
 }
 
 void folded_findings_unfold(Findings *findings, const Fold *fold) {

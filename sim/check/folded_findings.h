@@ -8,11 +8,20 @@
 #include "sim/order/findings.h"
 #include "sim/trace/fold.h"
 
-// The fold in which alike ranks also make the calls of the same lines, which findings name. It may be NULL.
+// Findings name lines, so this tells the ranks apart that make the calls of different ones. `colours` is by rank.
+void colour_by_lines(const Plan *plan, uint64_t *colours);
+// The fold with those colours, or NULL.
 Fold *fold_by_lines(const Fold *fold);
+
+// By home, to be freed: whether its rank is kept.
+uint8_t *fold_kept_homes(const Fold *fold);
 
 // Whether the findings of a fold with inexact clocks, and those with exact ones, show those of the whole program.
 bool folded_findings_hold(const Findings *inexact, const Findings *exact);
+
+static inline void unfold_site(Site *site, const Fold *fold) {
+    site->op = site->op ? fold_whole_op(fold, site->op) : NULL;
+}
 
 // Makes them findings of the whole program.
 void folded_findings_unfold(Findings *findings, const Fold *fold);

@@ -329,7 +329,7 @@ static bool simulate_here(const Simulation *simulation, Outcome *outcome, GError
     for (uint32_t i = 0; simulation->probes && i < simulation->probes->len; i++)
         g_array_append_vals(outcome->probed, &(Interval){PICOS_NEVER, PICOS_NEVER}, 1);
     if (simulation->watch_all || tracker_is_needed(check))
-        engine.tracker = tracker_new(check, simulation->watch_all, simulation->focus, outcome, &engine.error);
+        engine.tracker = tracker_new(check, fold, simulation->watch_all, simulation->focus, outcome, &engine.error);
     g_autoptr(Findings) known = findings_new(plan->program, plan->ranks); // the check has reported these
     StepperOptions options = {.rendezvous = true,
                               .is_buffered = collectives_is_buffered,

@@ -1,5 +1,6 @@
 #include "sim/engine/folding.h"
 
+#include "sim/check/folded_findings.h"
 #include "sim/engine/tracker.h"
 #include "sim/engine/unfold.h"
 
@@ -29,8 +30,9 @@ static bool is_foldable(const Simulation *simulation) {
     const Fold *fold = check->fold;
     bool needs_clocks = check->plan->watchers.count > 0;
     return fold && simulation->jitter == 0 && !simulation->one_thread && !simulation->by_step && !simulation->anchor &&
-           !simulation->watch_all && !(simulation->probes && simulation->probes->len) && !check->findings->len &&
-           findings_gravest(check->all, false) >= FINDING_RACE && !tracker_is_needed(check) &&
+           !simulation->watch_all && !(simulation->probes && simulation->probes->len) && !simulation->focus &&
+           (check->found_in_fold || (!check->findings->len && !tracker_is_needed(check))) &&
+           findings_gravest(check->all, false) >= FINDING_RACE &&
            (!needs_clocks || (fold->keeps_order && !check->exact_homes)) &&
            (!simulation->timeline || 2 * check->plan->op_count > MOST_SPANS);
 }
@@ -77,6 +79,8 @@ static bool search_init(Search *search, const Simulation *simulation) {
         search->colours[search->vertex_count + link] = colour_of_link(topology, link);
     if (topology->system->slow.scale != 1)
         search->colours[(uint32_t)topology->system->slow.gpu]++;
+    if (simulation->check->findings->len)
+        colour_by_lines(symmetry->plan, search->colours);
     if (simulation->delays)
         colour_by_delays(search, delays_given(simulation->delays));
     bool found = images_init(&search->images, search->by_program, topology, search->colours);

@@ -1,5 +1,6 @@
 #include "sim/engine/tracker.h"
 
+#include "sim/check/folded_findings.h"
 #include "sim/check/history.h"
 #include "sim/engine/oracle.h"
 
@@ -32,6 +33,9 @@ typedef struct {
 } FinalData;
 
 struct Tracker {
+    SkewCheck check;     // with the plan that is stepped
+    const Fold *fold;    // or NULL
+    uint8_t *kept_homes; // or NULL: those of the fold, whose clocks are then exact
     bool *watched;
     Oracle *oracle;
     const Finding *focus;
@@ -80,6 +84,10 @@ static bool explains(const Finding *finding, const Incident *incident) {
            (incident->seen.spoiled || meant == first || meant == second);
 }
 
+static uint32_t line_of(const Site *site) {
+    return site->op ? site->op->line : 0;
+}
+
 static void note_incident(Tracker *tracker, const Site *alloc, Incident incident) {
     Summary *summary = &tracker->outcome->summary;
     incident.time = tracker->now;
@@ -87,10 +95,10 @@ static void note_incident(Tracker *tracker, const Site *alloc, Incident incident
     incident.gpu = alloc->gpu;
     if (tracker->focus && !explains(tracker->focus, &incident))
         return;
-    summary->incident_count++;
+    summary->incident_count += tracker->fold ? tracker->fold->sizes[tracker->fold->classes[alloc->gpu]] : 1;
     for (const Incident *old = summary->incidents; old < summary->incidents + summary->incidents_kept; old++)
-        if (old->kind == incident.kind && old->buffer == incident.buffer && old->op.op == incident.op.op &&
-            old->seen.op == incident.seen.op)
+        if (old->kind == incident.kind && old->buffer == incident.buffer &&
+            line_of(&old->op) == line_of(&incident.op) && line_of(&old->seen) == line_of(&incident.seen))
             return;
     if (summary->incidents_kept < MOST_INCIDENTS)
         summary->incidents[summary->incidents_kept++] = incident;
@@ -137,10 +145,13 @@ void tracker_retire(void *context, Buffer *buffer) {
     g_clear_pointer(&state->flights, g_array_unref);
 }
 
-Tracker *tracker_new(const SkewCheck *check, bool watch_all, const Finding *focus, Outcome *outcome, GError **error) {
+Tracker *tracker_new(const SkewCheck *check, const Fold *fold, bool watch_all, const Finding *focus, Outcome *outcome,
+                     GError **error) {
     uint32_t names = check->plan->program->texts->len;
     Tracker *tracker = g_new(Tracker, 1);
-    *tracker = (Tracker){.watched = g_new0(bool, names),
+    *tracker = (Tracker){.check = *check,
+                         .fold = fold,
+                         .watched = g_new0(bool, names),
                          .focus = focus,
                          .outcome = outcome,
                          .meeting = g_ptr_array_new(),
@@ -149,8 +160,11 @@ Tracker *tracker_new(const SkewCheck *check, bool watch_all, const Finding *focu
         tracker->watched[g_array_index(check->findings, Reported, i).finding->buffer] = true;
     if (watch_all || suspects_all(check))
         memset(tracker->watched, true, names);
-    tracker->oracle =
-        oracle_new(check, tracker->watched, (Margin *)outcome->margins->data, oracle_is_done_with, tracker, error);
+    if (fold && fold->rank_classes <= FEW_RANKS)
+        tracker->check.exact_homes = tracker->kept_homes = fold_kept_homes(fold);
+    tracker->check.plan = fold ? fold->plan : check->plan;
+    tracker->oracle = oracle_new(&tracker->check, tracker->watched, (Margin *)outcome->margins->data,
+                                 oracle_is_done_with, tracker, error);
     if (!tracker->oracle)
         g_clear_pointer(&tracker, tracker_free);
     return tracker;
@@ -163,6 +177,7 @@ void tracker_free(Tracker *tracker) {
     g_hash_table_unref(tracker->endings);
     idmap_clear(&tracker->damaged, NULL);
     g_free(tracker->watched);
+    g_free(tracker->kept_homes);
     g_free(tracker);
 }
 

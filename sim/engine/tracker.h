@@ -8,6 +8,7 @@
 #include "sim/check/check.h"
 #include "sim/engine/outcome.h"
 #include "sim/order/node.h"
+#include "sim/trace/fold.h"
 
 typedef struct Tracker Tracker;
 
@@ -15,7 +16,8 @@ typedef struct Tracker Tracker;
 bool tracker_is_needed(const SkewCheck *check);
 
 // With `watch_all` it watches every buffer, which must give the same outcome. See Simulation for `focus`.
-Tracker *tracker_new(const SkewCheck *check, bool watch_all, const Finding *focus, Outcome *outcome, GError **error);
+Tracker *tracker_new(const SkewCheck *check, const Fold *fold, bool watch_all, const Finding *focus, Outcome *outcome,
+                     GError **error);
 void tracker_free(Tracker *tracker);
 
 bool tracker_start(Tracker *tracker, Node *node, Picos now, GError **error);

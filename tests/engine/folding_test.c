@@ -248,6 +248,50 @@ static void test_checks_against_every_rank(void) {
     g_assert_true(clean && faulty);
 }
 
+static const char *difference_in_data(const Outcome *folded, const Outcome *whole) {
+    if (folded->summary.incident_count != whole->summary.incident_count || folded->damage->len != whole->damage->len)
+        return "the folded run goes wrong otherwise";
+    for (uint32_t i = 0; i < whole->margins->len; i++) {
+        Margin a = g_array_index(folded->margins, Margin, i), b = g_array_index(whole->margins, Margin, i);
+        if (a.known != b.known || !is_near(picos_to_us(a.least), picos_to_us(b.least)))
+            return "a race has another margin";
+    }
+    return NULL;
+}
+
+static void test_racy_runs_against_every_rank(void) {
+    g_autoptr(SkewSystem) system = test_system(NULL, "");
+    uint32_t folds = 0, wrong = 0;
+    for (uint64_t seed = seeds_first(); seeds_remain(seed, 120); seed++) {
+        g_autoptr(GRand) dice = g_rand_new_with_seed((guint32)seed);
+        g_autofree char *text = random_job(dice, true);
+        g_autoptr(SkewTrace) trace = seeds_parse(seed, text);
+        g_autoptr(SkewRun) run = run_prepare(trace, system, &(SkewRunOptions){0}, NULL);
+        if (!run->check->found_in_fold)
+            continue;
+        g_assert_true(run_simulate(run, NULL));
+        if (run->outcome.summary.ranks_stepped == run->topology.gpus)
+            continue;
+        Outcome whole;
+        outcome_init(&whole);
+        SkewCheck unfolded = *run->check;
+        Simulation simulation = run->simulation;
+        g_autofree uint8_t *all_homes = memset(g_malloc(run->topology.gpus), true, run->topology.gpus);
+        unfolded.fold = NULL;
+        unfolded.exact_homes = all_homes;
+        simulation.check = &unfolded;
+        g_assert_true(simulate(&simulation, &whole, NULL));
+        const char *differs = difference(&run->outcome, &whole);
+        if (differs || (differs = difference_in_data(&run->outcome, &whole)))
+            seeds_fail(seed, text, differs);
+        folds++;
+        wrong += skew_run_wrong(run);
+        outcome_clear(&whole);
+    }
+    g_test_message("%u folded, of which %u go wrong", folds, wrong);
+    g_assert_cmpuint(wrong, >, 0);
+}
+
 // The verdict on a job of 16 ranks that does `body` 300 times, and its number of warnings.
 static void expect_check(const char *head, const char *body, SkewVerdict verdict, uint32_t warnings) {
     g_autofree char *text = g_strdup_printf("{'skew':1,'ranks':16}|{'op':'alloc','buf':'x','bytes':1024}|%s"
@@ -310,6 +354,7 @@ int main(int argc, char **argv) {
     g_test_init(&argc, &argv, NULL);
     g_test_add_func("/folding/runs-against-every-rank", test_runs_against_every_rank);
     g_test_add_func("/folding/checks-against-every-rank", test_checks_against_every_rank);
+    g_test_add_func("/folding/racy-runs-against-every-rank", test_racy_runs_against_every_rank);
     g_test_add_func("/folding/hides-no-fault", test_folding_hides_no_fault);
     g_test_add_func("/folding/findings-of-a-fold", test_findings_of_a_fold);
     g_test_add_func("/folding/a-delay-unfolds-little", test_a_delay_unfolds_little);
