@@ -1,0 +1,139 @@
+#!/usr/bin/env python3
+"""Records torchtitan as in its published runs, sets the simulations beside those, and rewrites docs/frameworks.md.
+
+Run it with a Python that has PyTorch, and on its path the packages of torchtitan.txt, torchao.txt and common.txt in
+tests/programs/frameworks.
+"""
+
+import argparse
+import csv
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from statistics import fmean
+from typing import Any, NamedTuple
+
+from pages import ROOT, add_program_option, rewrite, table
+
+Row = dict[str, str]
+
+FLAVOURS = {"llama-3.1-8b": "8B", "llama-3-8b": "8B", "llama-3.1-70b": "70B"}
+FLAVOURS |= {"llama-2-13b": "llama2-13B", "llama-2-70b": "llama2-70B"}
+RECOMPUTATION = {
+    "per-op": "--activation_checkpoint.selective_ac_option op",
+    "full": "--activation_checkpoint.mode full",
+}
+FLOAT8 = (
+    "--model.converters quantize.linear.float8 --quantize.linear.float8.enable_fsdp_float8_all_gather "
+    "--quantize.linear.float8.precompute_float8_dynamic_scale_for_fsdp --quantize.linear.float8.filter_fqns output"
+)
+# Until 2025 torchtitan did not compile its loss, and had no fused optimizer by default.
+AS_IN_2024 = "--compile.components model --optimizer.implementation foreach"
+
+
+class Result(NamedTuple):
+    row: Row
+    tokens_s_gpu: float
+    gib: float
+
+    def errors(self) -> tuple[float, float | None]:
+        memory = self.gib / float(self.row["memory_gib"]) - 1 if self.row["memory_gib"] else None
+        return self.tokens_s_gpu / float(self.row["tokens_s_gpu"]) - 1, memory
+
+
+def keys_of(row: Row) -> dict[str, str]:
+    return dict(setting.removeprefix("work.").split("=") for setting in row["settings"].split())
+
+
+def title_of(row: Row) -> str:
+    keys = keys_of(row)
+    splits = [f"{key.upper()} {keys[key]}" for key in ("tp", "cp") if keys.get(key, "1") != "1"]
+    return ", ".join([row["model"], keys["stack"], keys["dtype"], f"sequences of {keys['seq']}", *splits])
+
+
+def system_flags(row: Row) -> list[str]:
+    return ["--system", row["system"], *(f"--set={key}" for key in row["settings"].split() if key.startswith("gpu."))]
+
+
+def options_of(row: Row) -> list[str]:
+    keys = keys_of(row)
+    options = [
+        f"--model.flavor {FLAVOURS[row['model']]} {RECOMPUTATION[keys['recompute']]}",
+        f"--training.local_batch_size {keys['micro_batch']} --training.seq_len {keys['seq']}",
+        f"--parallelism.tensor_parallel_degree {keys['tp']} --parallelism.context_parallel_degree {keys.get('cp', 1)}",
+        "--compile.enable" if keys["stack"] == "compiled" else "",
+        FLOAT8 if keys["dtype"] == "fp8" else "",
+        "" if "_2025" in row["source"] else AS_IN_2024,
+    ]
+    # Of the eager runs, only the smaller models on A100s had a fused norm.
+    plain_norm = keys["stack"] == "eager" and ("_202412_" in row["source"] or row["model"] == "llama-2-70b")
+    return ["flash", *(["plain_norm"] if plain_norm else []), *" ".join(options).split()]
+
+
+def record(options: argparse.Namespace, row: Row, trace: Path) -> None:
+    draft = trace.with_suffix(".draft")  # a recording that fails or is interrupted leaves a trace too
+    command = [options.skew, "record", "-o", draft, "--world", row["gpus"], "--max-running", options.max_running]
+    command += [*system_flags(row), "--", sys.executable, ROOT / "tests/programs/frameworks/torchtitan_train.py"]
+    with tempfile.TemporaryDirectory() as folder, trace.with_suffix(".log").open("w") as log:
+        environment = os.environ | {"SKEW_TEST_FOLDER": folder}
+        if keys_of(row)["tp"] != "1":  # with one KV head a GPU, PyTorch 2.11 mispredicts the strides of its gradient
+            environment["TORCHINDUCTOR_SIZE_ASSERTS"] = "0"
+        done = subprocess.run([*command, *options_of(row)], env=environment, stdout=log, stderr=log, check=False)
+    if done.returncode:
+        sys.exit(f"torchtitan fails; see {log.name}")
+    draft.rename(trace)
+
+
+def predict(options: argparse.Namespace, row: Row) -> Result:
+    """torchtitan publishes the most that its allocator has reserved, which it prints here too."""
+    trace = options.traces / (re.sub(r"[^\w]+", "-", f"{title_of(row)} {row['gpus']} {row['system']}") + ".jsonl")
+    if not trace.exists():
+        record(options, row, trace)
+    command = [options.skew, "run", trace, "--json", *system_flags(row)]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)  # one rank's trace is incomplete
+    if not done.stdout:
+        sys.exit(done.stderr)
+    run: dict[str, Any] = json.loads(done.stdout)
+    tokens = int(keys_of(row)["batch"]) * int(keys_of(row)["seq"]) / int(row["gpus"])
+    reserved = re.findall(r"step: +[2-9].*memory: *([\d.]+)GiB", trace.with_suffix(".log").read_text())
+    result = Result(row, tokens / run["step_us"] * 1e6, max(map(float, reserved)))
+    print(*line_of(result), file=sys.stderr, sep=" | ")
+    return result
+
+
+def line_of(result: Result) -> list[str]:
+    row, (speed, memory) = result.row, result.errors()
+    published = [title_of(row), f"{row['gpus']} {row['system']}", f"{float(row['tokens_s_gpu']):,.0f}"]
+    return [*published, f"{speed:+.1%}", row["memory_gib"], "" if memory is None else f"{memory:+.1%}"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("published", type=Path, help="the file training.csv")
+    parser.add_argument("traces", type=Path, help="a folder for the recordings; those that it has are used again")
+    parser.add_argument("--max-running", default="1", help="for `skew record` (default: rank 0 alone)")
+    parser.add_argument("--only", default="", help="a regular expression that picks rows")
+    add_program_option(parser)
+    options = parser.parse_args()
+    options.traces.mkdir(parents=True, exist_ok=True)
+    with options.published.open(newline="", encoding="utf-8-sig") as file:
+        rows = [row for row in csv.DictReader(file) if "torchtitan" in row["source"] and not row["note"]]
+    picked = [row for row in rows if re.search(options.only, f"{title_of(row)}, {row['gpus']} {row['system']}")]
+    results = [predict(options, row) for row in picked]
+    columns = zip(*(result.errors() for result in results))
+    sizes = ([abs(error) for error in column if error is not None] for column in columns)
+    speed, memory = (f"**{fmean(column):.1%}**" if column else "" for column in sizes)
+    lines = [
+        *map(line_of, results),
+        [f"**mean size of the errors, in {len(picked)} of the {len(rows)} runs**", "", "", speed, "", memory],
+    ]
+    heads = ["job", "GPUs", "tokens/s a GPU", "error", "GiB", "error"]
+    rewrite(ROOT / "docs/frameworks.md", "torchtitan.py", table(heads, lines))
+
+
+if __name__ == "__main__":
+    main()
