@@ -6,8 +6,8 @@ With `memcpy`, XLA is told to carry out the ring's transfers as peer copies. The
 import os
 import sys
 
-if sys.argv[1] == "memcpy":
-    os.environ["XLA_FLAGS"] = "--xla_gpu_use_memcpy_local_p2p=true --xla_gpu_enable_latency_hiding_scheduler=true"
+FLAGS = "--xla_gpu_enable_latency_hiding_scheduler=true --xla_gpu_enable_triton_gemm=false"
+os.environ["XLA_FLAGS"] = FLAGS + (" --xla_gpu_use_memcpy_local_p2p=true" if sys.argv[1] == "memcpy" else "")
 
 import jax
 import jax.numpy as jnp

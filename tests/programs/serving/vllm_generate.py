@@ -4,6 +4,7 @@ usage: vllm_generate.py TENSOR_PARALLEL_SIZE [eager]
 """
 
 import json
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -25,6 +26,7 @@ CONFIG = {
 PROMPTS, NEW_TOKENS = [[1, 2, 3, 4, 5], [6, 7, 8], list(range(40))], 6
 
 if __name__ == "__main__":
+    os.environ["VLLM_USE_DEEP_GEMM"] = "0"  # 0.20 warms it up for any model, and has it only for Python 3.12
     with tempfile.TemporaryDirectory() as model:
         Path(model, "config.json").write_text(json.dumps(CONFIG))
         llm = LLM(

@@ -29,6 +29,7 @@ _HOOKS = {
     "vllm": ("_vllm", "attach"),
     "vllm.v1.engine.core": ("_vllm", "attach_shutdown"),
     "vllm.v1.executor.multiproc_executor": ("_vllm", "attach_shutdown"),
+    "vllm.v1.worker.gpu.sample.sampler": ("_vllm", "attach_sampler"),
     "vllm._custom_ops": ("_vllm", "attach_all_reduce"),
     "vllm.distributed.device_communicators.flashinfer_all_reduce": ("_vllm", "attach_flashinfer"),
     "torch.distributed.launcher.api": ("_world", "attach_launcher"),

@@ -8,7 +8,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from . import _frames
+from . import _frames, paused
 from ._device import WRITE, Access, Device
 from ._libraries import DEVICE_PATH, stand_in_for
 from ._ranges import Range
@@ -16,10 +16,13 @@ from ._ranges import Range
 _COUNTER_BYTES = 4
 
 
-def attach(_device: Device, _vllm: Any) -> None:
+def attach(device: Device, _vllm: Any) -> None:
     """vLLM finds its GPUs through NVML, and opens NCCL by its path. What it compiles here must not reach a real GPU."""
     stand_in_for("libnvidia-ml.*")
     os.environ["VLLM_NCCL_SO_PATH"] = DEVICE_PATH
+    # FlashInfer would build its sampler with nvcc, and launch it where no op tells what it touches.
+    if os.environ.setdefault("VLLM_USE_FLASHINFER_SAMPLER", "0") == "0":
+        device.assume("vLLM samples with its own kernels, and not with FlashInfer's.")
     caches = os.environ.get("XDG_CACHE_HOME", os.path.expanduser("~/.cache"))
     cache = os.environ.get("VLLM_CACHE_ROOT", os.path.join(caches, "vllm"))
     os.environ["VLLM_CACHE_ROOT"] = cache if "skew-virtual" in cache else os.path.join(cache, "skew-virtual")
@@ -46,6 +49,23 @@ def attach_shutdown(_device: Device, module: Any) -> None:
         return shutdown(*args, **kwargs)
 
     kind.shutdown = finish_and_shut_down
+
+
+def attach_sampler(_device: Device, module: Any) -> None:
+    """A kernel counts each request's new tokens: one, unless some of its prompt is left. With none, no request ends."""
+    sample = module.Sampler.__call__
+
+    @functools.wraps(sample)
+    def sample_and_count(sampler: Any, logits: Any, input_batch: Any, *args: Any, **kwargs: Any) -> Any:
+        output = sample(sampler, logits, input_batch, *args, **kwargs)
+        if hasattr(input_batch, "prefill_len_np"):
+            lengths = input_batch.num_computed_tokens_np + input_batch.num_scheduled_tokens
+            counts = module.torch.tensor((lengths >= input_batch.prefill_len_np).tolist(), device="cpu")
+            with paused():
+                output.num_sampled.copy_(counts.to(output.num_sampled.dtype), non_blocking=True)
+        return output
+
+    module.Sampler.__call__ = sample_and_count
 
 
 def _meet(device: Device, signals: Sequence[int], rank: int) -> None:
