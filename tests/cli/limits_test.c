@@ -147,7 +147,7 @@ static void counts_have_limits(void) {
          "{'ph':'X','cat':'kernel','name':'nccl','ts':1,'dur':1,'args':{'Collective name':'allreduce','Group "
          "size':200000,'Process Group Name':'#'}},",
          5000, "]}", "members in all"},
-        {"system show", "{'skew_system':1,'sources':{", "'#':'',", 1000, "'net':''}}", "`sources` has more"},
+        {"system show", "{'skew_system':1,'sources':{", "'#':'',", 5000, "'net':''}}", "`sources` has more"},
         {"record -o out --annotations", "{'skew_kernels':1,'kernels':{'k':{'parameters':[", "'p#',", 2000, "'last']}}}",
          "limit of 1024"},
         {"system import -o out", "", "GPU# ", 100000, "", "more than 256"},

@@ -171,7 +171,7 @@ static void progress_ends_with_the_last_finding_searched(void) {
     g_autoptr(SkewTrace) trace =
         skew_trace_open(path, &(SkewInputOptions){.progress = {note_count, stages, note_stage}}, NULL);
     skew_explore_free(skew_explore(trace, system, NULL, NULL));
-    assert_contains(stages->str, "|seeking witnesses 200");
+    assert_contains(stages->str, "|seeking witnesses 80"); // the budget allows so many searches of these ops and races
 }
 
 static void runs_may_be_none(void) {
