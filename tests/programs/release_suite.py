@@ -48,7 +48,10 @@ def faults_of(row: dict[str, str], output: str, trace: Path) -> list[str]:
         return ["no report"]
     report = json.loads(output)
     faults = [] if report["verdict"] == row["verdict"] else [f"{report['verdict']}, not {row['verdict']}"]
-    pairs = [" with ".join(sorted(finding[end]["name"] for end in ("first", "second"))) for finding in report["findings"]]
+    faults += [] if report["complete"] else ["the trace is incomplete"]
+    pairs = [
+        " with ".join(sorted(finding[end]["name"] for end in ("first", "second"))) for finding in report["findings"]
+    ]
     text = "\n".join(pairs) if report["findings"] else trace.read_text()
     return faults + ([] if re.search(row["has"], text, re.DOTALL) else [f"it lacks `{row['has']}`"])
 
@@ -66,7 +69,10 @@ def record(row: dict[str, str], release: str, title: str) -> bool:
         )
     log.write_text(done.stderr)
     faults = faults_of(row, done.stdout, trace)
-    print(f"FAILED  {title}: {'; '.join(faults)}; see {log}" if faults else f"ok      {title}: {row['verdict']}", flush=True)
+    print(
+        f"FAILED  {title}: {'; '.join(faults)}; see {log}" if faults else f"ok      {title}: {row['verdict']}",
+        flush=True,
+    )
     return not faults
 
 
