@@ -38,7 +38,9 @@ API int cuMemAddressReserve(void **address, size_t bytes, size_t alignment, UNUS
     session_check_flags("cuMemAddressReserve", flags, 0);
     if (alignment > GRANULARITY)
         session_assume("Reserved addresses are aligned to 2 MiB, though the program asks for more.");
-    const Allocation *allocation = memory_new(bytes, SPACE_DEVICE, current_gpu());
+    Allocation *allocation = memory_new(bytes, SPACE_DEVICE, current_gpu());
+    if (allocation)
+        allocation->reserved = true;
     *address = allocation ? (void *)allocation->base : NULL;
     return allocation ? SUCCESS : OUT_OF_MEMORY;
 }
@@ -77,7 +79,7 @@ static void open_window(Allocation *range, const Physical *physical, uint64_t st
     range->bytes = MIN(range->bytes, physical->buffer_bytes - start);
 }
 
-API int cuMemMap(void *address, UNUSED size_t bytes, size_t offset, Physical *handle, uint64_t flags) {
+API int cuMemMap(void *address, size_t bytes, size_t offset, Physical *handle, uint64_t flags) {
     LOCKED;
     Allocation *range = memory_find(address);
     if (!range || !handle || offset)
@@ -91,6 +93,7 @@ API int cuMemMap(void *address, UNUSED size_t bytes, size_t offset, Physical *ha
         range->space = handle->space;
         memory_announce(range);
     }
+    memory_count_mapped(range, (int64_t)bytes);
     if (!handle->buffer && !range->borrowed)
         *handle = (Physical){PHYSICAL_MAGIC, handle->gpu, handle->space, handle->bytes, range->id, range->bytes, into};
     if (handle->buffer != range->id || handle->offset != memory_offset(range, (uintptr_t)address))
@@ -106,6 +109,7 @@ API int cuMemUnmap(void *address, size_t bytes) {
     const Allocation *range = memory_find(address);
     if (!range || !range->id)
         return INVALID_VALUE;
+    memory_count_mapped(range, -(int64_t)bytes);
     if (range->borrowed || processes_share()) {
         session_assume("Memory that may be shared is taken to be unmapped only after its last use.");
         return SUCCESS;

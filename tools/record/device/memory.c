@@ -120,7 +120,7 @@ void memory_announce(Allocation *allocation) {
                                         [SPACE_PAGEABLE] = "pageable"};
     allocation->id = session_new_id();
     memory.pinned += allocation->space == SPACE_PINNED ? allocation->bytes : 0;
-    memory.used[allocation->gpu] += allocation->space == SPACE_DEVICE ? allocation->bytes : 0;
+    memory.used[allocation->gpu] += allocation->space == SPACE_DEVICE && !allocation->reserved ? allocation->bytes : 0;
     session_fact("\"buffer\",\"buf\":%" PRIu64 ",\"gpu\":%d,\"bytes\":%" PRIu64 ",\"space\":\"%s\"", allocation->id,
                  allocation->gpu, allocation->bytes, names[allocation->space]);
 }
@@ -139,7 +139,8 @@ void memory_retire(Allocation *allocation) {
     allocation->freed = true;
     if (allocation->of_graph)
         return;
-    memory.used[allocation->gpu] -= allocation->id && allocation->space == SPACE_DEVICE ? allocation->bytes : 0;
+    memory.used[allocation->gpu] -=
+        allocation->id && allocation->space == SPACE_DEVICE && !allocation->reserved ? allocation->bytes : 0;
     madvise((void *)allocation->base, allocation->bytes, MADV_DONTNEED);
     Mapping mapping = {allocation->base, allocation->mapping, allocation->bytes + alignment_for(allocation->bytes)};
     while (freed.count == MOST_FREED || freed.bytes > MOST_BYTES)
@@ -168,6 +169,11 @@ uint64_t memory_offset(const Allocation *allocation, uintptr_t address) {
 
 const Allocation *memory_at(size_t index) {
     return index < memory.count ? memory.all[index] : NULL;
+}
+
+void memory_count_mapped(const Allocation *range, int64_t bytes) {
+    if (range->space == SPACE_DEVICE && !range->borrowed)
+        memory.used[range->gpu] += (uint64_t)bytes;
 }
 
 uint64_t memory_used(int gpu) {

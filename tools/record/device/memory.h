@@ -12,6 +12,7 @@ typedef struct {
     int gpu;
     Space space;
     bool of_graph;        // a graph allocates it anew at each launch
+    bool reserved;        // it is a range of addresses, of which only what is mapped takes memory
     bool freed, borrowed; // borrowed memory is the program's own, or another process's
 } Allocation;
 
@@ -32,6 +33,8 @@ Allocation *memory_find(const void *address);
 uint64_t memory_offset(const Allocation *allocation, uintptr_t address);
 // The allocations in no order, and then NULL.
 const Allocation *memory_at(size_t index);
+// Counts bytes that are mapped into a reserved range, or with a negative number unmapped.
+void memory_count_mapped(const Allocation *range, int64_t bytes);
 uint64_t memory_used(int gpu);
 // All that has been pinned so far, freed or not.
 uint64_t memory_pinned(void);
