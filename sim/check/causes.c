@@ -56,6 +56,30 @@ static void choose_leaders(const GArray *findings, uint32_t *leaders) {
     idmap_clear(&waits, g_free);
 }
 
+static uint32_t last_leader(const uint32_t *leaders, uint32_t index) {
+    while (leaders[index] != index)
+        index = leaders[index];
+    return index;
+}
+
+// Joins the causes that would have one block recorded for one stream, at different lines.
+static void join_by_block(const GArray *findings, uint32_t *leaders) {
+    IdMap uses = {0};
+    for (uint32_t i = 0; i < findings->len; i++) {
+        const Reported *reported = reported_at(findings, i);
+        if (!reported->text->cause.freed)
+            continue;
+        uint64_t use = id_pair(reported->text->cause.freed->line, reported->finding->missing.before.op->stream);
+        uint32_t known = GPOINTER_TO_UINT(idmap_get(&uses, use));
+        uint32_t own = last_leader(leaders, i), other = known ? last_leader(leaders, known - 1) : own;
+        leaders[MAX(own, other)] = MIN(own, other);
+        idmap_put(&uses, use, GUINT_TO_POINTER(i + 1));
+    }
+    for (uint32_t i = 0; i < findings->len; i++)
+        leaders[i] = last_leader(leaders, i);
+    idmap_clear(&uses, NULL);
+}
+
 static bool is_new(IdMap *seen, uint32_t cause, uint32_t thing) {
     bool known = idmap_get(seen, id_pair(cause, thing));
     idmap_put(seen, id_pair(cause, thing), seen);
@@ -66,6 +90,7 @@ Causes causes_find(const GArray *findings, uint32_t ranks) {
     Causes causes = {g_array_new(false, false, sizeof(SourceCause)), g_new0(uint32_t, findings->len)};
     g_autofree uint32_t *leaders = g_new0(uint32_t, findings->len);
     choose_leaders(findings, leaders);
+    join_by_block(findings, leaders);
     for (uint32_t i = 0; i < findings->len; i++)
         if (leaders[i] == i)
             causes.of[i] = g_array_append_vals(causes.all, &(SourceCause){.leader = i}, 1)->len - 1;

@@ -107,7 +107,7 @@ class Advice(unittest.TestCase):
     def test_a_block_that_is_handed_out_again_needs_record_stream(self):
         ops = [
             op("cache_alloc", dst="x"),
-            kernel(3, "side", reads=["x"]),
+            kernel(3, "side", reads=[{"buf": "x", "offset": 8}]),
             op("cache_free", 5, dst="x"),
             op("cache_alloc", dst="x"),
             kernel(4, writes=["x"]),
@@ -116,6 +116,8 @@ class Advice(unittest.TestCase):
             ops, "call x.record_stream(side) at train.py:3", ("after", 3, "x.record_stream(side)")
         )
         self.assertIn("share a block of the allocator, which took it back at train.py:5", report)
+        ops.insert(2, kernel(2, "side", reads=[{"buf": "x", "bytes": 8}]))
+        self.assertIn("The same cause gives 1 more", self.skew("check", ops))
 
     def test_the_host_waits_for_the_programs_own_event(self):
         ops = [

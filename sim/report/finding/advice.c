@@ -224,7 +224,8 @@ static void set_cause(const Advice *advice) {
     advice->text->cause = (CauseKey){g_quark_from_string(key), kind + 1U,
                                      kind == CURE_WAIT_STREAM                            ? advice->after->position
                                      : kind == CURE_WAIT_WORK || kind == CURE_SYNC_EVENT ? advice->before->position + 1
-                                                                                         : 0};
+                                                                                         : 0,
+                                     kind == CURE_RECORD_STREAM ? advice->cure.freed : NULL};
 }
 
 void advise(TextDraft *text) {

@@ -20,7 +20,8 @@ typedef struct {
 typedef struct {
     uint32_t at; // a number for the source line where the cure belongs, or 0 if the trace does not say
     uint32_t kind;
-    uint64_t reach; // if the cure is a wait: it orders all of the awaited stream's ops before this position
+    uint64_t reach;  // if the cure is a wait: it orders all of the awaited stream's ops before this position
+    const Op *freed; // if the cure is a `record_stream`: the free, before which one call covers all uses on a stream
 } CauseKey;
 
 typedef struct {
