@@ -194,10 +194,11 @@ static void advise_processes(const Advice *advice) {
                         "have the other process wait for a message or a barrier that follows %s, before %s", source,
                         place);
     else
-        g_string_printf(advice->text->fix,
-                        "record an interprocess event after %s and wait for it before %s, or synchronize the stream "
-                        "before telling the other process",
-                        source, place);
+        g_string_printf(
+            advice->text->fix,
+            "record an event on rank %u after %s, and have rank %u wait for it before %s; between processes, use "
+            "an interprocess event, or synchronize the stream before telling the other",
+            advice->before->rank, source, advice->after->rank, place);
     if (!advice->before->on_host)
         add_edit(advice, &advice->earlier, EDIT_AFTER, "torch.cuda.current_stream().synchronize()", NULL);
 }
@@ -245,9 +246,12 @@ void advise(TextDraft *text) {
     if (advice.cure.freed)
         tell_reuse(&advice);
     bool namesakes = advice.cure.kind == CURE_WAIT_STREAM && strcmp(from, to) == 0;
-    text_line(text, "Nothing makes %s%s wait for %s after %s.", to,
-              advice.cure.kind == CURE_ORDER_PROCESSES ? " of the other process" : "",
-              namesakes ? "the other stream of that name" : from, source);
+    if (advice.cure.kind == CURE_ORDER_PROCESSES)
+        text_line(text, "Nothing makes %s of rank %u wait for %s of rank %u after %s.", to, advice.after->rank, from,
+                  advice.before->rank, source);
+    else
+        text_line(text, "Nothing makes %s wait for %s after %s.", to,
+                  namesakes ? "the other stream of that name" : from, source);
     if (!namesakes)
         tell_origin(&advice, advice.before);
     tell_origin(&advice, advice.after);
