@@ -105,7 +105,7 @@ class Advice(unittest.TestCase):
         self.assert_cure(ops, "call work.wait() before train.py:3", ("before", 3, "work.wait()"))
 
     def test_a_copy_into_a_peer_names_both_ranks(self):
-        ops = [op("memcpy", 3, rank=0, src="w", dst={"buf": "x", "peer": 1}), kernel(4, reads=["x"], rank=1)]
+        ops = [op("memcpy", 3, rank=0, src="w", dst={"buf": "x", "gpu": 1}), kernel(4, reads=["x"], rank=1)]
         report = self.skew("check", ops)
         self.assertIn("the default stream of rank 1 wait for the default stream of rank 0 after train.py:3.", report)
         self.assertIn(
