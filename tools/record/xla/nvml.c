@@ -4,10 +4,11 @@
 
 #include <stdio.h>
 
-enum { INVALID_ARGUMENT = 2, COMPUTE_MAJOR = 75, COMPUTE_MINOR = 76 };
+enum { INVALID_ARGUMENT = 2, NOT_PROVIDED = 3, COMPUTE_MAJOR = 75, COMPUTE_MINOR = 76 };
 
 int cuDeviceGetName(char *name, int room, int ordinal);
 int cuDeviceGetAttribute(int *value, int attribute, int ordinal);
+int cuDriverGetVersion(int *version);
 int cuDeviceTotalMem_v2(size_t *bytes, int ordinal);
 
 API int nvmlInit_v2(void) {
@@ -22,6 +23,21 @@ API const char *nvmlErrorString(int status) {
 
 API int nvmlSystemGetDriverVersion(char *version, unsigned room) {
     snprintf(version, room, "580.0.0");
+    return SUCCESS;
+}
+
+API int nvmlSystemGetCudaDriverVersion_v2(int *version) {
+    return cuDriverGetVersion(version);
+}
+
+// Once NVML is loaded, PyTorch insists on finding these, though it goes on without their answers.
+API int nvmlDeviceGetNvLinkRemoteDeviceType(void) {
+    return NOT_PROVIDED;
+}
+ALIAS(nvmlDeviceGetNvLinkRemotePciInfo_v2, nvmlDeviceGetNvLinkRemoteDeviceType)
+
+API int nvmlDeviceGetComputeRunningProcesses(UNUSED uintptr_t device, unsigned *count) {
+    *count = 0;
     return SUCCESS;
 }
 

@@ -14,6 +14,7 @@ from ._libraries import DEVICE_PATH, stand_in_for
 from ._ranges import Range
 
 _COUNTER_BYTES = 4
+_UNMODELLED = ("custom_all_gather", "custom_reduce_scatter", "mnnvl_")  # how their names begin
 
 
 def attach(device: Device, _vllm: Any) -> None:
@@ -83,6 +84,17 @@ def _meet(device: Device, signals: Sequence[int], rank: int) -> None:
     device.end([Access(WRITE, Range(signals[rank], _COUNTER_BYTES), "all-reduce's counters")])
 
 
+def _attach_gap(device: Device, ops: Any, name: str) -> None:
+    collective = getattr(ops, name)
+
+    @functools.wraps(collective)
+    def note_and_run(*args: Any, **kwargs: Any) -> Any:
+        device.gap(f"what vLLM's {name} does on other ranks, and what it waits for, is not modelled")
+        return collective(*args, **kwargs)
+
+    setattr(ops, name, note_and_run)
+
+
 def attach_all_reduce(device: Device, ops: Any) -> None:
     """The kernel reads its peers' inputs between two barriers. A graph learns where those are only after its capture.
 
@@ -105,3 +117,5 @@ def attach_all_reduce(device: Device, ops: Any) -> None:
         _meet(device, *groups[handle])
 
     ops.init_custom_ar, ops.all_reduce = create_and_note, reduce_between_barriers
+    for name in [name for name in vars(ops) if name.startswith(_UNMODELLED)]:
+        _attach_gap(device, ops, name)
