@@ -14,7 +14,7 @@ int cublasGemmStridedBatchedEx(void *library, int ta, int tb, int m, int n, int 
 int cublasSaxpy_v2(void *library, int n, void *alpha, void *x, int x_step, void *y, int y_step);
 int cublasGetVector(int n, int bytes, const void *from, int from_step, void *to, int to_step);
 int cublasSspr_v2(void *library);
-int cublasLtMatmulDescCreate(void **descriptor);
+int cublasLtMatmulDescCreate(void **descriptor, int compute_type, int scale_type);
 int cublasLtMatmulDescDestroy(void *descriptor);
 int cublasLtMatmulDescSetAttribute(void *descriptor, int key, const void *value, size_t bytes);
 int cublasLtMatrixLayoutCreate(void **layout, int type, int64_t rows, int64_t columns, int64_t leading);
@@ -71,7 +71,7 @@ SCENARIO(blas) {
 SCENARIO(blas_lt) {
     static void *matmul, *layout;
     char *a = new_buffer("a"), *d = new_buffer("d");
-    OK(cublasLtMatmulDescCreate(&matmul));
+    OK(cublasLtMatmulDescCreate(&matmul, 68, 0));
     OK(cublasLtMatmulDescSetAttribute(matmul, 3, &(int){0}, sizeof(int)));
     OK(cublasLtMatmulDescSetAttribute(matmul, 3, &(int){1}, sizeof(int)));
     OK(cublasLtMatrixLayoutCreate(&layout, 0, 32, 32, 32));
