@@ -35,14 +35,10 @@ FLOAT8 = (
 AS_IN_2024 = "--compile.components model --optimizer.implementation foreach"
 
 
-class Result(NamedTuple):
-    row: Row
-    tokens_s_gpu: float
-    gib: float
-
-    def errors(self) -> tuple[float, float | None]:
-        memory = self.gib / float(self.row["memory_gib"]) - 1 if self.row["memory_gib"] else None
-        return self.tokens_s_gpu / float(self.row["tokens_s_gpu"]) - 1, memory
+class Errors(NamedTuple):
+    speed: float
+    speed_without_spread: float
+    memory: float | None
 
 
 def keys_of(row: Row) -> dict[str, str]:
@@ -88,27 +84,28 @@ def record(options: argparse.Namespace, row: Row, trace: Path) -> None:
     draft.rename(trace)
 
 
-def predict(options: argparse.Namespace, row: Row) -> Result:
-    """torchtitan publishes the most that its allocator has reserved, which it prints here too."""
+def simulate(program: Path, trace: Path, flags: list[str]) -> dict[str, Any]:
+    done = subprocess.run([program, "run", trace, "--json", *flags], capture_output=True, text=True, check=False)
+    if not done.stdout:  # its status says nothing, since one rank's trace is incomplete
+        sys.exit(done.stderr)
+    return dict(json.loads(done.stdout))
+
+
+def compare(options: argparse.Namespace, row: Row) -> Errors:
     trace = options.traces / (re.sub(r"[^\w]+", "-", f"{title_of(row)} {row['gpus']} {row['system']}") + ".jsonl")
     if not trace.exists():
         record(options, row, trace)
-    command = [options.skew, "run", trace, "--json", *system_flags(row)]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)  # one rank's trace is incomplete
-    if not done.stdout:
-        sys.exit(done.stderr)
-    run: dict[str, Any] = json.loads(done.stdout)
+    run, alike = (simulate(options.skew, trace, system_flags(row) + more) for more in ([], ["--set=gpu.spread=0"]))
     tokens = int(keys_of(row)["batch"]) * int(keys_of(row)["seq"]) / int(row["gpus"])
-    reserved = re.findall(r"step: +[2-9].*memory: *([\d.]+)GiB", trace.with_suffix(".log").read_text())
-    result = Result(row, tokens / run["step_us"] * 1e6, max(map(float, reserved)))
-    print(*line_of(result), file=sys.stderr, sep=" | ")
-    return result
+    step_us = tokens / float(row["tokens_s_gpu"]) * 1e6
+    memory = run["hbm_bytes"] / 2**30 / float(row["memory_gib"]) - 1 if row["memory_gib"] else None
+    return Errors(step_us / run["step_us"] - 1, step_us / alike["step_us"] - 1, memory)
 
 
-def line_of(result: Result) -> list[str]:
-    row, (speed, memory) = result.row, result.errors()
+def line_of(row: Row, errors: Errors) -> list[str]:
+    *speeds, memory = ("" if error is None else f"{error:+.1%}" for error in errors)
     published = [title_of(row), f"{row['gpus']} {row['system']}", f"{float(row['tokens_s_gpu']):,.0f}"]
-    return [*published, f"{speed:+.1%}", row["memory_gib"], "" if memory is None else f"{memory:+.1%}"]
+    return [*published, *speeds, row["memory_gib"], memory]
 
 
 def main() -> None:
@@ -123,16 +120,12 @@ def main() -> None:
     with options.published.open(newline="", encoding="utf-8-sig") as file:
         rows = [row for row in csv.DictReader(file) if "torchtitan" in row["source"] and not row["note"]]
     picked = [row for row in rows if re.search(options.only, f"{title_of(row)}, {row['gpus']} {row['system']}")]
-    results = [predict(options, row) for row in picked]
-    columns = zip(*(result.errors() for result in results))
-    sizes = ([abs(error) for error in column if error is not None] for column in columns)
-    speed, memory = (f"**{fmean(column):.1%}**" if column else "" for column in sizes)
-    lines = [
-        *map(line_of, results),
-        [f"**mean size of the errors, in {len(picked)} of the {len(rows)} runs**", "", "", speed, "", memory],
-    ]
-    heads = ["job", "GPUs", "tokens/s a GPU", "error", "GiB", "error"]
-    rewrite(ROOT / "docs/frameworks.md", "torchtitan.py", table(heads, lines))
+    results = [compare(options, row) for row in picked]
+    sizes = ([abs(error) for error in column if error is not None] for column in zip(*results, strict=True))
+    *speeds, memory = (f"**{fmean(column):.1%}**" if column else "" for column in sizes)
+    total = [f"**mean size of the errors, in {len(picked)} of the {len(rows)} runs**", "", "", *speeds, "", memory]
+    heads = ["job", "GPUs", "tokens/s a GPU", "error", "with `gpu.spread=0`", "GiB", "error"]
+    rewrite(ROOT / "docs/frameworks.md", "torchtitan.py", table(heads, [*map(line_of, picked, results), total]))
 
 
 if __name__ == "__main__":
