@@ -29,7 +29,9 @@ typedef struct {
     ChannelType type;
     uint32_t comm, participant_count;
     uint32_t gpus[2]; // of a channel between two
-    GPtrArray *open;  // the matches from number `base`; NULL where one is complete
+    Match **open;     // the matches from number `base`; NULL where one is complete
+    uint32_t count, room;
+    Match *lone; // where `open` points until it needs room for two. An exchange has a channel for each message
     uint64_t base;
     uint32_t closed; // how many of `open` are
     bool mismatched; // later matches would only repeat the fault

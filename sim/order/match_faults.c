@@ -96,7 +96,7 @@ void channel_report_absence(Stepper *stepper, const Channel *channel) {
     }
     if (least == most || (channel->type > CHANNEL_MESSAGE && channel->calls[PARTICIPANT_FROM] == most))
         return;
-    const Match *match = channel->closed < channel->open->len ? channel->open->pdata[channel->closed] : NULL;
+    const Match *match = channel->closed < channel->count ? channel->open[channel->closed] : NULL;
     Site waiter = match ? participant_site(plan, channel, match, match->first) : channel->latest;
     Finding *finding = findings_note(stepper->findings, FINDING_DEADLOCK, REASON_PARTNER_ABSENT, &waiter, NULL);
     if (!finding)

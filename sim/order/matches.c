@@ -2,6 +2,8 @@
 #include "sim/order/match.h"
 #include "sim/trace/fold.h"
 
+#include <string.h>
+
 enum { MOST_CENSUS_PARTICIPANTS = 1 << 23 };
 
 Member *member_find(Stepper *stepper, uint32_t comm, uint32_t gpu) {
@@ -29,14 +31,28 @@ bool members_check(Stepper *stepper, const Site *site, GError **error) {
     return true;
 }
 
-static Channel *channel_new(const Stepper *stepper, ChannelType type, const Op *op, uint32_t from, uint32_t to) {
+// Zeroed room for a head of `size` bytes, and `each` more for every participant.
+static void *take_room(Pool *pairs, size_t size, size_t each, uint32_t participants) {
+    return participants <= 2 ? memset(pool_take(pairs, size + 2 * each), 0, size + 2 * each)
+                             : g_malloc0(size + participants * each);
+}
+
+static void give_room_back(Pool *pairs, void *room, uint32_t participants) {
+    if (participants <= 2)
+        pool_return(pairs, room);
+    else
+        g_free(room);
+}
+
+static Channel *channel_new(Stepper *stepper, ChannelType type, const Op *op, uint32_t from, uint32_t to) {
     uint32_t participants = type <= CHANNEL_BARRIER ? plan_comm_size(stepper->plan, op->comm) : 2;
-    Channel *channel = g_malloc0(sizeof(Channel) + participants * sizeof(uint64_t));
+    Channel *channel = take_room(&stepper->pair_channels, sizeof(Channel), sizeof(uint64_t), participants);
     *channel = (Channel){.type = type,
                          .comm = op->comm,
                          .participant_count = participants,
                          .gpus = {from, to},
-                         .open = g_ptr_array_new_with_free_func(g_free)};
+                         .open = &channel->lone,
+                         .room = 1};
     return channel;
 }
 
@@ -87,9 +103,15 @@ static bool waits_for_all(const StepperOptions *options, const Node *join_node) 
 }
 
 static Match *match_open(Stepper *stepper, Channel *channel, const Node *node, uint32_t participant) {
-    Match *match = g_malloc0(sizeof(Match) + channel->participant_count * sizeof(Arrival));
+    Match *match = take_room(&stepper->pair_matches, sizeof(Match), sizeof(Arrival), channel->participant_count);
     match->first = participant;
-    g_ptr_array_add(channel->open, match);
+    if (channel->count == channel->room) {
+        bool was_lone = channel->open == &channel->lone;
+        channel->room *= 2;
+        channel->open = g_renew(Match *, was_lone ? NULL : channel->open, channel->room);
+        channel->open[0] = was_lone ? channel->lone : channel->open[0];
+    }
+    channel->open[channel->count++] = match;
     stepper->open_participants += channel->participant_count;
     if (stepper->options.census)
         return match;
@@ -127,9 +149,11 @@ static void match_close(Stepper *stepper, Channel *channel, Match *match) {
         match_report_mismatch(stepper, channel, match, channel->base + channel->closed);
     node_hold(&stepper->graph, &match->join_node, NULL);
     stepper->open_participants -= channel->participant_count;
-    g_clear_pointer(&channel->open->pdata[channel->closed], g_free);
-    if (++channel->closed > channel->open->len / 2) {
-        g_ptr_array_remove_range(channel->open, 0, channel->closed);
+    give_room_back(&stepper->pair_matches, g_steal_pointer(&channel->open[channel->closed]),
+                   channel->participant_count);
+    if (++channel->closed > channel->count / 2) {
+        channel->count -= channel->closed;
+        memmove(channel->open, channel->open + channel->closed, channel->count * sizeof(Match *));
         channel->base += channel->closed;
         channel->closed = 0;
     }
@@ -139,14 +163,13 @@ void match_join(Stepper *stepper, Node *node) {
     uint32_t participant = 0;
     Channel *channel = find_participant(stepper, &node->site, &participant);
     uint64_t index = channel->calls[participant]++ - channel->base;
-    if (index >= channel->open->len) {
+    if (index >= channel->count) {
         channel->latest = node->site;
         channel->counting |= stepper->options.census && stepper->open_participants > MOST_CENSUS_PARTICIPANTS;
         if (channel->counting)
             return;
     }
-    Match *match =
-        index < channel->open->len ? channel->open->pdata[index] : match_open(stepper, channel, node, participant);
+    Match *match = index < channel->count ? channel->open[index] : match_open(stepper, channel, node, participant);
     match->participants[participant] = (Arrival){node->site.op, node->bytes, node->site.rank};
     if (op_is_nccl(node->site.op->kind))
         match_compare(stepper->plan, channel, match, participant);
@@ -161,7 +184,7 @@ Backlog stepper_backlog(const Stepper *stepper) {
     const Channel *channel = NULL;
     for (ChannelType type = CHANNEL_NOTIFY; stepper->open_participants && type < CHANNEL_TYPES; type++) {
         for (size_t at = 0; (channel = idmap_next(&stepper->channels[type], &at));) {
-            uint64_t open = channel->open->len - channel->closed;
+            uint64_t open = channel->count - channel->closed;
             backlog.digest += open * id_hash((uintptr_t)channel);
             backlog.longest = MAX(backlog.longest, open);
         }
@@ -173,22 +196,29 @@ void matches_finish(Stepper *stepper) {
     Channel *channel = NULL;
     for (ChannelType type = 0; type < CHANNEL_TYPES; type++) {
         for (size_t at = 0; (channel = idmap_next(&stepper->channels[type], &at));) {
-            for (uint32_t i = channel->closed; i < channel->open->len; i++)
-                if (((Match *)channel->open->pdata[i])->mismatched)
-                    match_report_mismatch(stepper, channel, channel->open->pdata[i], channel->base + i);
+            for (uint32_t i = channel->closed; i < channel->count; i++)
+                if (channel->open[i]->mismatched)
+                    match_report_mismatch(stepper, channel, channel->open[i], channel->base + i);
             channel_report_absence(stepper, channel);
         }
     }
 }
 
 static void channel_free(void *data) {
-    g_ptr_array_unref(((Channel *)data)->open);
-    g_free(data);
+    Channel *channel = data;
+    for (uint32_t i = channel->closed; channel->participant_count > 2 && i < channel->count; i++)
+        g_free(channel->open[i]);
+    if (channel->open != &channel->lone)
+        g_free(channel->open);
+    if (channel->participant_count > 2)
+        g_free(channel);
 }
 
 void matches_clear(Stepper *stepper) {
     for (ChannelType type = 0; type < CHANNEL_TYPES; type++)
         idmap_clear(&stepper->channels[type], channel_free);
+    pool_clear(&stepper->pair_channels);
+    pool_clear(&stepper->pair_matches);
     for (uint32_t gpu = 0; gpu < stepper->plan->ranks; gpu++)
         idmap_clear(&stepper->devices[gpu].members, g_free);
 }

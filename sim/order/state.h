@@ -97,7 +97,8 @@ struct Stepper {
 
     IdMap waits; // events.c
 
-    IdMap channels[CHANNEL_TYPES]; // matches.c
+    IdMap channels[CHANNEL_TYPES];    // matches.c
+    Pool pair_channels, pair_matches; // those with up to two participants
     uint64_t open_participants;
 
     IdMap words; // values.c

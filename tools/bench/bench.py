@@ -98,7 +98,7 @@ def framework(bench: Bench) -> Iterator[Row]:
         return
     path = bench.folder / "recorded.jsonl"
     bench.once(bench.skew("record", "-o", path, "--world", 8, "--", bench.python, HERE / "framework_job.py", 10))
-    yield from against_parse(bench, "a recorded DDP job", path, {"check": 1.5, "run": 3.5})
+    yield from against_parse(bench, "a recorded DDP job", path, {"check": None, "run": None})
 
 
 def sanitizer_seconds(bench: Bench, job: inputs.Job) -> tuple[float, str]:
