@@ -11,6 +11,8 @@ from pathlib import Path
 
 BUILD, PATTERN = Path(sys.argv[1]), sys.argv[2]
 LONGEST_FINDING = 20
+# These have several faults by design, or one whose cure differs between a rank and its peers.
+SEVERAL = ("host_operands.", "symmetric_memory.two_shot.")
 # The call that a patch must add, for the programs whose fixed form adds a wait or a record_stream.
 CURES = {
     "async_all_reduce": "work.wait()",
@@ -37,7 +39,8 @@ def fault_of(trace):
     """What is wrong with the advice for a trace, or None."""
     done = skew("check", trace)
     findings = done.stdout.split("\n\n")[:-1] or re.findall(r"(?ms)^warning: unsafe-free.*?\n\n", done.stderr)
-    if len(findings) > 1 or any(len(finding.splitlines()) > LONGEST_FINDING for finding in findings):
+    several = len(findings) > 1 and not trace.name.startswith(SEVERAL)
+    if several or any(len(finding.splitlines()) > LONGEST_FINDING for finding in findings):
         return f"it is not one short finding:\n{done.stdout}{done.stderr}"
     cure = CURES.get(trace.name.partition(".")[0])
     if not cure:
