@@ -40,7 +40,9 @@ def split(parameters):
 def header_text():
     include = Path(shutil.which("nvcc") or "/usr/local/cuda/bin/nvcc").resolve().parents[1] / "include"
     source = "".join(f"#include <{name}>\n" for name in HEADERS) + "versions CUDA_VERSION NCCL_MAJOR NCCL_MINOR\n"
-    done = subprocess.run(["cc", "-E", "-P", "-I", include, "-xc", "-"], input=source, capture_output=True, text=True, check=False)
+    done = subprocess.run(
+        ["cc", "-E", "-P", "-I", include, "-xc", "-"], input=source, capture_output=True, text=True, check=False
+    )
     if done.returncode or f"versions {VERSIONS}" not in done.stdout:
         raise unittest.SkipTest("needs the headers of CUDA 13.0, with cuBLAS and NCCL 2.28")
     return done.stdout
@@ -140,7 +142,9 @@ class CallTable(unittest.TestCase):
         for call in ("cudaStreamCreateWithFlags(out, 1)", *FLAGGED_CALLS):
             with self.subTest(call), tempfile.TemporaryDirectory() as folder:
                 trace = Path(folder) / "trace.jsonl"
-                status = int(run(BUILD / "skew", "record", "-o", trace, "--", sys.executable, "-B", "-c", UNKNOWN_FLAG, call))
+                status = int(
+                    run(BUILD / "skew", "record", "-o", trace, "--", sys.executable, "-B", "-c", UNKNOWN_FLAG, call)
+                )
                 complete = json.loads(trace.read_text().partition("\n")[0]).get("complete", True)
                 self.assertEqual(complete and not status, call not in FLAGGED_CALLS)
 

@@ -95,7 +95,8 @@ def compare(options: argparse.Namespace, row: Row) -> Errors:
     trace = options.traces / (re.sub(r"[^\w]+", "-", f"{title_of(row)} {row['gpus']} {row['system']}") + ".jsonl")
     if not trace.exists():
         record(options, row, trace)
-    run, alike = (simulate(options.skew, trace, system_flags(row) + more) for more in ([], ["--set=gpu.spread=0"]))
+    run = simulate(options.skew, trace, system_flags(row))
+    alike = simulate(options.skew, trace, [*system_flags(row), "--set=gpu.spread=0"])
     tokens = int(keys_of(row)["batch"]) * int(keys_of(row)["seq"]) / int(row["gpus"])
     step_us = tokens / float(row["tokens_s_gpu"]) * 1e6
     memory = run["hbm_bytes"] / 2**30 / float(row["memory_gib"]) - 1 if row["memory_gib"] else None

@@ -38,7 +38,8 @@ void words_note(Recording *recording, const cJSON *line) {
     LoggedWord *word = (LoggedWord *)word_at(recording, line);
     if (!word) {
         word = g_new(LoggedWord, 1);
-        *word = (LoggedWord){line_number(line, "buf"), line_number(line, "offset"), .waiters = g_array_new(false, false, sizeof(int))};
+        *word = (LoggedWord){line_number(line, "buf"), line_number(line, "offset"),
+                             .waiters = g_array_new(false, false, sizeof(int))};
         g_hash_table_insert(recording->words, word_key(line), word);
     }
     const char *by = line_text(line, "by");
@@ -59,7 +60,8 @@ static void note_region(const cJSON *region, const GPtrArray *unset) {
     uint64_t reach = line_number(region, "bytes") + (count ? (count - 1) * line_number(region, "stride") : 0);
     for (uint32_t i = 0; strcmp(line_text(region, "as"), RECORD_FLAG_NAME) != 0 && i < unset->len; i++) {
         LoggedWord *word = unset->pdata[i];
-        word->written_else |= word->buffer == line_number(region, "buf") && word->offset - line_number(region, "offset") < reach;
+        word->written_else |=
+            word->buffer == line_number(region, "buf") && word->offset - line_number(region, "offset") < reach;
     }
 }
 
@@ -88,9 +90,11 @@ static bool find_other_writers(Recording *recording, const GPtrArray *unset, GEr
 static void judge_fence(Recording *recording, const LoggedWord *word) {
     for (uint32_t i = 0; word->narrow_setter && i < word->waiters->len; i++)
         if (g_array_index(word->waiters, int, i) != word->narrow_gpu)
-            sentences_add(recording->gaps,
-                          g_strdup_printf("kernel %s sets a flag that another GPU waits for, after a fence that holds only "
-                                          "for its own; use __threadfence_system()", word->narrow_setter));
+            sentences_add(
+                recording->gaps,
+                g_strdup_printf("kernel %s sets a flag that another GPU waits for, after a fence that holds only "
+                                "for its own; use __threadfence_system()",
+                                word->narrow_setter));
 }
 
 bool words_judge(Recording *recording, GError **error) {

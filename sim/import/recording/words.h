@@ -5,10 +5,10 @@
 
 typedef struct {
     uint64_t buffer, offset;
-    GArray *waiters;  // GPUs
-    bool written;     // with a value that the log has
-    bool copied;      // a copy or a memset sets it as a flag
-    bool written_else; // the host, or work that is no flag's, may write it
+    GArray *waiters;     // GPUs
+    bool written;        // with a value that the log has
+    bool copied;         // a copy or a memset sets it as a flag
+    bool written_else;   // the host, or work that is no flag's, may write it
     char *narrow_setter; // a kernel whose fence holds only for its own GPU, or NULL
     int narrow_gpu;
 } LoggedWord;

@@ -32,14 +32,18 @@ static void add_operand(Accesses *accesses, Operand operand, Certainty certainty
     if (operand.rows > 0 && operand.columns > 0)
         accesses_add(accesses, operand.kind,
                      (Range){(uintptr_t)operand.address, (uint64_t)operand.rows * operand.element_bytes,
-                             (uint64_t)operand.columns, (uint64_t)operand.leading * operand.element_bytes, certainty, NULL});
+                             (uint64_t)operand.columns, (uint64_t)operand.leading * operand.element_bytes, certainty,
+                             NULL});
 }
 
 // Only one triangle of a square operand is touched, and so its diagonal for certain, unless that is taken to be ones.
 static void add_triangle(Accesses *accesses, Operand square, bool has_diagonal) {
     add_operand(accesses, square, POSSIBLE);
     if (has_diagonal)
-        add_operand(accesses, vector(square.kind, square.address, square.element_bytes, (int)square.rows, (int)square.leading + 1), EXACT);
+        add_operand(
+            accesses,
+            vector(square.kind, square.address, square.element_bytes, (int)square.rows, (int)square.leading + 1),
+            EXACT);
 }
 
 static void add_scalars(Accesses *accesses, const Library *library, Scalars scalars) {
@@ -78,7 +82,7 @@ static int run(const Library *library, const char *name, Accesses *accesses, Sca
     return status;
 }
 
-#define RUN(accesses, uses_workspace, scalars, ...) \
+#define RUN(accesses, uses_workspace, scalars, ...)                                                                    \
     run(library, __func__, accesses, scalars, (Operand[MOST_OPERANDS]){__VA_ARGS__}, uses_workspace)
 #define FACTORS(first, second, bytes) ((Scalars){first, second, bytes, false})
 
@@ -112,56 +116,62 @@ static int multiply_batches(const Library *library, const char *name, Scalars sc
     return run(library, name, &accesses, scalars, (Operand[MOST_OPERANDS]){{.address = known ? NULL : operands}}, true);
 }
 
-#define MULTIPLY_BATCHES(a_bytes, b_bytes, c_bytes, scalar_bytes) \
-    multiply_batches(library, __func__, FACTORS(alpha, beta, scalar_bytes), \
-                     (Operand[]){matrix(SKEW_READ, a, a_bytes, ta, m, k, lda), matrix(SKEW_READ, b, b_bytes, tb, k, n, ldb), \
-                                 matrix(SKEW_WRITE, c, c_bytes, 0, m, n, ldc)}, batches)
-#define GEMM_BATCHED(letter, bytes) \
-    API int cublas##letter##gemmBatched(const Library *library, int ta, int tb, int m, int n, int k, const void *alpha, \
-        const void *a, int lda, const void *b, int ldb, const void *beta, void *c, int ldc, int batches) { \
-        return MULTIPLY_BATCHES(bytes, bytes, bytes, bytes); \
+#define MULTIPLY_BATCHES(a_bytes, b_bytes, c_bytes, scalar_bytes)                                                      \
+    multiply_batches(library, __func__, FACTORS(alpha, beta, scalar_bytes),                                            \
+                     (Operand[]){matrix(SKEW_READ, a, a_bytes, ta, m, k, lda),                                         \
+                                 matrix(SKEW_READ, b, b_bytes, tb, k, n, ldb),                                         \
+                                 matrix(SKEW_WRITE, c, c_bytes, 0, m, n, ldc)},                                        \
+                     batches)
+#define GEMM_BATCHED(letter, bytes)                                                                                    \
+    API int cublas##letter##gemmBatched(const Library *library, int ta, int tb, int m, int n, int k,                   \
+                                        const void *alpha, const void *a, int lda, const void *b, int ldb,             \
+                                        const void *beta, void *c, int ldc, int batches) {                             \
+        return MULTIPLY_BATCHES(bytes, bytes, bytes, bytes);                                                           \
     }
-#define RANK_ONE(name, bytes) \
-    API int name(const Library *library, int m, int n, const void *alpha, const void *x, int x_step, const void *y, \
-                 int y_step, void *a, int lda) { \
-        return RUN(&(Accesses){0}, false, FACTORS(alpha, NULL, bytes), vector(SKEW_READ, x, bytes, m, x_step), \
-                   vector(SKEW_READ, y, bytes, n, y_step), matrix(SKEW_WRITE, a, bytes, 0, m, n, lda)); \
+#define RANK_ONE(name, bytes)                                                                                          \
+    API int name(const Library *library, int m, int n, const void *alpha, const void *x, int x_step, const void *y,    \
+                 int y_step, void *a, int lda) {                                                                       \
+        return RUN(&(Accesses){0}, false, FACTORS(alpha, NULL, bytes), vector(SKEW_READ, x, bytes, m, x_step),         \
+                   vector(SKEW_READ, y, bytes, n, y_step), matrix(SKEW_WRITE, a, bytes, 0, m, n, lda));                \
     }
 
 // With a factor of 0 on the host, its matrix is not read.
 static const void *unless_zero(const Library *library, const void *factor, size_t bytes, const void *address) {
     static const char zeros[16];
-    return library && library->pointer_mode == POINTERS_ON_HOST && factor && !memcmp(factor, zeros, bytes) ? NULL : address;
+    return library && library->pointer_mode == POINTERS_ON_HOST && factor && !memcmp(factor, zeros, bytes) ? NULL
+                                                                                                           : address;
 }
 
-#define MATRIX_CALLS(letter, bytes) \
-    GEMM_BATCHED(letter, bytes) \
-    API int cublas##letter##geam(const Library *library, int ta, int tb, int m, int n, const void *alpha, const void *a, \
-                                 int lda, const void *beta, const void *b, int ldb, void *c, int ldc) { \
-        return RUN(&(Accesses){0}, false, FACTORS(alpha, beta, bytes), \
-                   matrix(SKEW_READ, unless_zero(library, alpha, bytes, a), bytes, ta, m, n, lda), \
-                   matrix(SKEW_READ, unless_zero(library, beta, bytes, b), bytes, tb, m, n, ldb), \
-                   matrix(SKEW_WRITE, c, bytes, 0, m, n, ldc)); \
-    } \
-    API int cublas##letter##dgmm(const Library *library, int side, int m, int n, const void *a, int lda, const void *x, \
-                                 int x_step, void *c, int ldc) { \
-        return RUN(&(Accesses){0}, false, FACTORS(NULL, NULL, 0), matrix(SKEW_READ, a, bytes, 0, m, n, lda), \
-                   vector(SKEW_READ, x, bytes, side == SIDE_LEFT ? m : n, x_step), matrix(SKEW_WRITE, c, bytes, 0, m, n, ldc)); \
-    } \
-    API int cublas##letter##trsm_v2(const Library *library, int side, UNUSED int fill, UNUSED int ta, int unit_diagonal, int m, \
-                                    int n, const void *alpha, const void *a, int lda, void *b, int ldb) { \
-        LOCKED; \
-        Accesses accesses = {0}; \
-        int order = side == SIDE_LEFT ? m : n; \
-        add_triangle(&accesses, matrix(SKEW_READ, a, bytes, 0, order, order, lda), !unit_diagonal); \
-        return RUN(&accesses, true, FACTORS(alpha, NULL, bytes), matrix(SKEW_WRITE, b, bytes, 0, m, n, ldb)); \
-    } \
-    API int cublas##letter##syrk_v2(const Library *library, UNUSED int fill, int ta, int n, int k, const void *alpha, \
-                                    const void *a, int lda, const void *beta, void *c, int ldc) { \
-        LOCKED; \
-        Accesses accesses = {0}; \
-        add_triangle(&accesses, matrix(SKEW_WRITE, c, bytes, 0, n, n, ldc), true); \
-        return RUN(&accesses, true, FACTORS(alpha, beta, bytes), matrix(SKEW_READ, a, bytes, ta, n, k, lda)); \
+#define MATRIX_CALLS(letter, bytes)                                                                                    \
+    GEMM_BATCHED(letter, bytes)                                                                                        \
+    API int cublas##letter##geam(const Library *library, int ta, int tb, int m, int n, const void *alpha,              \
+                                 const void *a, int lda, const void *beta, const void *b, int ldb, void *c, int ldc) { \
+        return RUN(&(Accesses){0}, false, FACTORS(alpha, beta, bytes),                                                 \
+                   matrix(SKEW_READ, unless_zero(library, alpha, bytes, a), bytes, ta, m, n, lda),                     \
+                   matrix(SKEW_READ, unless_zero(library, beta, bytes, b), bytes, tb, m, n, ldb),                      \
+                   matrix(SKEW_WRITE, c, bytes, 0, m, n, ldc));                                                        \
+    }                                                                                                                  \
+    API int cublas##letter##dgmm(const Library *library, int side, int m, int n, const void *a, int lda,               \
+                                 const void *x, int x_step, void *c, int ldc) {                                        \
+        return RUN(&(Accesses){0}, false, FACTORS(NULL, NULL, 0), matrix(SKEW_READ, a, bytes, 0, m, n, lda),           \
+                   vector(SKEW_READ, x, bytes, side == SIDE_LEFT ? m : n, x_step),                                     \
+                   matrix(SKEW_WRITE, c, bytes, 0, m, n, ldc));                                                        \
+    }                                                                                                                  \
+    API int cublas##letter##trsm_v2(const Library *library, int side, UNUSED int fill, UNUSED int ta,                  \
+                                    int unit_diagonal, int m, int n, const void *alpha, const void *a, int lda,        \
+                                    void *b, int ldb) {                                                                \
+        LOCKED;                                                                                                        \
+        Accesses accesses = {0};                                                                                       \
+        int order = side == SIDE_LEFT ? m : n;                                                                         \
+        add_triangle(&accesses, matrix(SKEW_READ, a, bytes, 0, order, order, lda), !unit_diagonal);                    \
+        return RUN(&accesses, true, FACTORS(alpha, NULL, bytes), matrix(SKEW_WRITE, b, bytes, 0, m, n, ldb));          \
+    }                                                                                                                  \
+    API int cublas##letter##syrk_v2(const Library *library, UNUSED int fill, int ta, int n, int k, const void *alpha,  \
+                                    const void *a, int lda, const void *beta, void *c, int ldc) {                      \
+        LOCKED;                                                                                                        \
+        Accesses accesses = {0};                                                                                       \
+        add_triangle(&accesses, matrix(SKEW_WRITE, c, bytes, 0, n, n, ldc), true);                                     \
+        return RUN(&accesses, true, FACTORS(alpha, beta, bytes), matrix(SKEW_READ, a, bytes, ta, n, k, lda));          \
     }
 MATRIX_CALLS(S, 4)
 MATRIX_CALLS(D, 8)
@@ -179,9 +189,9 @@ static size_t bytes_of(int type) {
 }
 
 // No factor is narrower than its product's result.
-API int cublasGemmBatchedEx(const Library *library, int ta, int tb, int m, int n, int k, const void *alpha, const void *a,
-                            int a_type, int lda, const void *b, int b_type, int ldb, const void *beta, void *c, int c_type,
-                            int ldc, int batches) {
+API int cublasGemmBatchedEx(const Library *library, int ta, int tb, int m, int n, int k, const void *alpha,
+                            const void *a, int a_type, int lda, const void *b, int b_type, int ldb, const void *beta,
+                            void *c, int c_type, int ldc, int batches) {
     return MULTIPLY_BATCHES(bytes_of(a_type), bytes_of(b_type), bytes_of(c_type), bytes_of(c_type));
 }
 
@@ -192,7 +202,8 @@ API int cublasDotEx(const Library *library, int n, const void *x, int x_type, in
 }
 ALIAS(cublasDotcEx, cublasDotEx)
 
-API int cublasNrm2Ex(const Library *library, int n, const void *x, int x_type, int x_step, void *result, int result_type) {
+API int cublasNrm2Ex(const Library *library, int n, const void *x, int x_type, int x_step, void *result,
+                     int result_type) {
     return RUN(&(Accesses){0}, true, ((Scalars){result, NULL, bytes_of(result_type), true}),
                vector(SKEW_READ, x, bytes_of(x_type), n, x_step));
 }
@@ -204,7 +215,8 @@ API int cublasAxpyEx(const Library *library, int n, const void *alpha, int alpha
                vector(SKEW_READ, x, bytes_of(x_type), n, x_step), vector(SKEW_WRITE, y, bytes_of(y_type), n, y_step));
 }
 
-API int cublasScalEx(const Library *library, int n, const void *alpha, int alpha_type, void *x, int x_type, int x_step) {
+API int cublasScalEx(const Library *library, int n, const void *alpha, int alpha_type, void *x, int x_type,
+                     int x_step) {
     return RUN(&(Accesses){0}, false, FACTORS(alpha, NULL, bytes_of(alpha_type)),
                vector(SKEW_WRITE, x, bytes_of(x_type), n, x_step));
 }

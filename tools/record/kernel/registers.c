@@ -11,7 +11,8 @@ static uint32_t *find_earliest(const Code *code) {
     uint32_t count = code->instructions->len, *earliest = g_new(uint32_t, count + 1);
     earliest[count] = count;
     for (uint32_t i = count; i--;)
-        earliest[i] = MIN(MIN(i, earliest[i + 1]), code_at(code, i)->operation == CODE_JUMP ? code_at(code, i)->target : i);
+        earliest[i] =
+            MIN(MIN(i, earliest[i + 1]), code_at(code, i)->operation == CODE_JUMP ? code_at(code, i)->target : i);
     for (uint32_t i = 0; i < count; i++)
         earliest[i] = earliest[earliest[i]];
     return earliest;
@@ -34,7 +35,8 @@ static Lifetime *find_lifetimes(Code *code) {
 
 // Returns whether it had any such operand.
 static bool rename_operand(Instruction *instruction, uint32_t old, uint32_t new) {
-    uint32_t *operands[] = {&instruction->a, &instruction->b, &instruction->c, &instruction->guard, &instruction->swapped};
+    uint32_t *operands[] = {&instruction->a, &instruction->b, &instruction->c, &instruction->guard,
+                            &instruction->swapped};
     bool found = false;
     for (size_t i = 0; i < G_N_ELEMENTS(operands); i++) {
         found |= *operands[i] == old;
@@ -65,7 +67,8 @@ static void split_registers(Code *code) {
     g_autofree Instruction *copies = g_new0(Instruction, code->instructions->len + 1);
     for (uint32_t i = 0; i < code->instructions->len; i++) {
         Instruction *instruction = code_at(code, i);
-        const uint32_t operands[] = {instruction->a, instruction->b, instruction->c, instruction->guard, instruction->swapped};
+        const uint32_t operands[] = {instruction->a, instruction->b, instruction->c, instruction->guard,
+                                     instruction->swapped};
         for (size_t k = 0; k < G_N_ELEMENTS(operands); k++) {
             const Lifetime *lifetime = &lifetimes[operands[k]];
             if (lifetime->early && lifetime->first < i && i < lifetime->limit)
@@ -73,8 +76,12 @@ static void split_registers(Code *code) {
         }
         const Lifetime *result = &lifetimes[instruction->result];
         if (result->early && result->first == i) {
-            copies[i] = (Instruction){CODE_MOVE, {64, true, false}, .guard = instruction->guard, .negated = instruction->negated,
-                                      .result = instruction->result, .a = result->early};
+            copies[i] = (Instruction){CODE_MOVE,
+                                      {64, true, false},
+                                      .guard = instruction->guard,
+                                      .negated = instruction->negated,
+                                      .result = instruction->result,
+                                      .a = result->early};
             instruction->result = result->early;
         }
     }
@@ -101,10 +108,11 @@ static Instruction bound_counter(const Loops *loops, uint32_t jump) {
     Code *code = loops->code;
     const Instruction *compare = code_at(code, find_setter(loops, code_at(code, jump)->guard, jump));
     uint32_t counter = compare->a, step = find_setter(loops, counter, jump);
-    uint8_t going_on = (code_at(code, jump)->negated ? ~compare->outcomes : compare->outcomes) & (OUTCOME_UNORDERED - 1);
+    uint8_t going_on =
+        (code_at(code, jump)->negated ? ~compare->outcomes : compare->outcomes) & (OUTCOME_UNORDERED - 1);
     if (compare->operation != CODE_COMPARE || compare->type.is_float || going_on & OUTCOME_GREATER || !counter ||
-        code_at(code, step)->operation != CODE_ADD || code_at(code, step) > compare || loops->last_use[counter] > jump ||
-        compare->b == counter || find_setter(loops, compare->b, jump) != jump)
+        code_at(code, step)->operation != CODE_ADD || code_at(code, step) > compare ||
+        loops->last_use[counter] > jump || compare->b == counter || find_setter(loops, compare->b, jump) != jump)
         return (Instruction){0};
     uint32_t stepped = code_at(code, step)->result = code->registers++;
     for (uint32_t i = step + 1; i < jump; i++)
