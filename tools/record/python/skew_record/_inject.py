@@ -30,6 +30,8 @@ _HOOKS = {
     "vllm.v1.engine.core": ("_vllm", "attach_shutdown"),
     "vllm.v1.executor.multiproc_executor": ("_vllm", "attach_shutdown"),
     "vllm.v1.worker.gpu.sample.sampler": ("_vllm", "attach_sampler"),
+    "vllm.v1.worker.gpu_model_runner": ("_vllm", "attach_output"),
+    "vllm.v1.worker.gpu.async_utils": ("_vllm", "attach_output"),
     "vllm._custom_ops": ("_vllm", "attach_all_reduce"),
     "vllm.distributed.device_communicators.flashinfer_all_reduce": ("_vllm", "attach_flashinfer"),
     "torch.distributed.launcher.api": ("_world", "attach_launcher"),

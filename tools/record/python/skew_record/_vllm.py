@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -50,6 +51,29 @@ def attach_shutdown(_device: Device, module: Any) -> None:
         return shutdown(*args, **kwargs)
 
     kind.shutdown = finish_and_shut_down
+
+
+def attach_output(device: Device, module: Any) -> None:
+    """An output holds its tensors while a side stream downloads them. The warm-up, and each rank that does not answer,
+    drop it with no wait, so the download races with the next owner of their blocks. Nobody reads what it gets.
+    """
+    kind = getattr(module, "AsyncGPUModelRunnerOutput", None) or module.AsyncOutput
+    get_output = kind.get_output
+
+    @functools.wraps(get_output)
+    def note_and_get(output: Any) -> Any:
+        output.skew_was_read = True
+        return get_output(output)
+
+    def wait_if_unread(output: Any) -> None:
+        event = getattr(output, "copy_event", None) or getattr(output, "async_copy_ready_event", None)
+        if event is not None and not hasattr(output, "skew_was_read") and not sys.is_finalizing():
+            device.assume(
+                "Where vLLM drops an output unread, its download is taken to end first. That race is harmless."
+            )
+            module.torch.cuda.current_stream().wait_event(event)
+
+    kind.get_output, kind.__del__ = note_and_get, wait_if_unread
 
 
 def attach_sampler(_device: Device, module: Any) -> None:
