@@ -31,7 +31,9 @@ def thrice(function, *arguments):
 
 def eager():
     x = jax.random.normal(jax.random.key(0), (64, 64))
-    print(jnp.tanh(x @ x).at[3].set(1).sum(), jnp.einsum("bij,bjk->bik", x.reshape(4, 32, 32), x.reshape(4, 32, 32)).shape)
+    print(
+        jnp.tanh(x @ x).at[3].set(1).sum(), jnp.einsum("bij,bjk->bik", x.reshape(4, 32, 32), x.reshape(4, 32, 32)).shape
+    )
 
 
 def sorting():
