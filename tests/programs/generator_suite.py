@@ -51,6 +51,7 @@ def reserved_bytes(trace):
 
 
 def agrees(trace, keys):
+    text = trace.read_text()
     recorded = json.loads(skew("run", "--json", trace))
     options = [f"--gpus={recorded['gpus']}", *(f"--set=work.{key}" for key in keys.split())]
     generated = json.loads(skew("run", "--json", "gen:llama-3d", *options))
@@ -58,9 +59,9 @@ def agrees(trace, keys):
     errors = {
         "FLOPs": generated["ranks"][0]["flops"] / recorded["step"]["flops"] - 1,
         "time": generated["time_us"] / recorded["step_us"] - 1,
-        "memory": generated["hbm_bytes"] / (reserved_bytes(trace.read_text()) + outside) - 1,
+        "memory": generated["hbm_bytes"] / (reserved_bytes(text) + outside) - 1,
     }
-    others = matmuls_of(trace.read_text()) ^ matmuls_of(skew("gen", "llama-3d", *options, "-o", "-"))
+    others = matmuls_of(text) ^ matmuls_of(skew("gen", "llama-3d", *options, "-o", "-"))
     judged = TOLERANCES.keys() - ({"time"} if "megatron" in trace.name else set())
     right = not others and all(abs(errors[name]) <= TOLERANCES[name] for name in judged)
     figures = ", ".join(f"{name} {error:+.1%}" for name, error in errors.items())

@@ -10,8 +10,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
-BEGIN, END = "<!-- accuracy.py begins -->", "<!-- accuracy.py ends -->"
+from pages import ROOT, add_program_option, rewrite
 
 # A file of curves, and the error that it should stay within. Its name begins with its system's.
 TARGETS = {
@@ -118,11 +117,11 @@ def fitted_count(program: Path, system: str) -> int:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("curves", type=Path, help="the folder of measured curves")
-    parser.add_argument("--skew", type=Path, default=ROOT / "build/skew", help="the program (default: build/skew)")
+    add_program_option(parser)
     options = parser.parse_args()
-    for path in [options.skew, *(options.curves / f"{name}.csv" for name in TARGETS)]:
+    for path in (options.curves / f"{name}.csv" for name in TARGETS):
         if not path.is_file():
-            parser.error(f"{path} is missing; build skew, and name the folder that docs/accuracy.md describes")
+            parser.error(f"{path} is missing; name the folder that docs/accuracy.md describes")
     lines = [
         "| curves | points | mean error, fitted | 9 in 10 within | target | the system's fitted constants |",
         "| --- | ---: | ---: | ---: | ---: | ---: |",
@@ -141,10 +140,7 @@ def main() -> int:
     systems = json.loads(skew(options.skew, "system", "list", "--json"))["systems"]
     unmeasured = ", ".join(f"`{system['name']}`" for system in systems if not system["measured_gpus"])
     lines += ["", f"With no measurements behind it: {unmeasured}."]
-    page = ROOT / "docs/accuracy.md"
-    text = page.read_text()
-    page.write_text("\n".join([text[: text.index(BEGIN)] + BEGIN, *lines, text[text.index(END) :]]))
-    print("\n".join(lines))
+    rewrite(ROOT / "docs/accuracy.md", "accuracy.py", "\n".join(lines) + "\n")
     return int(missed)
 
 

@@ -6,7 +6,6 @@ tests/programs/frameworks.
 """
 
 import argparse
-import csv
 import json
 import os
 import re
@@ -18,8 +17,7 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from pages import ROOT, add_program_option, rewrite, table
-
-Row = dict[str, str]
+from published import Row, keys_of, read_rows
 
 FLAVOURS = {"llama-3.1-8b": "8B", "llama-3-8b": "8B", "llama-3.1-70b": "70B"}
 FLAVOURS |= {"llama-2-13b": "llama2-13B", "llama-2-70b": "llama2-70B"}
@@ -39,10 +37,6 @@ class Errors(NamedTuple):
     speed: float
     speed_without_spread: float
     memory: float | None
-
-
-def keys_of(row: Row) -> dict[str, str]:
-    return dict(setting.removeprefix("work.").split("=") for setting in row["settings"].split())
 
 
 def title_of(row: Row) -> str:
@@ -118,8 +112,7 @@ def main() -> None:
     add_program_option(parser)
     options = parser.parse_args()
     options.traces.mkdir(parents=True, exist_ok=True)
-    with options.published.open(newline="", encoding="utf-8-sig") as file:
-        rows = [row for row in csv.DictReader(file) if "torchtitan" in row["source"] and not row["note"]]
+    rows = [row for row in read_rows(options.published) if "torchtitan" in row["source"] and not row["note"]]
     picked = [row for row in rows if re.search(options.only, f"{title_of(row)}, {row['gpus']} {row['system']}")]
     results = [compare(options, row) for row in picked]
     sizes = ([abs(error) for error in column if error is not None] for column in zip(*results, strict=True))

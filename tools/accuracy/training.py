@@ -2,7 +2,6 @@
 """Sets `gen:llama-3d` beside published training runs, and rewrites the tables of docs/workload-accuracy.md."""
 
 import argparse
-import csv
 import json
 import subprocess
 import sys
@@ -12,12 +11,12 @@ from statistics import fmean, median
 from typing import Any, NamedTuple
 
 from pages import ROOT, add_program_option, rewrite, table
+from published import Row, keys_of, read_rows
 
 PAGE = ROOT / "docs/workload-accuracy.md"
 MIXTURES = ("qwen3", "deepseek", "gpt-oss", "mixtral")
 # What the Ultra-Scale Playbook's runs of nanotron have in common.
 NANOTRON = "model=llama-2-7b seq=4096 vocab=131072 stack=eager"
-Row = dict[str, str]
 
 
 class Prediction(NamedTuple):
@@ -38,11 +37,6 @@ def predict(program: Path, row: Row, system: str, settings: Iterable[str]) -> Pr
     return Prediction(row, result["tokens_per_s"] / int(row["gpus"]), result["hbm_bytes"] / 2**30, result["fits"])
 
 
-def read(path: Path) -> list[Row]:
-    with path.open(newline="", encoding="utf-8-sig") as file:
-        return list(csv.DictReader(file))
-
-
 def summary(name: str, predictions: list[Prediction]) -> list[object]:
     errors = [prediction.error for prediction in predictions]
     fitting = sum(prediction.fits for prediction in predictions)
@@ -51,7 +45,7 @@ def summary(name: str, predictions: list[Prediction]) -> list[object]:
 
 def published_line(prediction: Prediction) -> list[object]:
     row = prediction.row
-    keys = dict(setting.removeprefix("work.").split("=") for setting in row["settings"].split())
+    keys = keys_of(row)
     return [
         row["source"].partition("@")[0].partition("/")[2],
         f"{row['model']}, {keys['stack']}, {keys['dtype']}",
@@ -65,7 +59,7 @@ def published_line(prediction: Prediction) -> list[object]:
 
 
 def published(program: Path, data: Path) -> str:
-    every = [predict(program, row, row["system"], row["settings"].split()) for row in read(data / "training.csv")]
+    every = [predict(program, row, row["system"], row["settings"].split()) for row in read_rows(data / "training.csv")]
     groups = {
         "All": every,
         "With no note": [each for each in every if not each.row["note"]],
@@ -97,7 +91,7 @@ def layout_line(model: str, predictions: list[Prediction]) -> list[object]:
 
 def layouts(program: Path, data: Path) -> str:
     by_model: dict[str, list[Prediction]] = {}
-    for row in read(data / "ultrascale-h100.csv"):
+    for row in read_rows(data / "ultrascale-h100.csv"):
         if row["gpus"] == "8" and row["tokens_s_gpu"]:
             by_model.setdefault(row["model"], []).append(predict_nanotron(program, row))
     heads = ["model", "layouts that ran", "skew's pick", "measured below the best by", "median error of all"]
