@@ -68,21 +68,18 @@ static Demand shape_demand(const SkewSystem *system, const KernelWork *work, boo
     cost.us += fmax(work->launches - cost.launches, 0) * system->kernel.least_us;
     cost.us = fmax(cost.us, 1e-6);
     double blocks = fmax(cost.blocks, 1), flops = kernel_flops(work);
-    return (Demand){
-        .us = cost.us * system->kernel.scale,
-        .sms = fmin(blocks, setting.sms),
-        .hbm = cost.hbm_us / cost.us,
-        .sm_share = cost.sm_us / cost.us,
-        .bound_share = fmax(cost.sm_us, cost.hbm_us) / cost.us,
-        .blocks = setting.sms < system->gpu.sms ? fmin(blocks, setting.sms) : blocks,
-        .paired =
-            shape_family(work->shape) == FAMILY_MATMUL &&
-                    system->gpu.mma_share<1, .launches = (uint32_t)fmin(fmax(cost.launches, work->launches), INT32_MAX),
-                                          .headroom = flops> 0 &&
-                    !is_vector(&setting)
-                ? 1 - 1 / system->gpu.boost
-                : 0,
-        .watts = watts_of(&setting, work->shape, &cost, flops)};
+    bool paired = shape_family(work->shape) == FAMILY_MATMUL && system->gpu.mma_share < 1;
+    bool on_tensor_cores = flops > 0 && !is_vector(&setting);
+    return (Demand){.us = cost.us * system->kernel.scale,
+                    .sms = fmin(blocks, setting.sms),
+                    .hbm = cost.hbm_us / cost.us,
+                    .sm_share = cost.sm_us / cost.us,
+                    .bound_share = fmax(cost.sm_us, cost.hbm_us) / cost.us,
+                    .blocks = setting.sms < system->gpu.sms ? fmin(blocks, setting.sms) : blocks,
+                    .paired = paired,
+                    .launches = (uint32_t)fmin(fmax(cost.launches, work->launches), INT32_MAX),
+                    .headroom = on_tensor_cores ? 1 - 1 / system->gpu.boost : 0,
+                    .watts = watts_of(&setting, work->shape, &cost, flops)};
 }
 
 Demand kernel_demand(const SkewSystem *system, const KernelWork *work) {

@@ -56,7 +56,8 @@ static void choose_leaders(const GArray *findings, uint32_t *leaders) {
     idmap_clear(&waits, g_free);
 }
 
-static uint32_t last_leader(const uint32_t *leaders, uint32_t index) {
+// Where causes were joined, a leader has a leader of its own. This follows them to the end.
+static uint32_t root_leader(const uint32_t *leaders, uint32_t index) {
     while (leaders[index] != index)
         index = leaders[index];
     return index;
@@ -71,12 +72,12 @@ static void join_by_block(const GArray *findings, uint32_t *leaders) {
             continue;
         uint64_t use = id_pair(reported->text->cause.freed->line, reported->finding->missing.before.op->stream);
         uint32_t known = GPOINTER_TO_UINT(idmap_get(&uses, use));
-        uint32_t own = last_leader(leaders, i), other = known ? last_leader(leaders, known - 1) : own;
+        uint32_t own = root_leader(leaders, i), other = known ? root_leader(leaders, known - 1) : own;
         leaders[MAX(own, other)] = MIN(own, other);
         idmap_put(&uses, use, GUINT_TO_POINTER(i + 1));
     }
     for (uint32_t i = 0; i < findings->len; i++)
-        leaders[i] = last_leader(leaders, i);
+        leaders[i] = root_leader(leaders, i);
     idmap_clear(&uses, NULL);
 }
 

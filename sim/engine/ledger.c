@@ -25,7 +25,7 @@ static uint32_t rank_with_steps(const Program *program) {
     bool recorded = program->command->len;
     for (uint32_t i = 0; (recorded || program->origins->len) && i < program->ops->len; i++) {
         const Op *op = program_op(program, i);
-        uint32_t rank = op->ranks ? ((const RankSet *)program->rank_sets->pdata[op->ranks])->ranks[0] : 0;
+        uint32_t rank = program_first_rank(program, op);
         recorded |= program_origin(program, op)->host_calls[HOST_OPS] > 0;
         marking = program_origin(program, op)->step ? MIN(marking, rank) : marking;
         launching = op->kind == OP_KERNEL ? MIN(launching, rank) : launching;

@@ -1,9 +1,5 @@
 #include "sim/engine/peak_memory.h"
 
-static uint32_t first_rank(const Program *program, const Op *op) {
-    return op->ranks ? ((const RankSet *)program->rank_sets->pdata[op->ranks])->ranks[0] : 0;
-}
-
 static void add_holder(PeakMemory *peak, Holder holder) {
     uint32_t place = peak->holder_count;
     for (; place > 0 && peak->holders[place - 1].bytes < holder.bytes; place--)
@@ -22,12 +18,12 @@ static PeakMemory peak_of_tensors(const Program *program) {
         const Op *op = program_op(program, i);
         const OpOrigin *origin = program_origin(program, op);
         if (origin->allocated_bytes > peak.bytes) {
-            peak = (PeakMemory){origin->allocated_bytes, true, .gpu = first_rank(program, op)};
+            peak = (PeakMemory){origin->allocated_bytes, true, .gpu = program_first_rank(program, op)};
             is_highest = true;
-        } else if (first_rank(program, op) == peak.gpu) {
+        } else if (program_first_rank(program, op) == peak.gpu) {
             is_highest &= origin->allocated_bytes == 0;
         }
-        if (is_highest && origin->held_bytes > 0 && first_rank(program, op) == peak.gpu)
+        if (is_highest && origin->held_bytes > 0 && program_first_rank(program, op) == peak.gpu)
             add_holder(&peak, (Holder){op->at, origin->held_bytes});
     }
     return peak;
@@ -100,7 +96,7 @@ PeakMemory peak_of_buffers(const Program *program) {
         if (op->kind != OP_ALLOC && op->kind != OP_FREE)
             continue;
         g_array_append_val(indices, i);
-        void *gpu = GUINT_TO_POINTER(gpu_of(program, op, first_rank(program, op)));
+        void *gpu = GUINT_TO_POINTER(gpu_of(program, op, program_first_rank(program, op)));
         if (gpus->len < MOST_GPUS_COUNTED && !g_ptr_array_find(gpus, gpu, NULL))
             g_ptr_array_add(gpus, gpu);
     }

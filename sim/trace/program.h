@@ -268,6 +268,11 @@ static inline const Op *program_op(const Program *program, uint32_t index) {
     return &g_array_index(program->ops, Op, index);
 }
 
+// The lowest of the ranks that call the op.
+static inline uint32_t program_first_rank(const Program *program, const Op *op) {
+    return op->ranks ? ((const RankSet *)program->rank_sets->pdata[op->ranks])->ranks[0] : 0;
+}
+
 static inline const Region *program_region(const Program *program, const Op *op, uint32_t index) {
     return &g_array_index(program->regions, Region, op->first_region + index);
 }
