@@ -325,33 +325,39 @@ static bool folds_in_order(const SkewCheck *check) {
 }
 
 // Where there is nothing to report of a fold that keeps the order, there is nothing of the whole program.
-static bool find_silence(SkewCheck *check, bool in_fold, bool may_skip) {
-    if (fast_pass_is_silent(in_fold ? check->fold->plan : check->plan, may_skip))
+static const Plan *smallest_plan(const SkewCheck *check) {
+    return folds_in_order(check) ? check->fold->plan : check->plan;
+}
+
+// Gives the check no findings if the fast pass over `plan`, which stands for its own, has nothing to report.
+static bool find_silence(SkewCheck *check, const Plan *plan, bool may_skip) {
+    if (fast_pass_is_silent(plan, may_skip))
         check->all = findings_new(check->plan->program, check->plan->ranks);
     return check->all;
 }
 
-static bool find_silence_rolled_up(SkewCheck *check) {
+static bool try_to_roll_up(SkewCheck *check) {
     if (check->plan->watchers.count || check->plan->has_value_waits || !(check->rolled_program = roll_up(check->plan)))
         return false;
-    SkewCheck *rolled = check->rolled = check_begin(check->rolled_program, check->plan->ranks, NULL);
-    if (!rolled->plan)
-        return false;
-    try_to_fold(rolled);
-    if (find_silence(rolled, folds_in_order(rolled), true))
-        check->all = findings_new(check->plan->program, check->plan->ranks);
-    return check->all;
+    check->rolled = check_begin(check->rolled_program, check->plan->ranks, NULL);
+    if (check->rolled->plan)
+        try_to_fold(check->rolled);
+    return check->rolled->plan;
 }
 
 // Sets the check's findings without the reference order of every rank, and returns whether that could be done.
 static bool find_quickly(SkewCheck *check, bool may_fold) {
     if (!may_fold)
-        return find_silence(check, false, false);
-    if (find_silence_rolled_up(check))
+        return find_silence(check, check->plan, false);
+    bool rolled_up = try_to_roll_up(check);
+    if (rolled_up && find_silence(check->rolled, smallest_plan(check->rolled), true)) {
+        check->all = findings_new(check->plan->program, check->plan->ranks);
         return true;
+    }
     check_unroll(check);
-    return (folds_in_order(check) && (find_silence(check, true, true) || find_in_fold(check))) ||
-           find_silence(check, false, true);
+    if (!rolled_up && find_silence(check, smallest_plan(check), true))
+        return true;
+    return folds_in_order(check) && (find_in_fold(check) || find_silence(check, check->plan, true));
 }
 
 static SkewCheck *check_new(const SkewTrace *trace, uint32_t gpus, uint64_t budget, bool fast_pass, bool may_fold,

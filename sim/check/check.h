@@ -23,7 +23,7 @@ struct SkewCheck {
     // Where the program with its steps rolled up (roll.h) gives nothing to report: the check of that, which then has
     // the fold. Otherwise NULL.
     SkewCheck *rolled;
-    Program *rolled_program;
+    Program *rolled_program; // which the plan of `rolled` only borrows
     Findings *all;
     bool found_in_fold;     // those hold for all ranks that are alike and make the calls of the same lines
     uint8_t *exact_homes;   // what the clocks needed (see clock.h), for whoever steps the program again; may be NULL

@@ -5,36 +5,36 @@
 
 // It takes four iterations to see a period twice, after the first.
 enum { LEAST_ITERATIONS = 5 + LAST_ITERATIONS_STEPPED };
-// Marking a moment costs about so many steps, beside one for every few ranks, links and ops in flight.
-enum { STEPS_PER_MARK = 256, ITEMS_PER_STEP = 8 };
+// A snapshot costs about so many steps, beside one for every few ranks, links and ops in flight.
+enum { STEPS_PER_SNAPSHOT = 256, ITEMS_PER_STEP = 8 };
 
-// The first of two moments.
+// The simulation at the start of a lap.
 typedef struct {
-    uint64_t checkpoint; // 0 for no mark
+    uint64_t iterations; // that its run had begun by then, or 0 for no snapshot
     uint64_t steps;
     Picos elapsed;
     LapMark *lap;
     GArray *sums;
     PathMark path;
     LedgerMark ledger;
-} Mark;
+} Snapshot;
 
-// One run of a loop around the leading cursor. A checkpoint is the first moment of an iteration.
+// One run of a loop around the leading cursor.
 typedef struct {
     const Loop *loop;
     uint64_t outer_offset, iteration;
-    uint64_t digest; // of the steps since the latest checkpoint
+    uint64_t digest; // of the steps since the latest iteration began
     uint64_t first_steps;
     Periods periods; // of those digests
     uint32_t failures;
-    Mark mark;
-} Watch;
+    Snapshot snapshot;
+} LoopRun;
 
 struct FastForward {
     bool *steady;         // by loop
     uint32_t leader;      // among the busy cursors: the first that has calls left
     uint64_t seen_offset; // of that one
-    Watch *watches;       // by depth, less 1
+    LoopRun *runs;        // by depth, less 1
     uint32_t depth;
 };
 
@@ -50,17 +50,17 @@ FastForward *fast_forward_new(const Engine *engine) {
             depth = MAX(depth, program_loop(plan->program, i)->depth);
     if (!depth)
         return NULL;
-    FastForward forward = {g_steal_pointer(&steady), .watches = g_new0(Watch, depth), .depth = depth};
+    FastForward forward = {g_steal_pointer(&steady), .runs = g_new0(LoopRun, depth), .depth = depth};
     return g_memdup2(&forward, sizeof forward);
 }
 
 void fast_forward_free(FastForward *forward) {
-    for (Watch *watch = forward->watches; watch < forward->watches + forward->depth; watch++) {
-        g_clear_pointer(&watch->mark.sums, g_array_unref);
-        g_clear_pointer(&watch->mark.lap, lap_mark_free);
-        g_free(watch->mark.path.pins);
+    for (LoopRun *run = forward->runs; run < forward->runs + forward->depth; run++) {
+        g_clear_pointer(&run->snapshot.sums, g_array_unref);
+        g_clear_pointer(&run->snapshot.lap, lap_mark_free);
+        g_free(run->snapshot.path.pins);
     }
-    g_free(forward->watches);
+    g_free(forward->runs);
     g_free(forward->steady);
     g_free(forward);
 }
@@ -88,95 +88,97 @@ static void pass_over_sums(Engine *engine, Sums *sums) {
     ledger_sums(engine->ledger, sums);
 }
 
-static void drop_mark(Engine *engine, Mark *mark) {
-    mark->checkpoint = 0;
+static void drop_snapshot(Engine *engine, Snapshot *snapshot) {
+    snapshot->iterations = 0;
     if (engine->critical_path)
-        critical_path_unmark(engine->critical_path, &mark->path);
+        critical_path_unmark(engine->critical_path, &snapshot->path);
 }
 
-static void set_mark(Engine *engine, Watch *watch) {
-    Mark *mark = &watch->mark;
-    drop_mark(engine, mark);
-    if (!mark->sums) {
-        mark->sums = g_array_new(false, false, sizeof(SavedSum));
-        mark->lap = lap_mark_new(engine->stepper, engine->forward->steady);
+static void take_snapshot(Engine *engine, LoopRun *run) {
+    Snapshot *snapshot = &run->snapshot;
+    drop_snapshot(engine, snapshot);
+    if (!snapshot->sums) {
+        snapshot->sums = g_array_new(false, false, sizeof(SavedSum));
+        snapshot->lap = lap_mark_new(engine->stepper, engine->forward->steady);
     }
-    mark->checkpoint = watch->periods.count;
-    mark->steps = engine->steps;
-    mark->elapsed = engine_elapsed(engine);
-    lap_mark_set(mark->lap);
-    pass_over_sums(engine, &(Sums){.saved = g_array_set_size(mark->sums, 0)});
-    mark->ledger = ledger_mark(engine->ledger, mark->elapsed);
+    snapshot->iterations = run->periods.count;
+    snapshot->steps = engine->steps;
+    snapshot->elapsed = engine_elapsed(engine);
+    lap_mark_set(snapshot->lap);
+    pass_over_sums(engine, &(Sums){.saved = g_array_set_size(snapshot->sums, 0)});
+    snapshot->ledger = ledger_mark(engine->ledger, snapshot->elapsed);
     if (engine->critical_path)
-        critical_path_mark(engine->critical_path, &mark->path);
+        critical_path_mark(engine->critical_path, &snapshot->path);
 }
 
 // Returns whether it has passed over any. An op that has been in flight for longer than the steps have been periodic
 // may have work whose end none of them shows.
-static bool skip_laps(Engine *engine, const Watch *watch, Period period) {
-    const Mark *mark = &watch->mark;
-    Lap lap = lap_since(mark->lap);
-    uint64_t periods_per_lap = (watch->periods.count - mark->checkpoint) / period.length;
+static bool skip_laps(Engine *engine, const LoopRun *run, Period period) {
+    const Snapshot *snapshot = &run->snapshot;
+    Lap lap = lap_since(snapshot->lap);
+    uint64_t periods_per_lap = (run->periods.count - snapshot->iterations) / period.length;
     if (!lap.left || lap.has_idlers || (double)period.repeats < (double)periods_per_lap * (1 + lap.lag))
         return false;
     Picos elapsed = engine_elapsed(engine);
-    uint64_t laps = MIN(lap.left, (uint64_t)((PICOS_LIMIT - elapsed) / (elapsed - mark->elapsed)));
-    if (!laps || (engine->critical_path && !critical_path_repeat(engine->critical_path, &mark->path, laps)))
+    uint64_t laps = MIN(lap.left, (uint64_t)((PICOS_LIMIT - elapsed) / (elapsed - snapshot->elapsed)));
+    if (!laps || (engine->critical_path && !critical_path_repeat(engine->critical_path, &snapshot->path, laps)))
         return false;
-    ledger_repeat(engine->ledger, mark->ledger, elapsed, lap_lines(mark->lap, ledger_rank(engine->ledger)), laps);
-    pass_over_sums(engine, &(Sums){.saved = mark->sums, .periods = laps});
-    lap_skip(mark->lap, laps);
+    ledger_repeat(engine->ledger, snapshot->ledger, elapsed, lap_lines(snapshot->lap, ledger_rank(engine->ledger)),
+                  laps);
+    pass_over_sums(engine, &(Sums){.saved = snapshot->sums, .periods = laps});
+    lap_skip(snapshot->lap, laps);
     engine->digest = laps;
     engine->summary->laps_skipped += laps;
     return true;
 }
 
-static void restart(Engine *engine, Watch *watch, const Loop *loop, uint64_t outer_offset) {
-    drop_mark(engine, &watch->mark);
-    *watch = (Watch){loop, outer_offset, .first_steps = engine->steps, .mark = watch->mark};
+static void restart(Engine *engine, LoopRun *run, const Loop *loop, uint64_t outer_offset) {
+    drop_snapshot(engine, &run->snapshot);
+    *run = (LoopRun){loop, outer_offset, .first_steps = engine->steps, .snapshot = run->snapshot};
 }
 
-// A second moment that fails becomes the first, and the next is tried one period later than it was.
-static void reach_checkpoint(Engine *engine, Watch *watch) {
-    Period period = periods_add(&watch->periods, watch->digest);
-    const Mark *mark = &watch->mark;
-    uint64_t cost = STEPS_PER_MARK + (engine->plan->ranks + topology_link_count(engine->simulation->topology) +
-                                      engine->graph->unfinished) /
-                                         ITEMS_PER_STEP;
-    uint64_t since = watch->periods.count - mark->checkpoint, left = watch->loop->count - watch->iteration;
-    watch->digest = 0;
-    if (!period.length || engine->steps - (mark->checkpoint ? mark->steps : watch->first_steps) < cost)
+// Where the steps since the snapshot are no lap, a new snapshot is taken. A lap may take several periods, so after
+// every second failure it is given one period more.
+static void begin_iteration(Engine *engine, LoopRun *run) {
+    Period period = periods_add(&run->periods, run->digest);
+    const Snapshot *snapshot = &run->snapshot;
+    uint64_t cost = STEPS_PER_SNAPSHOT + (engine->plan->ranks + topology_link_count(engine->simulation->topology) +
+                                          engine->graph->unfinished) /
+                                             ITEMS_PER_STEP;
+    uint64_t since = run->periods.count - snapshot->iterations, left = run->loop->count - run->iteration;
+    run->digest = 0;
+    if (!period.length || engine->steps - (snapshot->iterations ? snapshot->steps : run->first_steps) < cost)
         return;
-    if (mark->checkpoint) {
-        if (since % period.length || since / period.length <= watch->failures / 2)
+    if (snapshot->iterations) {
+        if (since % period.length || since / period.length <= run->failures / 2)
             return;
-        if (skip_laps(engine, watch, period)) {
-            restart(engine, watch, watch->loop, watch->outer_offset);
+        if (skip_laps(engine, run, period)) {
+            restart(engine, run, run->loop, run->outer_offset);
             return;
         }
-        watch->failures++;
+        run->failures++;
     }
     if (left > 2 * period.length + LAST_ITERATIONS_STEPPED)
-        set_mark(engine, watch);
+        take_snapshot(engine, run);
 }
 
 // Looks at the loops from the outermost down to this one. Returns the lines by which they have moved the cursor.
-static uint64_t watch_loops(Engine *engine, const Cursor *leader, const Loop *loop) {
+static uint64_t follow_loops(Engine *engine, const Cursor *leader, const Loop *loop) {
     const FastForward *forward = engine->forward;
     if (!loop->depth)
         return 0;
-    uint64_t outer_offset = watch_loops(engine, leader, program_loop(engine->plan->program, loop->parent));
+    uint64_t outer_offset = follow_loops(engine, leader, program_loop(engine->plan->program, loop->parent));
     if (loop->depth > forward->depth)
         return 0;
-    Watch *watch = &forward->watches[loop->depth - 1];
-    if (watch->loop != loop || watch->outer_offset != outer_offset) {
-        restart(engine, watch, loop, outer_offset);
-    } else if (watch->iteration != cursor_iteration(leader, loop) && loop->count >= LEAST_ITERATIONS) {
-        watch->iteration = cursor_iteration(leader, loop);
-        reach_checkpoint(engine, watch);
+    LoopRun *run = &forward->runs[loop->depth - 1];
+    if (run->loop != loop || run->outer_offset != outer_offset) {
+        restart(engine, run, loop, outer_offset);
+    } else if (run->iteration != cursor_iteration(leader, loop) && loop->count >= LEAST_ITERATIONS) {
+        run->iteration = cursor_iteration(leader, loop);
+        begin_iteration(engine, run);
     }
-    watch->iteration = cursor_iteration(leader, loop);
-    return outer_offset + watch->iteration * loop->length;
+    run->iteration = cursor_iteration(leader, loop);
+    return outer_offset + run->iteration * loop->length;
 }
 
 void fast_forward_try(Engine *engine, Picos interval) {
@@ -188,10 +190,10 @@ void fast_forward_try(Engine *engine, Picos interval) {
             break;
     // Where full queues have given way, what follows depends on more than the ops in flight.
     if (leader && leader->op && leader->offset != forward->seen_offset && !engine->summary->blocked_line) {
-        for (Watch *watch = forward->watches; watch < forward->watches + forward->depth; watch++)
-            watch->digest = colour_with(watch->digest, engine->digest);
+        for (LoopRun *run = forward->runs; run < forward->runs + forward->depth; run++)
+            run->digest = colour_with(run->digest, engine->digest);
         engine->digest = 0;
-        watch_loops(engine, leader, program_loop(engine->plan->program, leader->op->loop));
+        follow_loops(engine, leader, program_loop(engine->plan->program, leader->op->loop));
         forward->seen_offset = leader->offset;
     }
     engine_note(engine, (uint64_t)interval);

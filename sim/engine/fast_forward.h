@@ -5,7 +5,7 @@
 // those ops was read. Each later lap then goes as that one did, and each sum gains as much in it. The engine's clock
 // does not move over them; the start of the run moves back instead.
 //
-// The moments are those at which one cursor begins an iteration. Each of the loops around it is watched.
+// The moments are those at which one cursor begins an iteration. Each of the loops around it is followed.
 #pragma once
 
 #include "sim/engine/state.h"

@@ -191,11 +191,12 @@ bool stepper_read(Stepper *stepper, uint32_t index, GError **error) {
 }
 
 void stepper_skip_steady(Stepper *stepper, uint32_t cursor, const bool *steady) {
+    enum { ITERATIONS_READ = 2 }; // the first may differ from the rest, and the second stands for them
     Cursor *own = &stepper->cursors.all[cursor];
     for (uint32_t index = own->op ? own->op->loop : 0; index; index = program_loop(stepper->program, index)->parent) {
         const Loop *loop = program_loop(stepper->program, index);
-        if (steady[index] && cursor_iteration(own, loop) == 2)
-            cursor_skip(own, loop, loop->count - 3);
+        if (steady[index] && cursor_iteration(own, loop) == ITERATIONS_READ)
+            cursor_skip(own, loop, loop->count - ITERATIONS_READ - 1);
     }
 }
 
