@@ -47,8 +47,8 @@ def faults_of(row: dict[str, str], output: str, trace: Path) -> list[str]:
     if not output:
         return ["no report"]
     report = json.loads(output)
-    faults = [] if report["verdict"] == row["verdict"] else [f"{report['verdict']}, not {row['verdict']}"]
-    faults += [] if report["complete"] else ["the trace is incomplete"]
+    verdict = report["verdict"] if report["complete"] else "incomplete"
+    faults = [] if verdict == row["verdict"] else [f"{verdict}, not {row['verdict']}"]
     pairs = [
         " with ".join(sorted(finding[end]["name"] for end in ("first", "second"))) for finding in report["findings"]
     ]

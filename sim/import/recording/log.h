@@ -16,8 +16,9 @@
 // Other lines are facts: process (`version`), trace thread (`trace_thread`, `rank`, `name`), buffer (`buf`, `gpu`,
 // `bytes`, `space`), name (`buf` or `stream`, `name`, and a stream's `at`), stream (`stream`, `gpu`, `blocking`,
 // `priority`), member
-// (`comm`, `size`, `index`, `gpu`), stack (`stack`, `frames` of `file` and `offset`), shared, rendezvous, gap
-// (`text`), assume (`text`) and exit (`status`). roster.h has those of a launch's nodes and of a virtual world.
+// (`comm`, `size`, `index`, `gpu`), stack (`stack`, `frames` of `file` and `offset`), shared, rendezvous, gap,
+// open_gap and close_gap (`text`), assume (`text`) and exit (`status`). roster.h has those of a launch's nodes and of a
+// virtual world.
 #pragma once
 
 #define RECORD_LOG_VERSION 1

@@ -148,6 +148,12 @@ static bool note_fact(Recording *recording, Process *process, const cJSON *line,
     } else if (line_is(line, "gap") || line_is(line, "assume")) {
         sentences_add(line_is(line, "gap") ? recording->gaps : recording->assumptions,
                       g_strdup(line_text(line, "text")));
+    } else if (line_is(line, "open_gap")) {
+        g_ptr_array_add(recording->open_gaps, g_strdup(line_text(line, "text")));
+    } else if (line_is(line, "close_gap")) {
+        guint index = 0;
+        if (g_ptr_array_find_with_equal_func(recording->open_gaps, line_text(line, "text"), g_str_equal, &index))
+            g_ptr_array_remove_index(recording->open_gaps, index);
     } else if (line_is(line, "node")) {
         process->first_rank = line_gpu(line, "first_rank");
         process->has_node = true;
@@ -277,6 +283,7 @@ static void complete_comm(Recording *recording, LoggedComm *comm) {
 }
 
 static void judge(Recording *recording) {
+    sentences_add_all(recording->gaps, recording->open_gaps);
     LoggedComm *comm = NULL;
     for (size_t at = 0; (comm = idmap_next(&recording->comms, &at));)
         complete_comm(recording, comm);
@@ -314,6 +321,7 @@ bool recording_load(Recording *recording, const char *folder, const Placement *p
     recording->processes = g_ptr_array_new_with_free_func(process_free);
     recording->words = words_new();
     recording->gaps = g_ptr_array_new_with_free_func(g_free);
+    recording->open_gaps = g_ptr_array_new_with_free_func(g_free);
     recording->assumptions = g_ptr_array_new_with_free_func(g_free);
     recording->ranks = 1;
     for (uint32_t i = 0; !placement->logs || i < placement->logs->len; i++) {
@@ -360,6 +368,7 @@ void recording_clear(Recording *recording) {
     g_clear_pointer(&recording->processes, g_ptr_array_unref);
     g_clear_pointer(&recording->words, g_hash_table_unref);
     g_clear_pointer(&recording->gaps, g_ptr_array_unref);
+    g_clear_pointer(&recording->open_gaps, g_ptr_array_unref);
     g_clear_pointer(&recording->assumptions, g_ptr_array_unref);
     idmap_clear(&recording->buffers, buffer_free);
     idmap_clear(&recording->streams, stream_free);

@@ -70,6 +70,7 @@ typedef struct {
     uint32_t callers; // processes that made calls
     bool cut_short, has_ipc, declares_order;
     GPtrArray *gaps, *assumptions;
+    GPtrArray *open_gaps; // that a later line may yet close
 } Recording;
 
 bool recording_load(Recording *recording, const char *folder, const Placement *placement, GError **error);

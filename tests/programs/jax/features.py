@@ -95,6 +95,12 @@ def control():
     thrice(settle, ones(256, 256))
 
 
+def branches_once():
+    """Both branches communicate, and one call can take only one of them."""
+    choose = jax.jit(lambda x: lax.cond(x.max() > 0, lambda x: x @ x, lambda x: x - x.sum(0), x))
+    choose(ones(256, 256)).block_until_ready()
+
+
 def offload():
     policy = jax.checkpoint_policies.offload_dot_with_no_batch_dims("device", "pinned_host")
     layer = jax.checkpoint(lambda x, w: (jnp.tanh(x @ w), None), policy=policy)

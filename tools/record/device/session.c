@@ -190,6 +190,12 @@ void session_gap(const char *format, ...) {
     say_once("gap", text.bytes);
 }
 
+void session_gap_for_now(const char *text, bool opens) {
+    TEXT fields = {0};
+    text_add_field(&fields, "text", text);
+    session_fact("\"%s_gap\"%s", opens ? "open" : "close", fields.bytes);
+}
+
 void session_assume(const char *sentence) {
     say_once("assume", sentence);
 }

@@ -57,6 +57,8 @@ void session_name(const char *kind, uint64_t id, const char *name, const char *a
 // Notes why the trace is incomplete, or what it takes for granted. Each text is logged once.
 void session_gap(const char *format, ...) PRINTF(1);
 void session_assume(const char *sentence);
+// A gap that counts only if it has been opened more often than closed.
+void session_gap_for_now(const char *text, bool opens);
 // Notes a gap if `flags` has a bit that is not among the `known`, which are modelled or cannot matter.
 void session_check_flags(const char *what, uint64_t flags, uint64_t known);
 // Tells the user at once that a call is not implemented, notes the gap, and returns NOT_SUPPORTED.

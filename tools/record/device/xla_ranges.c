@@ -50,7 +50,8 @@ static Context enter_program(uint64_t number) {
         const char *error = NULL;
         known = duplicate(&(Context){true, xla.reader->open(xla.folder, number, &error), NULL}, sizeof *known);
         map_put(&xla.programs, (void *)(uintptr_t)(number + 1), known);
-        session_assume("XLA compiles with autotuning off, so it may choose other kernels than on a real GPU.");
+        session_assume("XLA compiles with autotuning off, and without its own all-reduce, so it may choose other "
+                       "kernels than on a real GPU.");
         if (error)
             session_gap("XLA runs a program whose dump cannot be read: %s", error);
     }
@@ -231,8 +232,8 @@ void xla_choose_path(void *value, size_t bytes, int gpu) {
     memcpy(value, &chosen, bytes);
     if (thunk->assumption)
         session_assume(thunk->assumption);
-    if (thunk->gap)
-        session_gap("%s", thunk->gap);
+    if (thunk->gap && (visits[gpu] == 1 || visits[gpu] == thunk->paths)) // until each branch has had its turn
+        session_gap_for_now(thunk->gap, visits[gpu] == 1);
 }
 
 // nvtxEventAttributes_t.

@@ -155,7 +155,8 @@ static void describe_branch(const HloInstruction *branch, XlaInstruction *descri
     g_autofree char *title = title_of(described);
     described->assumption = g_strdup_printf("XLA's %s depends on data, and takes its branches in turn.", title);
     if (overlapping > 1)
-        described->gap = g_strdup_printf("several branches of XLA's %s communicate, and some may not have run", title);
+        described->gap =
+            g_strdup_printf("several branches of XLA's %s communicate, and it ran too seldom to take them all", title);
 }
 
 // Files under the working directory go by their path from there, as in a recording of PyTorch.

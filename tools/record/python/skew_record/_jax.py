@@ -11,6 +11,8 @@ from types import ModuleType
 from ._device import Device
 from ._libraries import DEVICE_PATH, stand_in_for
 
+_ONE_SHOT = "xla_gpu_unsupported_use_all_reduce_one_shot_kernel"
+
 
 def attach_jaxlib(device: Device, jaxlib: ModuleType) -> None:
     """Its extensions open the runtime as they are imported."""
@@ -29,12 +31,15 @@ def attach_plugin(device: Device, plugin: ModuleType) -> None:
     # Of two flags with one name, XLA keeps the later.
     ours = f"--xla_dump_to='{dump}' --xla_dump_hlo_as_text --xla_dump_hlo_module_re=.* --xla_gpu_autotune_level=0"
     ours += " --xla_gpu_enable_cub_radix_sort=false"  # the dump does not tell what CUB's kernels touch
+    release, theirs = sys.modules["jax"].__version_info__, os.getenv("XLA_FLAGS", "")
     # A graph's own loops and branches would need kernels to run, so the host carries them out.
-    if sys.modules["jax"].__version_info__ >= (0, 5) and "xla_gpu_enable_command_buffer" not in os.getenv(
-        "XLA_FLAGS", ""
-    ):
+    if release >= (0, 5) and "xla_gpu_enable_command_buffer" not in theirs:
         ours += " --xla_gpu_enable_command_buffer=-CONDITIONAL,-WHILE"
-    os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {ours}".strip()
+    # XLA's own all-reduce has no PTX, and reaches its peers through a table. Later releases use it only where NVML
+    # reports NVLinks, which the virtual one does not.
+    if (0, 7) <= release < (0, 12) and _ONE_SHOT not in theirs:
+        ours += f" --{_ONE_SHOT}=false"
+    os.environ["XLA_FLAGS"] = f"{theirs} {ours}".strip()
     os.environ["NVTX_INJECTION64_PATH"] = DEVICE_PATH
     os.environ["JAX_SKIP_CUDA_CONSTRAINTS_CHECK"] = "1"
     # XLA's allocator fills a table of a thirty-second of what it reserves, which would be 2 GiB of RAM for each GPU.
