@@ -68,6 +68,18 @@ SCENARIO(second_context) {
     writes(NULL, new_buffer("x"));
 }
 
+// A new context lies on top of the current one, until it is popped or destroyed.
+SCENARIO(context_stack) {
+    uintptr_t context = 0;
+    int ordinal = -1;
+    OK(cudaSetDevice(1));
+    OK(CALL(cuCtxCreate_v2, AT(&context), 0, 0));
+    MUST(CALL(cudaGetDevice, AT(&ordinal)) == 0 && ordinal == 0);
+    OK(fixed ? CALL(cuCtxDestroy_v2, context) : CALL(cuCtxPopCurrent_v2, 0));
+    MUST(CALL(cudaGetDevice, AT(&ordinal)) == 0 && ordinal == 1);
+    writes(NULL, new_buffer("x"));
+}
+
 SCENARIO(primary_context_later) {
     uintptr_t context = 0;
     OK(CALL(cuCtxCreate_v2, AT(&context), 0, 0));

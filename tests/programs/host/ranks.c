@@ -144,6 +144,12 @@ static void move_integers(int process, __attribute__((unused)) bool fixed) {
     OK(ncclGather(from, to, 1, INT32, 1, comm, NULL));
     OK(ncclScatter(to, from + 4, 1, INT32, 1, comm, NULL));
     expect(from, rank ? -3 : 1, rank ? -3 : 1);
+    // The first of many results is still there when it is read.
+    char *results = NULL;
+    OK(cudaMalloc(&results, (size_t)4 * BYTES));
+    for (size_t i = 0; i < BYTES / 2; i++)
+        OK(ncclAllReduce(from, results + 8 * i, 2, INT32, 0, comm, NULL));
+    expect(results, -2, -2);
     MUST(ncclCommDestroy(comm) == 0 && ncclCommUserRank(comm, &rank) != 0);
 }
 

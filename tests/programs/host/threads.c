@@ -208,6 +208,19 @@ static void *watch_event(void *context) {
     return context;
 }
 
+static void *wait_for_device(void *context) {
+    OK(cudaDeviceSynchronize());
+    return context;
+}
+
+// Nothing shows which of Python's threads follows it, so the trace says what it takes for granted.
+SCENARIO(unknown_thread_waits) {
+    skew_python_start();
+    writes(new_stream(), x = new_buffer("x"));
+    OK(pthread_join(start(wait_for_device, fixed), NULL));
+    reads(new_stream(), x);
+}
+
 // A thread that Python does not know, such as NCCL's watchdog, is told at last that the write is done.
 SCENARIO(watchdog) {
     skew_python_start();

@@ -1,6 +1,6 @@
 // Calls that succeed and do nothing.
 ACCEPTED(__cudaRegisterFatBinaryEnd) ACCEPTED(__cudaRegisterHostVar) ACCEPTED(__cudaUnregisterFatBinary)
-ACCEPTED(cuCtxDestroy_v2) ACCEPTED(cuCtxSetCacheConfig) ACCEPTED(cuCtxSetLimit) ACCEPTED(cuDevicePrimaryCtxRelease_v2)
+ACCEPTED(cuCtxSetCacheConfig) ACCEPTED(cuCtxSetLimit) ACCEPTED(cuDevicePrimaryCtxRelease_v2)
 ACCEPTED(cuDevicePrimaryCtxSetFlags_v2) ACCEPTED(cuFuncSetAttribute) ACCEPTED(cuFuncSetCacheConfig)
 ACCEPTED(cuGraphUpload) ACCEPTED(cuInit) ACCEPTED(cuKernelSetAttribute) ACCEPTED(cuLibraryUnload)
 ACCEPTED(cuModuleUnload) ACCEPTED(cuPointerSetAttribute)

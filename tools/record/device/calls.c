@@ -93,6 +93,10 @@ __attribute__((constructor)) static void watch_forks(void) {
     pthread_atfork(NULL, NULL, drop_queue);
 }
 
+bool call_is_sync(const char *op) {
+    return strstr(op, "_sync");
+}
+
 // It takes the call's fields.
 static void submit(Call made) {
     Call *call = hold(duplicate(&made, sizeof made));
@@ -109,6 +113,9 @@ static void submit(Call made) {
         release(call);
         return;
     }
+    if (call_is_sync(call->op) && trace_thread_is_bystander())
+        session_assume("A thread that Python does not know waited for the GPU, and the main thread is taken to follow "
+                       "that wait.");
     xla_before_call(call->op, call->has_place ? &call->place : NULL);
     int trace_thread = trace_thread_begin_call(&call->head);
     xla_after_call(call->op);

@@ -17,6 +17,8 @@ void call_write_unlabelled(const char *op, const Place *place, const Text *field
 
 // Such a call whose one field is an event: `record`, `wait` or `event_sync`.
 void call_write_event(const char *op, const Place *place, uint64_t event);
+// Whether this kind of op makes the host wait for the GPU.
+bool call_is_sync(const char *op);
 // For the end of the process.
 void calls_write_queued(void);
 

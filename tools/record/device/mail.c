@@ -9,13 +9,13 @@
 #include <stdio.h>
 #include <unistd.h>
 
-enum { MOST_EXPECTED = 1024, JOINED = -2 };
+enum { JOINED = -2 };
 static const double STUCK_SECONDS = 2, LONGEST_WAIT_SECONDS = 300;
 
 static struct {
     int running; // the file
     pid_t owner;
-    Delivery expected[MOST_EXPECTED];
+    Delivery *expected;
     size_t count;
     char *given_up; // the path of the last message that never came, which a world asks for once for each absent rank
 } mail;
@@ -101,12 +101,6 @@ static Delivery take(size_t index) {
     Delivery delivery = mail.expected[index];
     memmove(mail.expected + index, mail.expected + index + 1, (--mail.count - index) * sizeof delivery);
     return delivery;
-}
-
-void mail_expect(Delivery delivery) {
-    if (mail.count == MOST_EXPECTED)
-        take(0);
-    mail.expected[mail.count++] = delivery;
 }
 
 static int64_t load(const Delivery *delivery, const char *from) {
@@ -238,11 +232,20 @@ void mail_settle(const void *address, size_t bytes) {
     }
 }
 
-void mail_cancel(const void *address, size_t bytes) {
+static void drop_within(const void *address, size_t bytes) {
     for (size_t i = mail.count; i--;) {
         uintptr_t target = (uintptr_t)mail.expected[i].target;
         if (target >= (uintptr_t)address && target + target_bytes(&mail.expected[i]) <= (uintptr_t)address + bytes)
             take(i);
     }
+}
+
+void mail_cancel(const void *address, size_t bytes) {
+    drop_within(address, bytes);
     mail_settle(address, bytes);
+}
+
+void mail_expect(Delivery delivery) {
+    drop_within(delivery.target, target_bytes(&delivery));
+    APPEND(mail.expected, mail.count, delivery);
 }

@@ -43,6 +43,7 @@ typedef struct {
     bool gathers;   // it is one of the broadcasts that make up an all-gather
 } Delivery;
 
+// It takes the place of the earlier deliveries that it would overwrite.
 void mail_expect(Delivery delivery);
 // These bytes are about to be overwritten, so nothing that lies within them need be delivered.
 void mail_cancel(const void *address, size_t bytes);

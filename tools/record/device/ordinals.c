@@ -66,6 +66,10 @@ void set_current_ordinal(int ordinal) {
     ordinals.active[device_gpu(ordinal)] = true;
 }
 
+void restore_current_ordinal(int ordinal) {
+    ordinal_here = ordinal;
+}
+
 bool gpu_is_active(int gpu) {
     return gpu >= 0 && ordinals.active[gpu];
 }

@@ -13,5 +13,7 @@ int current_gpu(void);
 int current_ordinal(void);
 // `ordinal` is one that the program can see.
 void set_current_ordinal(int ordinal);
+// The same without making its GPU active, for a thread that goes back to what it had before.
+void restore_current_ordinal(int ordinal);
 // Whether a thread has selected or used it.
 bool gpu_is_active(int gpu);

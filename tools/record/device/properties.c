@@ -207,10 +207,29 @@ static int make_current(int ordinal) {
     return SUCCESS;
 }
 
+// The ordinals below this thread's current context.
+static _Thread_local int pushed[MOST_PUSHED], push_count;
+
+static int push_context(int ordinal) {
+    if (push_count == MOST_PUSHED)
+        return INVALID_VALUE;
+    int below = current_ordinal(), status = make_current(ordinal);
+    if (status == SUCCESS)
+        pushed[push_count++] = below;
+    return status;
+}
+
 DEVICE_API(cuDevicePrimaryCtxRetain, (note_context(gpu, false), *context = &CONTEXTS[ordinal]), const char **context,
            int ordinal)
-DEVICE_API(cuCtxCreate_v2, (note_context(gpu, true), set_current_ordinal(ordinal), *context = &CONTEXTS[ordinal]),
-           const char **context, UNUSED unsigned flags, int ordinal)
+
+API int cuCtxCreate_v2(const char **context, UNUSED unsigned flags, int ordinal) {
+    LOCKED;
+    if (device_gpu(ordinal) < 0)
+        return fault(INVALID_DEVICE);
+    note_context(device_gpu(ordinal), true);
+    *context = &CONTEXTS[ordinal];
+    return push_context(ordinal);
+}
 
 API int cuCtxCreate_v4(const char **context, UNUSED const void *options, unsigned flags, int ordinal) {
     return cuCtxCreate_v2(context, flags, ordinal);
@@ -232,19 +251,21 @@ API int cuCtxEnablePeerAccess(const char *context, UNUSED unsigned flags) {
     return status;
 }
 
-static _Thread_local int pushed[MOST_PUSHED], push_count;
-
 API int cuCtxPushCurrent_v2(const char *context) {
-    if (push_count == MOST_PUSHED)
-        return INVALID_VALUE;
-    pushed[push_count++] = current_ordinal();
-    return cuCtxSetCurrent(context);
+    return push_context(context ? ordinal_of(context) : current_ordinal());
 }
 
 API int cuCtxPopCurrent_v2(const char **context) {
     if (context)
         cuCtxGetCurrent(context);
-    return push_count ? make_current(pushed[--push_count]) : SUCCESS;
+    if (push_count)
+        restore_current_ordinal(pushed[--push_count]);
+    return SUCCESS;
+}
+
+// It may also wait for the device, which would only add order.
+API int cuCtxDestroy_v2(const char *context) {
+    return ordinal_of(context) == current_ordinal() ? cuCtxPopCurrent_v2(NULL) : SUCCESS;
 }
 
 // Every kernel is a light one, built for this device.

@@ -16,10 +16,6 @@ static _Thread_local struct {
     bool follows_host;
 } self;
 
-static bool is_sync(const char *op) {
-    return strstr(op, "_sync");
-}
-
 void xla_follow_host(void) {
     self.follows_host = true;
 }
@@ -47,7 +43,7 @@ void xla_before_call(const char *op, const Place *place) {
         trace_thread_acquire(self.event);
     self.event = NULL;
     self.follows_host = false;
-    if (is_sync(op) && strcmp(op, "event_sync") != 0)
+    if (call_is_sync(op) && strcmp(op, "event_sync") != 0)
         xla_hurry_callbacks(place, gpu);
 }
 
@@ -56,6 +52,6 @@ void xla_after_call(const char *op) {
         return;
     if (strcmp(op, "alloc") == 0)
         trace_thread_release(&allocated);
-    if (is_sync(op) && !xla_in_program())
+    if (call_is_sync(op) && !xla_in_program())
         trace_thread_release(&awaited);
 }
