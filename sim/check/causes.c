@@ -16,10 +16,16 @@ static const Reported *reported_at(const GArray *findings, uint32_t index) {
     return &g_array_index(findings, Reported, index);
 }
 
+// An unsafe free would be safe if it came after the use.
+static MissingEdge edge_of(const GArray *findings, uint32_t index) {
+    const Finding *finding = reported_at(findings, index)->finding;
+    return finding->kind == WARNING_UNSAFE_FREE ? (MissingEdge){finding->first, finding->second} : finding->missing;
+}
+
 static int compare_later_ops(const void *a, const void *b, void *findings) {
-    const Site *left = &reported_at(findings, *(const uint32_t *)a)->finding->missing.after,
-               *right = &reported_at(findings, *(const uint32_t *)b)->finding->missing.after;
-    return (left->position > right->position) - (left->position < right->position);
+    uint64_t left = edge_of(findings, *(const uint32_t *)a).after.position,
+             right = edge_of(findings, *(const uint32_t *)b).after.position;
+    return (left > right) - (left < right);
 }
 
 static uint64_t queue_key(const Site *site) {
@@ -27,31 +33,56 @@ static uint64_t queue_key(const Site *site) {
            site->gpu;
 }
 
-// Sets `leaders`, by finding.
+static uint64_t queues_key(const MissingEdge *edge) {
+    return id_hash(queue_key(&edge->before)) ^ queue_key(&edge->after);
+}
+
+static uint64_t line_wait_key(const GArray *findings, uint32_t index) {
+    MissingEdge edge = edge_of(findings, index);
+    return id_hash(queues_key(&edge)) + reported_at(findings, index)->text->cause.wait_at;
+}
+
+// A wait is made each time that its line runs. So a finding that would need a `record_stream` needs none if another
+// asks for a wait between the same streams at its later op's line. Returns, by finding, the one whose cure it takes.
+static uint32_t *find_curers(const GArray *findings) {
+    uint32_t *curers = forest_new(findings->len);
+    IdMap waits = {0};
+    for (uint32_t i = findings->len; i--;)
+        if (reported_at(findings, i)->text->cause.is_wait)
+            idmap_put(&waits, line_wait_key(findings, i), GUINT_TO_POINTER(i + 1));
+    for (uint32_t i = 0; i < findings->len; i++) {
+        const CauseKey *key = &reported_at(findings, i)->text->cause;
+        uint32_t wait =
+            key->wait_at && !key->is_wait ? GPOINTER_TO_UINT(idmap_get(&waits, line_wait_key(findings, i))) : 0;
+        curers[i] = wait ? wait - 1 : i;
+    }
+    idmap_clear(&waits, NULL);
+    return curers;
+}
+
+// Each of `leaders`, by finding, is at first that finding itself.
 static void choose_leaders(const GArray *findings, uint32_t *leaders) {
-    g_autoptr(GArray) order = g_array_new(false, false, sizeof(uint32_t));
-    for (uint32_t i = 0; i < findings->len; i++)
-        g_array_append_val(order, i);
+    g_autoptr(GArray) order = g_array_append_vals(g_array_new(false, false, sizeof(uint32_t)), leaders, findings->len);
     g_array_sort_with_data(order, compare_later_ops, (void *)findings);
+    g_autofree uint32_t *curers = find_curers(findings);
     IdMap by_key = {0}, waits = {0};
     for (uint32_t k = 0; k < order->len; k++) {
-        uint32_t index = leaders[g_array_index(order, uint32_t, k)] = g_array_index(order, uint32_t, k);
-        const CauseKey *key = &reported_at(findings, index)->text->cause;
-        const MissingEdge *edge = &reported_at(findings, index)->finding->missing;
+        uint32_t index = g_array_index(order, uint32_t, k);
+        const CauseKey *key = &reported_at(findings, curers[index])->text->cause;
+        MissingEdge edge = edge_of(findings, index);
         if (!key->at)
             continue;
-        Wait *wait = edge->before.op ? idmap_ensure(&waits, id_hash(queue_key(&edge->before)) ^ queue_key(&edge->after),
-                                                    sizeof(Wait))
-                                     : NULL;
+        Wait *wait = edge.before.op ? idmap_ensure(&waits, queues_key(&edge), sizeof(Wait)) : NULL;
         uint32_t known = GPOINTER_TO_UINT(idmap_get(&by_key, id_pair(key->at, key->kind)));
-        if (!known && wait && edge->before.position < wait->reach) {
+        if (!known && wait && edge.before.position < wait->reach) {
             leaders[index] = wait->leader;
             continue;
         }
-        leaders[index] = known ? known - 1 : index;
+        leaders[index] = known ? known - 1 : forest_root(leaders, curers[index]);
         idmap_put(&by_key, id_pair(key->at, key->kind), GUINT_TO_POINTER(leaders[index] + 1));
-        if (wait && key->reach > wait->reach)
-            *wait = (Wait){key->reach, leaders[index]};
+        uint64_t reach = key->is_wait ? edge.after.position : key->reach;
+        if (wait && reach > wait->reach)
+            *wait = (Wait){reach, leaders[index]};
     }
     idmap_clear(&by_key, NULL);
     idmap_clear(&waits, g_free);
@@ -64,7 +95,7 @@ static void join_by_block(const GArray *findings, uint32_t *leaders) {
         const Reported *reported = reported_at(findings, i);
         if (!reported->text->cause.freed)
             continue;
-        uint64_t use = id_pair(reported->text->cause.freed->line, reported->finding->missing.before.op->stream);
+        uint64_t use = id_pair(reported->text->cause.freed->line, edge_of(findings, i).before.op->stream);
         uint32_t known = GPOINTER_TO_UINT(idmap_get(&uses, use));
         if (known)
             forest_join(leaders, i, known - 1);
@@ -81,14 +112,38 @@ static bool is_new(IdMap *seen, uint32_t cause, uint32_t thing) {
     return !known;
 }
 
-Causes causes_find(const GArray *findings, uint32_t ranks) {
-    Causes causes = {g_array_new(false, false, sizeof(SourceCause)), g_new0(uint32_t, findings->len)};
-    g_autofree uint32_t *leaders = g_new0(uint32_t, findings->len);
+static uint32_t *find_leaders(const GArray *findings) {
+    uint32_t *leaders = forest_new(findings->len);
     choose_leaders(findings, leaders);
     join_by_block(findings, leaders);
+    return leaders;
+}
+
+// Groups the findings and the warnings together, and sees which warnings fall in with a finding.
+static void set_cured_with(const SkewCheck *check, const Causes *causes) {
+    uint32_t count = check->findings->len;
+    g_autoptr(GArray) both =
+        g_array_append_vals(g_array_copy(check->findings), check->warnings->data, check->warnings->len);
+    g_autofree uint32_t *leaders = find_leaders(both), *first_findings = g_new(uint32_t, both->len);
+    for (uint32_t i = 0; i < both->len; i++)
+        first_findings[i] = NO_FINDING;
+    for (uint32_t i = count; i--;)
+        first_findings[leaders[i]] = i;
+    for (SourceCause *cause = (SourceCause *)causes->all->data, *end = cause + causes->all->len; cause < end; cause++)
+        cause->cured_with = first_findings[leaders[count + cause->leader]];
+    for (uint32_t i = 0; i < check->warnings->len; i++)
+        if (first_findings[leaders[count + i]] == NO_FINDING)
+            g_array_index(causes->all, SourceCause, causes->of[i]).cured_with = NO_FINDING;
+}
+
+Causes causes_find(const SkewCheck *check, const GArray *findings) {
+    uint32_t ranks = check->plan->ranks;
+    Causes causes = {g_array_new(false, false, sizeof(SourceCause)), g_new0(uint32_t, findings->len)};
+    g_autofree uint32_t *leaders = find_leaders(findings);
     for (uint32_t i = 0; i < findings->len; i++)
         if (leaders[i] == i)
-            causes.of[i] = g_array_append_vals(causes.all, &(SourceCause){.leader = i}, 1)->len - 1;
+            causes.of[i] =
+                g_array_append_vals(causes.all, &(SourceCause){.leader = i, .cured_with = NO_FINDING}, 1)->len - 1;
     IdMap buffers = {0}, affected = {0};
     for (uint32_t i = 0; i < findings->len; i++) {
         const Finding *finding = reported_at(findings, i)->finding;
@@ -101,6 +156,8 @@ Causes causes_find(const GArray *findings, uint32_t ranks) {
     }
     idmap_clear(&buffers, NULL);
     idmap_clear(&affected, NULL);
+    if (findings == check->warnings && findings->len && check->findings->len)
+        set_cured_with(check, &causes);
     return causes;
 }
 

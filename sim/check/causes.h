@@ -4,9 +4,13 @@
 
 #include "sim/check/check.h"
 
+#define NO_FINDING UINT32_MAX
+
 typedef struct {
     uint32_t leader; // the index of the finding that stands for the rest: the one at which the cure belongs
     uint32_t findings, buffers, ranks; // how many of each it has
+    // For warnings: a finding whose cure would also remove them all, or NO_FINDING. Reports then tell only of that one.
+    uint32_t cured_with;
 } SourceCause;
 
 typedef struct {
@@ -14,8 +18,8 @@ typedef struct {
     uint32_t *of; // by finding: the index of its cause
 } Causes;
 
-// `findings` holds Reported. One that has no source location is a cause of its own.
-Causes causes_find(const GArray *findings, uint32_t ranks);
+// `findings` is one of the check's lists. One that has no source location is a cause of its own.
+Causes causes_find(const SkewCheck *check, const GArray *findings);
 void causes_clear(Causes *causes);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Causes, causes_clear)
 

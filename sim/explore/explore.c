@@ -70,7 +70,7 @@ static bool seek_witnesses(SkewExplore *explore, const SkewExploreOptions *optio
         g_array_append_vals(explore->witnesses, &(Witness){.status = WITNESS_NOT_SOUGHT}, 1);
         outcome_init(&g_array_index(explore->witnesses, Witness, i).outcome);
     }
-    g_auto(Causes) causes = causes_find(check->findings, check->plan->ranks);
+    g_auto(Causes) causes = causes_find(check, check->findings);
     uint64_t cheap = MIN(SEARCH_BUDGET / (check->plan->op_count + check->all->instances + 1), MOST_FINDINGS_SEARCHED);
     uint32_t leaders = MIN(causes.all->len, MAX(cheap, CAUSES_ALWAYS_SEARCHED));
     Seeker seeker = {

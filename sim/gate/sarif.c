@@ -227,10 +227,11 @@ void sarif_add_check(Sarif *sarif, const Checked *checked) {
     const SkewCheck *check = checked->check;
     for (int firm = 1; firm >= 0; firm--) {
         const GArray *findings = firm ? check->findings : check->warnings;
-        g_auto(Causes) causes = causes_find(findings, check->plan->ranks);
+        g_auto(Causes) causes = causes_find(check, findings);
         for (uint32_t i = 0; i < causes.all->len; i++)
-            add_result(sarif, checked, &g_array_index(findings, Reported, causes_at(&causes, i)->leader),
-                       causes_at(&causes, i)->findings, firm);
+            if (causes_at(&causes, i)->cured_with == NO_FINDING)
+                add_result(sarif, checked, &g_array_index(findings, Reported, causes_at(&causes, i)->leader),
+                           causes_at(&causes, i)->findings, firm);
     }
 }
 

@@ -43,6 +43,8 @@ static void add_site(cJSON *object, const char *key, const SkewSite *site) {
 }
 
 static void add_edits(cJSON *finding, const GArray *edits) {
+    static const char *const places[] = {
+        [EDIT_BEFORE] = "before", [EDIT_AFTER] = "after", [EDIT_LOOP_END] = "loop_end", [EDIT_ASSIGN] = "assign"};
     cJSON *list = cJSON_AddArrayToObject(finding, "edits");
     for (uint32_t i = 0; i < edits->len; i++) {
         const SourceEdit *edit = &g_array_index(edits, SourceEdit, i);
@@ -51,7 +53,7 @@ static void add_edits(cJSON *finding, const GArray *edits) {
         cJSON *json = json_append_object(list);
         add_text(json, "path", edit->path);
         json_add_integer(json, "line", edit->line);
-        add_text(json, "place", edit->place == EDIT_BEFORE ? "before" : "after");
+        add_text(json, "place", places[edit->place]);
         add_text(json, "code", edit->code);
         add_text(json, "fallback", edit->fallback);
     }
@@ -59,7 +61,7 @@ static void add_edits(cJSON *finding, const GArray *edits) {
 
 // Each finding has the index of the one that stands for its cause.
 static void add_findings(cJSON *list, const SkewCheck *check, const GArray *findings) {
-    g_auto(Causes) causes = causes_find(findings, check->plan->ranks);
+    g_auto(Causes) causes = causes_find(check, findings);
     for (uint32_t i = 0; i < findings->len; i++) {
         const Reported *reported = &g_array_index(findings, Reported, i);
         cJSON *json = json_append_object(list);
@@ -76,6 +78,8 @@ static void add_findings(cJSON *list, const SkewCheck *check, const GArray *find
         add_text(json, "fix", reported->text->fix);
         const SourceCause *cause = causes_at(&causes, causes.of[i]);
         json_add_integer(json, "cause", cause->leader);
+        if (cause->cured_with != NO_FINDING)
+            json_add_integer(json, "cured_with", cause->cured_with);
         g_autofree char *rest = cause->leader == i ? cause_describe_rest(cause) : NULL;
         if (rest)
             add_text(json, "stands_for", rest);
@@ -128,23 +132,26 @@ static void print_finding(const Reported *reported, const FindingPrinter *printe
         fprintf(out, "  fix: %s\n", reported->text->fix);
 }
 
-static void print_omitted(const GArray *findings, const char *prefix, FILE *out) {
-    if (findings->len > MOST_FINDINGS_PRINTED)
+static void print_omitted(uint32_t count, const char *prefix, FILE *out) {
+    if (count > MOST_FINDINGS_PRINTED)
         fprintf(out, "%sand %s more; --json lists them all\n\n", prefix,
-                text_count(findings->len - MOST_FINDINGS_PRINTED).text);
+                text_count(count - MOST_FINDINGS_PRINTED).text);
 }
 
 void report_causes(const SkewCheck *check, const GArray *findings, const FindingPrinter *printer, FILE *out) {
-    g_auto(Causes) causes = causes_find(findings, check->plan->ranks);
-    for (uint32_t i = 0; i < MIN(causes.all->len, MOST_FINDINGS_PRINTED); i++) {
+    g_auto(Causes) causes = causes_find(check, findings);
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < causes.all->len; i++) {
         const SourceCause *cause = causes_at(&causes, i);
+        if (cause->cured_with != NO_FINDING || count++ >= MOST_FINDINGS_PRINTED)
+            continue;
         g_autofree char *rest = cause_describe_rest(cause);
         print_finding(&g_array_index(findings, Reported, cause->leader), printer, rest, out);
         if (printer->after)
             printer->after(printer->context, cause->leader, out);
         fputc('\n', out);
     }
-    print_omitted(causes.all, printer->prefix, out);
+    print_omitted(count, printer->prefix, out);
 }
 
 void report_findings(const SkewCheck *check, const char *system, FILE *out) {
@@ -157,7 +164,7 @@ void report_assumptions(const Program *program, FILE *out) {
 
 // The headline of each cause, and why it is accepted.
 static void print_accepted(const SkewCheck *check, FILE *out) {
-    g_auto(Causes) causes = causes_find(check->accepted, check->plan->ranks);
+    g_auto(Causes) causes = causes_find(check, check->accepted);
     for (uint32_t i = 0; i < MIN(causes.all->len, MOST_FINDINGS_PRINTED); i++) {
         const Reported *reported = &g_array_index(check->accepted, Reported, causes_at(&causes, i)->leader);
         const SkewFinding *shown = &reported->shown;
@@ -165,7 +172,7 @@ static void print_accepted(const SkewCheck *check, FILE *out) {
         fprintf(out, "accepted: %s, lines %u and %u: %s\n  reason: %s\n\n", shown->kind, shown->first.line,
                 shown->second.line, reported->text->headline, reason);
     }
-    print_omitted(causes.all, "accepted: ", out);
+    print_omitted(causes.all->len, "accepted: ", out);
 }
 
 ShortText report_accepted(size_t races, size_t all) {
@@ -183,7 +190,7 @@ size_t report_count_races(const GArray *findings) {
 
 void report_verdict(const SkewCheck *check, FILE *out) {
     const Plan *plan = check->plan;
-    g_auto(Causes) causes = causes_find(check->findings, plan->ranks);
+    g_auto(Causes) causes = causes_find(check, check->findings);
     uint32_t count = causes.all->len, accepted = check->accepted ? check->accepted->len : 0;
     const char *other = accepted ? "other " : "";
     fprintf(out, "%s: ", VERDICT_NAMES[check->verdict]);

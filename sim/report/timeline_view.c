@@ -41,7 +41,7 @@ static void sites_of(const TimelineView *view, const Outcome *outcome, uint32_t 
 }
 
 static void find_pairs(TimelineView *view, const Outcome *outcome) {
-    g_auto(Causes) causes = causes_find(view->run->check->findings, view->run->check->plan->ranks);
+    g_auto(Causes) causes = causes_find(view->run->check, view->run->check->findings);
     uint32_t count = MIN(causes.all->len, MOST_FINDINGS_DRAWN);
     IdMap wanted = {0}; // to its span plus 1
     Site sites[4];

@@ -93,7 +93,7 @@ static const struct {
      "default-in-capture", "CUDA refuses"},
 
     {ONE FREED_IN_USE HAND_OUT(HALF_Y) WRITE("default", HALF_Y), "clean", "unsafe-free",
-     "'x' (64 B) goes back to the pool of stream default while stream s may still use it"},
+     "'x' (64 B) goes back to the pool of the default stream while stream 's' may still use it"},
     {ONE FREED_IN_USE HAND_OUT(HALF_Y) JOIN WRITE("default", HALF_Y), "clean", "", NULL},
     {ONE FREED_IN_USE HAND_OUT("'y'") WRITE("default", "'y'"), "clean", "", NULL},
     {ONE FREED_IN_USE HAND_OUT("'x'") WRITE("default", "'x'"), "race WAR x 4 7", "", ""},

@@ -37,6 +37,32 @@ class Edits(unittest.TestCase):
         patched = apply(source, [Edit(4, "before", WAIT, "torch.wait()")])
         self.assertEqual(patched, "def h():\n  s = 1\ndef g():\n  import torch\n  torch.wait()\n  f()\n")
 
+    def test_a_wait_follows_the_statement_that_gives_it_its_work(self):
+        cases = [
+            ("s = f()\ng()\n", 1, "after", "s = f()\ns.wait()\ng()\n"),
+            ("while a:\n  s = f()\n  g()\nh()\n", 2, "loop_end", "while a:\n  s = f()\n  g()\n  s.wait()\nh()\n"),
+            (
+                "while a:\n def h():\n  s = f()\n  g()\n",
+                3,
+                "loop_end",
+                "while a:\n def h():\n  s = f()\n  s.wait()\n  g()\n",
+            ),
+        ]
+        for source, line, place, expected in cases:
+            with self.subTest(source):
+                self.assertEqual(apply(source, [Edit(line, place, WAIT, None)]), expected)
+
+    def test_a_dropped_result_is_kept_under_a_name_that_is_free(self):
+        edits = [Edit(2, "assign", "s", None), Edit(4, "before", WAIT, None)] * 2
+        self.assertEqual(apply("if a:\n  f(\n  1)\ng()\n", edits), "if a:\n  s = f(\n  1)\ns.wait()\ng()\n")
+        self.assertEqual(apply("s = 1\nf(\n  1)\ng(s)\n", edits), "s = 1\ns2 = f(\n  1)\ns2.wait()\ng(s)\n")
+        inner = "h(\n  f()\n)\ng()\n"
+        self.assertEqual(apply(inner, edits), inner)
+
+    def test_a_loop_over_works_leaves_the_programs_variables_alone(self):
+        patched = apply("s, work = [], 1\ng(work)\n", [Edit(2, "before", "for work in s: work.wait()", None)])
+        self.assertEqual(patched, "s, work = [], 1\nfor work2 in s:\n    work2.wait()\ng(work)\n")
+
     def test_an_edit_is_not_made_twice(self):
         source = "s = 1\ns.wait()\nf()\n"
         self.assertEqual(apply(source, [Edit(3, "before", WAIT, None)]), source)

@@ -12,7 +12,7 @@ from suite import BUILD, TRACES, expected_of, name_of, picked_rows
 LONGEST_FINDING = 20
 # These have several faults by design, or one whose cure differs between a rank and its peers.
 SEVERAL = ("host_operands.", "symmetric_memory.two_shot.")
-# The call that a patch must add, for the programs whose fixed form adds a wait or a record_stream.
+# What a patch must add, for the programs whose fixed form adds a wait or a record_stream.
 CURES = {
     "async_all_reduce": "work.wait()",
     "compiled_output": "side.wait_stream(torch.cuda.current_stream())",
@@ -27,6 +27,10 @@ CURES = {
     "shared_bucket_refilled": "torch.cuda.current_stream().synchronize()",
     "unsafe_free_not_reused": "x.record_stream(side)",
     "wait_on_other_stream": "statistic.record_stream(side)",
+    "works.dropped": "work = dist.all_reduce(\n+    work.wait()",
+    "works.listed": "for work in handles:\n+        work.wait()",
+    "works.ring": "for work in requests:\n+            work.wait()",
+    "works.wrapped": "self.pending.wait()",
 }
 
 
@@ -37,16 +41,16 @@ def skew(*arguments):
 def fault_of(trace):
     """What is wrong with the advice for a trace, or None."""
     done = skew("check", trace)
-    findings = done.stdout.split("\n\n")[:-1] or re.findall(r"(?ms)^warning: unsafe-free.*?\n\n", done.stderr)
+    findings = done.stdout.split("\n\n")[:-1] + re.findall(r"(?ms)^warning: unsafe-free.*?\n\n", done.stderr)
     several = len(findings) > 1 and not trace.name.startswith(SEVERAL)
     if several or any(len(finding.splitlines()) > LONGEST_FINDING for finding in findings):
         return f"it is not one short finding:\n{done.stdout}{done.stderr}"
-    cure = CURES.get(trace.name.partition(".")[0])
+    cure = next((cure for name, cure in CURES.items() if trace.name.startswith(f"{name}.")), None)
     if not cure:
         return None
     done = skew("fix", "--patch", trace)
     added = re.findall(r"(?m)^\+(?!\+\+).*", done.stdout)
-    if done.returncode or len(added) != 1 or cure not in added[0]:
+    if done.returncode or len(added) != len(cure.splitlines()) or cure not in "\n".join(added):
         return f"its patch is not {cure}, or is not proved:\n{done.stdout}{done.stderr}"
     return None
 
@@ -54,7 +58,7 @@ def fault_of(trace):
 def main():
     right = True
     for row in picked_rows():
-        if "broken" in row["argument"].split() and expected_of(row) != "clean":
+        if ("broken" in row["argument"].split() or row.get("packages")) and expected_of(row) != "clean":
             for trace in sorted(TRACES.glob(f"{name_of(row)}.*jsonl")):
                 fault = fault_of(trace)
                 print(f"FAILED  {trace.name}: {fault}" if fault else f"ok      the advice for {trace.name}", flush=True)

@@ -10,9 +10,16 @@ from pathlib import Path
 from support.support import BUILD, SOURCE, main, run
 
 PROGRAMS = SOURCE / "tests/programs"
+# The broken programs that lack more than one wait.
+CAUSES = {"peer_ring": 2}
 
 
 class CudaPrograms(unittest.TestCase):
+    def assert_short_findings(self, report, count):
+        findings = report.split("\n\n")[:-1]
+        self.assertEqual(len(findings), count, report)
+        self.assertLessEqual(max(len(finding.splitlines()) for finding in findings), 20, report)
+
     def record(self, row):
         program = BUILD / "tests/programs" / Path(row["program"]).stem
         if not program.exists():
@@ -26,6 +33,8 @@ class CudaPrograms(unittest.TestCase):
             report = json.loads(checked.stdout)
             kinds = {finding["kind"] for finding in report["findings"]} or {report["verdict"]}
             self.assertEqual(kinds, {row["verdict"]})
+            if "broken" in arguments[:1] and report["findings"]:
+                self.assert_short_findings(run(BUILD / "skew", "check", trace, status=1), CAUSES.get(program.name, 1))
             if row["trace_has"] != "-":
                 self.assertIn(row["trace_has"], trace.read_text())
             if row["verdict"] == "clean":

@@ -16,6 +16,12 @@ SOURCE = [
     "del x",
     "side, stream1 = Stream(), Stream()",
     "self.copy = Stream()",
+    "handles.append(dist.all_reduce(x, async_op=True))",
+    "dist.all_reduce(x, async_op=True)",
+    "return dist.all_reduce(x, async_op=True)",
+    "requests = dist.batch_isend_irecv(ops)",
+    "pairs.append((dist.all_reduce(x, async_op=True), x))",
+    "y = h(x)",
 ]
 PIPELINE = [
     "schedules.py:460 in _batch_p2p",
@@ -29,6 +35,28 @@ def op(kind, line=None, **fields):
 
 def kernel(line, stream="default", **accesses):
     return op("kernel", line, name="k", us=1, stream=stream, **accesses)
+
+
+def asynchronous(*frames):
+    at = [f"train.py:{frame}" for frame in frames]
+    return [
+        op("record", event="e"),
+        op("wait", name="all_reduce", event="e", stream="stream1", at=at),
+        op("all_reduce", stream="stream1", src="x", dst="x", bytes=64, at=at),
+    ]
+
+
+def reuse(buffer, reader, writer):
+    """The allocator hands out a block of the default stream that `reader` still uses, or with no `writer` another."""
+    block = {"buf": buffer, "bytes": 32}
+    other = block if writer else block | {"offset": 32}
+    return [
+        op("cache_alloc", dst=block),
+        kernel(reader, "side", reads=[block]),
+        op("cache_free", 5, dst=block),
+        op("cache_alloc", 4, dst=other),
+        kernel(writer or 4, writes=[other]),
+    ]
 
 
 class Advice(unittest.TestCase):
@@ -152,13 +180,74 @@ class Advice(unittest.TestCase):
         self.assertIn("faulty: 2 findings", self.skew("check", ops))
 
     def test_an_asynchronous_collective_needs_its_wait(self):
-        ops = [
-            op("record", event="e"),
-            op("wait", 1, name="all_reduce", event="e", stream="stream1"),
-            op("all_reduce", 1, stream="stream1", src="x", dst="x", bytes=64),
-            kernel(3, reads=["x"]),
-        ]
+        ops = [*asynchronous("1 in main"), kernel(3, reads=["x"])]
         self.assert_cure(ops, "call work.wait() before train.py:3", ("before", 3, "work.wait()"))
+
+    def test_a_work_is_called_as_the_program_keeps_it(self):
+        use = kernel(13, reads=["x"])
+        for line, variable in [(8, "handles"), (11, "requests")]:
+            code = f"for work in {variable}: work.wait()"
+            self.assert_cure([*asynchronous(f"{line} in main"), use], f"add `{code}` before", ("before", 13, code))
+        wrapped = [*asynchronous("10 in start", "1 in main"), use]
+        self.assert_cure(wrapped, "call work.wait() before train.py:13", ("before", 13, "work.wait()"))
+        dropped = [*asynchronous("9 in main"), use]
+        self.assert_cure(dropped, "keep the work that train.py:9 returns, and call", ("before", 13, "work.wait()"))
+        self.assertRegex(self.skew("check", dropped, "--json"), r'"place":\s*"assign"')
+        self.assertNotIn("edits", self.skew("check", [*asynchronous("12 in main"), use], "--json"))
+
+    def test_a_work_is_waited_for_where_it_has_its_name(self):
+        start, code = asynchronous("1 in main"), "work.wait()"
+        forward = kernel(None, reads=["x"], at=["train.py:13 in Net.forward", "train.py:4 in main"])
+        self.assert_cure([*start, forward], f"call {code} before train.py:4", ("before", 4, code))
+        self.assert_cure(
+            [*asynchronous("1 in start"), forward],
+            f"call {code} after train.py:1, or at the latest before train.py:13",
+            ("after", 1, code),
+        )
+        other = [step | {"src": "w", "dst": "w"} if "dst" in step else step for step in start]
+        self.assert_cure(
+            [*start, kernel(3), *other, kernel(3, reads=["x"])],
+            f"call {code} after train.py:1, before the next iteration begins",
+            ("loop_end", 1, code),
+        )
+
+    def test_a_warning_that_a_findings_cure_removes_is_not_told_again(self):
+        def warnings(ops):
+            return [warning.get("cured_with") for warning in json.loads(self.skew("check", ops, "--json"))["warnings"]]
+
+        def told(ops):
+            with tempfile.TemporaryDirectory() as folder:
+                self.skew("check", ops, "--sarif", Path(folder, "s"), "--html", Path(folder, "h"))
+                return ["goes back to the pool" in Path(folder, name).read_text() for name in "sh"]
+
+        same_line = [*reuse("x", 3, 4), op("device_sync"), *reuse("w", 3, None)]
+        self.assertEqual((warnings(same_line), told(same_line)), ([0], [False, False]))
+        other_line = [*reuse("x", 3, 4), op("device_sync"), *reuse("w", 2, None)]
+        self.assertEqual((warnings(other_line), told(other_line)), ([None], [True, True]))
+        unjoined = reuse("w", 3, None)
+        unjoined[2:2] = [kernel(3, "side", writes=["x"]), kernel(13, reads=["x"])]
+        self.assertEqual(warnings(unjoined), [0])
+
+    def test_a_wait_also_cures_a_block_that_its_line_gets_too_early(self):
+        def race(line):
+            return [*reuse("w", 3, 4), op("device_sync"), kernel(2, "side", writes=["x"]), kernel(line, reads=["x"])]
+
+        code = "torch.cuda.current_stream().wait_stream(side)"
+        self.assertIn("gives 1 more", self.assert_cure(race(4), f"call {code} before train.py:4", ("before", 4, code)))
+        self.assertIn("faulty: 2 findings", self.skew("check", race(13)))
+
+    def test_a_stream_with_no_variable_is_the_current_one_where_it_is_left(self):
+        switch = op("host", 2, name="set_stream")
+        write, read = kernel(3, "stream7", writes=["x"]), kernel(4, "side", reads=["x"])
+        code = "side.wait_stream(torch.cuda.current_stream())"
+        self.assert_cure([write, switch, read], f"call {code} before train.py:2", ("before", 2, code))
+        self.assertIn("fix: keep stream7 in a variable, and", self.skew("check", [write, switch, switch, read]))
+
+    def test_a_process_with_several_gpus_says_whose_stream_it_means(self):
+        remote = {"buf": "x", "gpu": 1}
+        ops = [kernel(3, writes=[remote]) | {"gpu": 1, "rank": 0}, kernel(4, "side", reads=[remote]) | {"rank": 0}]
+        code = "side.wait_stream(torch.cuda.default_stream(1))"
+        self.assert_cure(ops, f"call {code} before train.py:4", ("before", 4, code))
 
     def test_a_copy_into_a_peer_names_both_ranks(self):
         ops = [op("memcpy", 3, rank=0, src="w", dst={"buf": "x", "gpu": 1}), kernel(4, reads=["x"], rank=1)]

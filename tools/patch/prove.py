@@ -45,7 +45,7 @@ def read_report(done: subprocess.CompletedProcess[str], mirror: Mirror | None = 
     findings: list[dict[str, Any]] = report["findings"]
     advised = defaultdict(list)
     for entries in (findings, report["warnings"]):
-        for finding in (entry for entry in entries if "edits" in entry):
+        for finding in (entry for entry in entries if "edits" in entry and "cured_with" not in entry):
             # A cause can need one edit for each of several tensors, all at its own place.
             places = {(edit["path"], edit["line"]) for edit in entries[finding["cause"]].get("edits", [])}
             for edit in (edit for edit in finding["edits"] if (edit["path"], edit["line"]) in places):
@@ -128,7 +128,7 @@ def prove(patch: Patch, trace: str) -> int:
         lead = (
             "the patch is not proved. With it, and by its line numbers,"
             if patch.files
-            else "skew can write no patch, and"
+            else "no patch can be written, and"
         )
         print(f"skew: {lead} the verdict is {report.verdict}", *report.messages, sep="\n\n", file=sys.stderr)
     return STATUSES[report.verdict]

@@ -2,6 +2,7 @@
 #include "sim/report/finding/cure.h"
 #include "sim/report/finding/draft.h"
 #include "sim/report/finding/location.h"
+#include "sim/report/finding/work_holder.h"
 
 #include <string.h>
 
@@ -12,6 +13,7 @@ typedef struct {
     const SourceLocation *home;    // in the code that the cure belongs to; no location stands for each op's innermost
     SourceLocation earlier, later; // of the two ops, in that code
     Cure cure;
+    const WorkHolder *holder; // for CURE_WAIT_WORK
     bool python;
 } Advice;
 
@@ -30,17 +32,12 @@ static SourceLocation where_made(const Program *program, uint32_t rank, Name str
     return made ? location_of_user(program, made) : (SourceLocation){0};
 }
 
-static bool line_has(const SourceLocation *location, const char *word) {
-    g_autofree char *line = location_text(location);
-    return line && strstr(line, word);
-}
-
 // The stream's variable, or NULL. `stream1` is one only if the line that made the stream has that word.
 static char *stream_variable(const Program *program, uint32_t rank, Name stream) {
     const char *name = program_show(program, stream);
     bool doubted = name_is_made_up(name);
     g_auto(SourceLocation) made = doubted ? where_made(program, rank, stream) : (SourceLocation){0};
-    return !doubted || line_has(&made, name) ? g_strndup(name, strcspn(name, "#")) : NULL;
+    return !doubted || location_has(&made, name) ? g_strndup(name, strcspn(name, "#")) : NULL;
 }
 
 char *advice_tensor(const Finding *finding, const Program *program, int side) {
@@ -48,11 +45,15 @@ char *advice_tensor(const Finding *finding, const Program *program, int side) {
     return name_is_made_up(name) ? NULL : g_strndup(name, strcspn(name, "#"));
 }
 
+static char *show_place(const Advice *advice, const Op *op, const SourceLocation *location) {
+    GString *out = g_string_new(NULL);
+    location_append(out, advice->program, op, location);
+    return g_string_free(out, false);
+}
+
 static char *place_of(const Advice *advice, const Op *op) {
     g_auto(SourceLocation) location = location_of_call(advice->program, op, advice->home);
-    GString *out = g_string_new(NULL);
-    location_append(out, advice->program, op, &location);
-    return g_string_free(out, false);
+    return show_place(advice, op, &location);
 }
 
 char *advice_queue(const Program *program, const Site *site) {
@@ -99,18 +100,19 @@ static void tell_origin(const Advice *advice, const Site *site) {
     text_line(advice->text, "%s was made at %s.", queue, place);
 }
 
-// How Python code names a stream. One with no variable gets `otherwise`.
-static char *stream_code(const Advice *advice, Name stream, const char *otherwise) {
-    char *variable = stream_variable(advice->program, advice->before->rank, stream);
-    return variable ? variable : g_strdup(stream == NAME_DEFAULT ? "torch.cuda.default_stream()" : otherwise);
+// A call of torch.cuda.current_stream or default_stream for the earlier op's GPU. A process that drives several GPUs
+// must say which.
+static char *stream_call(const Advice *advice, const char *which) {
+    uint32_t gpu = advice->before->gpu;
+    return gpu == advice->before->rank && gpu == advice->after->gpu
+               ? g_strdup_printf("torch.cuda.%s_stream()", which)
+               : g_strdup_printf("torch.cuda.%s_stream(%u)", which, gpu);
 }
 
-// The first group of `pattern` in the text of a source line, or NULL.
-static char *find_in_line(const SourceLocation *location, const char *pattern) {
-    g_autofree char *line = location_text(location);
-    g_autoptr(GRegex) regex = g_regex_new(pattern, 0, 0, NULL);
-    g_autoptr(GMatchInfo) match = NULL;
-    return line && g_regex_match(regex, line, 0, &match) ? g_match_info_fetch(match, 1) : NULL;
+// How Python code names a stream of the earlier op's GPU, or NULL.
+static char *stream_code(const Advice *advice, Name stream) {
+    char *variable = stream_variable(advice->program, advice->before->rank, stream);
+    return variable || stream != NAME_DEFAULT ? variable : stream_call(advice, "default");
 }
 
 // `fallback` may be NULL.
@@ -126,15 +128,15 @@ static void add_call(const Advice *advice, const char *object, const char *metho
     add_edit(advice, &advice->later, EDIT_BEFORE, code, NULL);
 }
 
-// The code that can name a stream: the module or the function that made it, or for `self.stream` that class.
+// The code that can name a stream or a work: the module or the function that made it, or for `self.stream` that class.
 typedef struct {
     SourceLocation made;
     const char *variable;
     const char *earlier_stack; // a wait before one of these lines would come before the earlier op too
-} StreamScope;
+} VariableScope;
 
 static bool can_name(const SourceLocation *place, const void *context) {
-    const StreamScope *scope = context;
+    const VariableScope *scope = context;
     const char *maker = scope->made.function;
     size_t length = g_str_has_prefix(scope->variable, "self.") ? strcspn(maker, ".") : strlen(maker);
     return place->function && !place->backward && strcmp(place->file, scope->made.file) == 0 &&
@@ -144,7 +146,7 @@ static bool can_name(const SourceLocation *place, const void *context) {
 
 static bool can_wait_before(const SourceLocation *place, const void *scope) {
     g_autofree char *frame = g_strdup_printf("%s:%u ", place->file, place->line);
-    return can_name(place, scope) && !strstr(((const StreamScope *)scope)->earlier_stack, frame);
+    return can_name(place, scope) && !strstr(((const VariableScope *)scope)->earlier_stack, frame);
 }
 
 // Makes the default stream wait at a line that can name the awaited stream, if the later op's own line cannot. That is
@@ -155,11 +157,11 @@ static bool advise_wait_elsewhere(const Advice *advice) {
     const Cure *cure = &advice->cure;
     g_autofree char *variable = stream_variable(program, advice->before->rank, cure->stream);
     g_auto(SourceLocation) made = where_made(program, advice->before->rank, cure->stream), place = {0};
-    StreamScope scope = {made, variable, program_text(program, program_stack(program, advice->before->op))};
+    VariableScope scope = {made, variable, program_text(program, program_stack(program, advice->before->op))};
     if (!variable || !made.path || !made.function || advice->after->op->stream != NAME_DEFAULT)
         return false;
     if (!cure->rebound) {
-        if (can_name(&advice->later, &scope) || !line_has(&made, variable))
+        if (can_name(&advice->later, &scope) || !location_has(&made, variable))
             return false;
         place = location_where(program, advice->after->op, can_wait_before, &scope);
         if (!place.file && cure->reentry)
@@ -182,11 +184,12 @@ static void advise_wait_stream(const Advice *advice) {
     if (advice->python && advise_wait_elsewhere(advice))
         return;
     Name waiter = advice->after->op->stream, awaited = advice->cure.stream;
-    // Where the program leaves the default stream, it would write the wait just before that.
-    const Op *entry = advice->python && awaited == NAME_DEFAULT ? advice->cure.entry : NULL;
     g_autofree char *waiter_name = stream_variable(advice->program, advice->after->rank, waiter),
-                    *awaited_name = stream_code(advice, awaited, NULL);
-    entry = waiter_name ? entry : NULL;
+                    *awaited_name = stream_code(advice, awaited);
+    // Where the program leaves the default stream, or one that has no variable, it would write the wait just before
+    // that.
+    bool leaves = awaited == NAME_DEFAULT || (!awaited_name && advice->cure.enters_from_earlier);
+    const Op *entry = advice->python && waiter_name && leaves ? advice->cure.entry : NULL;
     g_autofree char *place = place_of(advice, entry ? entry : advice->after->op);
     const char *shown = awaited_name ? awaited_name : program_show(advice->program, awaited);
     if (!advice->python) {
@@ -197,13 +200,16 @@ static void advise_wait_stream(const Advice *advice) {
                         waiter == NAME_DEFAULT ? "0" : program_show(advice->program, waiter), place);
         return;
     }
-    g_autofree char *code =
-        g_strdup_printf("%s.wait_stream(%s)", waiter_name ? waiter_name : current, entry ? current : shown);
-    g_string_printf(advice->text->fix, "call %s before %s", code, place);
+    g_autofree char *left = stream_call(advice, "current"),
+                    *code = g_strdup_printf("%s.wait_stream(%s)", waiter_name ? waiter_name : current,
+                                            entry ? left : shown);
+    if (!awaited_name && !entry)
+        g_string_printf(advice->text->fix, "keep %s in a variable, and ", shown);
+    g_string_append_printf(advice->text->fix, "call %s before %s", code, place);
     g_auto(SourceLocation) location =
         location_of_call(advice->program, entry ? entry : advice->after->op, advice->home);
     g_autofree char *fallback = entry ? NULL : g_strdup_printf("%s.wait_stream(%s)", current, shown);
-    if (awaited_name)
+    if (awaited_name || entry)
         add_edit(advice, &location, EDIT_BEFORE, code, fallback);
 }
 
@@ -215,30 +221,58 @@ static void advise_namesakes(const Advice *advice) {
                     advice->python ? "wait_stream" : "cudaStreamWaitEvent", place);
 }
 
+// The later op's line or a caller's, if the work has its name there; or else no location.
+static SourceLocation where_work_is_named(const Advice *advice, const char *variable) {
+    const Program *program = advice->program;
+    const SourceLocation *kept = &advice->holder->location;
+    if (!kept->path || !kept->function)
+        return location_of_call(program, advice->after->op, advice->home);
+    VariableScope scope = {*kept, variable, program_text(program, program_stack(program, advice->before->op))};
+    return location_where(program, advice->after->op, can_wait_before, &scope);
+}
+
 static void advise_wait_work(const Advice *advice) {
-    g_autofree char *work = find_in_line(&advice->earlier, "^([\\w.]+) = "),
-                    *source = place_of(advice, advice->before->op), *place = place_of(advice, advice->after->op);
-    const char *then = advice->after->on_host ? ", and then synchronize the current stream," : "";
-    bool whole_line = work && !line_has(&advice->earlier, "batch_isend_irecv");
-    if (whole_line)
-        g_string_printf(advice->text->fix, "call %s.wait()%s before %s", work, then, place);
+    const WorkHolder *holder = advice->holder;
+    const SourceLocation *kept = &holder->location;
+    const char *variable = holder->variable ? holder->variable : holder->is_list ? "works" : "work";
+    g_autofree char *code = g_strdup_printf(holder->is_list ? "for work in %s: work.wait()" : "%s.wait()", variable);
+    g_auto(SourceLocation) named = where_work_is_named(advice, variable);
+    // A wait before an op of the next iteration would find no work in the first, or would wait for newer work too.
+    bool in_next_iteration =
+        advice->cure.skips_iteration || (named.file && g_strcmp0(named.file, kept->file) == 0 &&
+                                         g_strcmp0(named.function, kept->function) == 0 && named.line <= kept->line);
+    EditPlace where = in_next_iteration ? EDIT_LOOP_END : named.file ? EDIT_BEFORE : EDIT_AFTER;
+    g_autofree char *source = show_place(advice, advice->before->op, kept),
+                    *place = show_place(advice, advice->after->op, named.file ? &named : &advice->later);
+    GString *fix = advice->text->fix;
+    if (!holder->variable)
+        g_string_printf(fix, "keep the %s that %s returns, and ", variable, source);
+    g_string_append_printf(fix, holder->is_list ? "add `%s`" : "call %s", code);
+    g_string_append(fix, advice->after->on_host ? ", and then synchronize the current stream," : "");
+    if (where == EDIT_BEFORE)
+        g_string_append_printf(fix, " before %s", place);
+    else if (where == EDIT_AFTER)
+        g_string_append_printf(fix, " after %s, or at the latest before %s", source, place);
     else
-        g_string_printf(advice->text->fix, "keep the work that %s returns, and call work.wait()%s before %s", source,
-                        then, place);
-    if (whole_line && !*then)
-        add_call(advice, work, "wait");
+        g_string_append_printf(fix, " after %s, before the next iteration begins", source);
+    if (holder->variable || holder->is_dropped)
+        add_edit(advice, where == EDIT_BEFORE ? &named : kept, where, code, NULL);
+    if (holder->is_dropped)
+        add_edit(advice, kept, EDIT_ASSIGN, variable, NULL);
 }
 
 static void advise_record_stream(const Advice *advice) {
     const Finding *finding = advice->text->finding;
+    // Where the default stream is the current one, its author would call it that.
+    bool is_current = advice->cure.stream == NAME_DEFAULT && advice->before->op->stream == NAME_DEFAULT;
     g_autofree char *tensor = advice_tensor(finding, advice->program, 0),
-                    *stream = stream_code(advice, advice->cure.stream, "torch.cuda.current_stream()"),
-                    *place = place_of(advice, advice->before->op);
-    g_autofree char *code = g_strdup_printf("%s.record_stream(%s)", tensor ? tensor : "tensor", stream);
+                    *stream = is_current ? NULL : stream_code(advice, advice->cure.stream),
+                    *current = stream_call(advice, "current"), *place = place_of(advice, advice->before->op);
+    g_autofree char *code =
+        g_strdup_printf("%s.record_stream(%s)", tensor ? tensor : "tensor", stream ? stream : current);
     g_string_printf(advice->text->fix, "call %s %s %s, or keep the tensor until that stream is done with it", code,
                     tensor ? "at" : "on the tensor of", place);
-    g_autofree char *fallback =
-        tensor ? g_strdup_printf("%s.record_stream(torch.cuda.current_stream())", tensor) : NULL;
+    g_autofree char *fallback = tensor ? g_strdup_printf("%s.record_stream(%s)", tensor, current) : NULL;
     if (tensor)
         add_edit(advice, &advice->earlier, EDIT_AFTER, code, fallback);
 }
@@ -246,7 +280,7 @@ static void advise_record_stream(const Advice *advice) {
 static void advise_sync_event(const Advice *advice) {
     g_auto(SourceLocation) recorded =
         advice->cure.event ? location_innermost(advice->program, advice->cure.event) : (SourceLocation){0};
-    g_autofree char *event = find_in_line(&recorded, "^([\\w.]+?)(?:\\.record\\(| = .*\\.record_event\\()");
+    g_autofree char *event = location_match(&recorded, "^([\\w.]+?)(?:\\.record\\(| = .*\\.record_event\\()");
     g_autofree char *source = place_of(advice, advice->before->op), *place = place_of(advice, advice->after->op);
     if (event) {
         g_string_printf(advice->text->fix, "call %s.synchronize() before %s", event, place);
@@ -257,7 +291,7 @@ static void advise_sync_event(const Advice *advice) {
                     advice->python ? "record an event after %s, and call event.synchronize() before %s"
                                    : "call cudaEventRecord after %s, and cudaEventSynchronize before %s",
                     source, place);
-    g_autofree char *stream = stream_code(advice, advice->cure.stream, NULL);
+    g_autofree char *stream = stream_code(advice, advice->cure.stream);
     if (stream)
         add_call(advice, stream, "synchronize");
 }
@@ -291,17 +325,28 @@ static void tell_reuse(const Advice *advice) {
     text_line(advice->text, ", which took it back%s%s while it was in use.", place ? " at " : "", place ? place : "");
 }
 
+static uint32_t number_of(const SourceLocation *place) {
+    g_autofree char *key = place->file ? g_strdup_printf("%s:%u", place->file, place->line) : NULL;
+    return g_quark_from_string(key);
+}
+
 // A cure that stands at the earlier op serves whatever comes later, and one at the later op whatever came before.
 static void set_cause(const Advice *advice) {
     CureKind kind = advice->cure.kind;
-    bool at_earlier = kind != CURE_WAIT_STREAM && kind != CURE_SYNC_EVENT && kind != CURE_ORDER_THREADS;
-    const SourceLocation *place = at_earlier ? &advice->earlier : &advice->later;
-    g_autofree char *key = place->file ? g_strdup_printf("%s:%u", place->file, place->line) : NULL;
-    advice->text->cause = (CauseKey){g_quark_from_string(key), kind + 1U,
-                                     kind == CURE_WAIT_STREAM                            ? advice->after->position
-                                     : kind == CURE_WAIT_WORK || kind == CURE_SYNC_EVENT ? advice->before->position + 1
-                                                                                         : 0,
-                                     kind == CURE_RECORD_STREAM ? advice->cure.freed : NULL};
+    CauseKey *cause = &advice->text->cause;
+    *cause = (CauseKey){number_of(&advice->earlier), .kind = kind + 1U, .is_wait = kind == CURE_WAIT_STREAM};
+    if (kind == CURE_WAIT_STREAM || kind == CURE_SYNC_EVENT || kind == CURE_ORDER_THREADS)
+        cause->at = number_of(&advice->later);
+    else if (kind == CURE_WAIT_WORK)
+        cause->at = number_of(&advice->holder->location);
+    if (kind == CURE_WAIT_STREAM)
+        cause->reach = advice->after->position;
+    else if (kind == CURE_WAIT_WORK || kind == CURE_SYNC_EVENT)
+        cause->reach = advice->before->position + 1;
+    if (kind == CURE_RECORD_STREAM)
+        cause->freed = advice->cure.freed;
+    if (kind == CURE_WAIT_STREAM || kind == CURE_RECORD_STREAM)
+        cause->wait_at = number_of(&advice->later);
 }
 
 void advise(TextDraft *text) {
@@ -315,6 +360,10 @@ void advise(TextDraft *text) {
                      .cure = cure_of(finding, text->program)};
     g_auto(SourceLocation) earlier = advice.earlier = location_of_call(text->program, advice.before->op, &home),
                            later = advice.later = location_of_call(text->program, advice.after->op, &home);
+    g_auto(WorkHolder) holder = advice.cure.kind == CURE_WAIT_WORK
+                                    ? work_holder_of(text->program, advice.before->op, &earlier)
+                                    : (WorkHolder){0};
+    advice.holder = &holder;
     advice.python = g_str_has_suffix(later.file ? later.file : earlier.file ? earlier.file : "", ".py");
     g_autofree char *from = advice_queue(text->program, advice.before), *to = advice_queue(text->program, advice.after);
     g_autofree char *source = place_of(&advice, advice.before->op), *place = place_of(&advice, advice.after->op);
@@ -372,7 +421,7 @@ void advise_unsafe_free(TextDraft *text) {
                      &text->finding->second,
                      &home,
                      .earlier = earlier,
-                     .cure = {CURE_RECORD_STREAM, .stream = use->op->stream}};
+                     .cure = {CURE_RECORD_STREAM, .stream = use->op->stream, .freed = text->finding->second.op}};
     set_cause(&advice);
     if (!is_on_nccl_stream(text->program, use))
         advise_record_stream(&advice);

@@ -63,9 +63,12 @@ static bool are_namesakes(const Program *program, Name a, Name b) {
 static void look_between(Cure *cure, const Finding *finding, const Program *program) {
     const Site *before = &finding->missing.before, *after = &finding->missing.after;
     const Op *end = MIN(after->op, end_of_search(program, before->op));
+    bool later_line_ran = false;
     for (const Op *op = before->op + 1; op < end; op++) {
         if (!program_calls(program, op, after->rank))
             continue;
+        cure->skips_iteration |= later_line_ran && program_stack(program, op) == program_stack(program, before->op);
+        later_line_ran |= op->at && program_stack(program, op) == program_stack(program, after->op);
         if (op->kind == OP_CACHE_FREE && !cure->freed && holds_the_race(program, op, finding)) {
             cure->freed = op;
         } else if (op->kind == OP_RECORD && !cure->event && !op->name && op->at && op->stream == before->op->stream) {
@@ -73,6 +76,7 @@ static void look_between(Cure *cure, const Finding *finding, const Program *prog
         } else if (op->kind == OP_HOST && op->thread == after->op->thread &&
                    strcmp(program_text(program, op->name), "set_stream") == 0) {
             cure->entry = op;
+            cure->enters_from_earlier = !cure->enters_from_earlier; // each `with` in between makes two switches
         } else if (op->kind == OP_KERNEL || op->kind == OP_MEMCPY) {
             cure->reentry = !cure->reentry && op->stream == before->op->stream ? cure->entry : cure->reentry;
             cure->rebound |= are_namesakes(program, op->stream, before->op->stream);

@@ -22,6 +22,8 @@ typedef struct {
     const Op *entry;   // where the thread made the later op's stream current, if that is after the earlier op; or NULL
     const Op *reentry; // where it first made the earlier op's stream current again, between the two ops; or NULL
     bool rebound;      // between them, the variable of the earlier op's stream came to hold another stream
+    bool enters_from_earlier; // at `entry`, the earlier op's stream seems to be the current one
+    bool skips_iteration;     // between them, the later op's line ran, and then the earlier op's again
 } Cure;
 
 // For a finding whose reason is REASON_MISSING_EDGE.

@@ -39,6 +39,18 @@ char *location_text(const SourceLocation *location) {
     return NULL;
 }
 
+bool location_has(const SourceLocation *location, const char *word) {
+    g_autofree char *line = location_text(location);
+    return line && strstr(line, word);
+}
+
+char *location_match(const SourceLocation *location, const char *pattern) {
+    g_autofree char *line = location_text(location);
+    g_autoptr(GRegex) regex = g_regex_new(pattern, 0, 0, NULL);
+    g_autoptr(GMatchInfo) match = NULL;
+    return line && g_regex_match(regex, line, 0, &match) ? g_match_info_fetch(match, 1) : NULL;
+}
+
 // `frame` is "file:line", with or without " in function".
 static SourceLocation read_frame(const Program *program, const char *frame) {
     const char *function = g_strrstr(frame, " in ");

@@ -23,6 +23,9 @@ SourceLocation location_innermost(const Program *program, const Op *op);
 SourceLocation location_of_call(const Program *program, const Op *op, const SourceLocation *home);
 // Reads the line from its file, without its indentation and safe to print; or gives NULL.
 char *location_text(const SourceLocation *location);
+bool location_has(const SourceLocation *location, const char *word);
+// The first group of `pattern` in the line's text, or NULL.
+char *location_match(const SourceLocation *location, const char *pattern);
 bool location_same(const SourceLocation *a, const SourceLocation *b);
 void location_clear(SourceLocation *location);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(SourceLocation, location_clear)

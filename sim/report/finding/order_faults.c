@@ -2,6 +2,7 @@
 #include "sim/report/finding/draft.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 enum { MOST_PARTNER_ROWS = 8, MOST_CYCLE_ROWS = 12 };
 
@@ -210,8 +211,10 @@ static void describe_unsafe_free(TextDraft *text) {
     const char *block = program_show(text->program, finding->views[0]),
                *user = program_show(text->program, finding->first.op->stream),
                *owner = program_show(text->program, finding->second.op->stream);
-    g_string_printf(text->headline, "'%s' (%s) goes back to the pool of stream %s while stream %s may still use it",
-                    block, text_bytes((double)finding->bytes).text, owner, user);
+    g_autofree char *pool = advice_queue(text->program, &finding->second),
+                    *queue = advice_queue(text->program, &finding->first);
+    g_string_printf(text->headline, "'%.*s' (%s) goes back to the pool of %s while %s may still use it",
+                    (int)strcspn(block, "#"), block, text_bytes((double)finding->bytes).text, pool, queue);
     text_row(text, "could get it", &op_of(text, 0)->site, false);
     text_row(text, "and overwrite it", &op_of(text, 1)->site, false);
     g_string_printf(text->fix,

@@ -130,10 +130,10 @@ static CauseKey plain_cause(const Finding *finding) {
     if (!first || !first->at || !second->at)
         return (CauseKey){0};
     if (kind_is_about_data(finding->kind) && finding->reason == REASON_MISSING_EDGE)
-        return (CauseKey){second->at, PLAIN | finding->kind, finding->missing.after.position, NULL};
+        return (CauseKey){second->at, PLAIN | finding->kind, .reach = finding->missing.after.position};
     return (CauseKey){
-        second->at, PLAIN | (uint32_t)id_hash(id_pair(first->at, finding->reason * FINDING_KIND_COUNT + finding->kind)),
-        0, NULL};
+        second->at,
+        .kind = PLAIN | (uint32_t)id_hash(id_pair(first->at, finding->reason * FINDING_KIND_COUNT + finding->kind))};
 }
 
 FindingText *finding_text_new(const Finding *finding, const Plan *plan, bool firm) {

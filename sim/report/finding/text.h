@@ -5,7 +5,12 @@
 #include "sim/order/findings.h"
 #include "sim/trace/plan.h"
 
-typedef enum { EDIT_BEFORE, EDIT_AFTER } EditPlace;
+typedef enum {
+    EDIT_BEFORE,
+    EDIT_AFTER,
+    EDIT_LOOP_END, // last in the loop around the statement, or after it if its function has none
+    EDIT_ASSIGN,   // the code is a variable, which is to keep the result of the call that is that statement
+} EditPlace;
 
 // A statement to add to a Python program, beside the statement that holds a line.
 typedef struct {
@@ -22,6 +27,10 @@ typedef struct {
     uint32_t kind;
     uint64_t reach;  // if the cure is a wait: it orders all of the awaited stream's ops before this position
     const Op *freed; // if the cure is a `record_stream`: the free, before which one call covers all uses on a stream
+    // The same kind of number for the later op's line, if a stream's wait there would be a cure too.
+    // `is_wait` says that it is the one advised.
+    uint32_t wait_at;
+    bool is_wait;
 } CauseKey;
 
 typedef struct {

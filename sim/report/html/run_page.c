@@ -22,7 +22,7 @@ static void keep_causes(cJSON *list) {
     for (cJSON *finding = list ? list->child : NULL, *next = NULL; finding; finding = next, index++) {
         const cJSON *cause = cJSON_GetObjectItemCaseSensitive(finding, "cause");
         next = finding->next;
-        if (cause && cause->valueint != index)
+        if ((cause && cause->valueint != index) || cJSON_HasObjectItem(finding, "cured_with"))
             cJSON_Delete(cJSON_DetachItemViaPointer(list, finding));
         else
             json_add_integer(finding, "number", (uint64_t)index + 1);
@@ -115,7 +115,7 @@ static void add_histogram(cJSON *data, const GArray *sorted) {
 
 // The timeline is that of one finding's witness, and opens on that finding's cause.
 static void add_witnessed(cJSON *data, const SkewCheck *check, uint32_t finding) {
-    g_auto(Causes) causes = causes_find(check->findings, check->plan->ranks);
+    g_auto(Causes) causes = causes_find(check, check->findings);
     json_add_integer(data, "witnessed", finding);
     json_add_integer(data, "witnessed_cause", causes.of[finding]);
 }
