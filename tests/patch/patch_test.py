@@ -24,6 +24,7 @@ class Edits(unittest.TestCase):
             ("s = 1\nif s: f()\n", 2, "before", "s = 1\ns.wait()\nif s: f()\n"),
             ("s = 1\nif s:\n  a\nelif f():\n  b\n", 4, "before", "s = 1\ns.wait()\nif s:\n  a\nelif f():\n  b\n"),
             ("def g(s):\n  return f(s)\n", 2, "after", "def g(s):\n  s.wait()\n  return f(s)\n"),
+            ("class s: pass\nf()\n", 2, "before", "class s: pass\ns.wait()\nf()\n"),
             ("s = 1\ns = f(s)\n", 2, "after", "s = 1\ns.wait()\ns = f(s)\n"),
             ("s = 1\ntry:\n  a\nexcept E:\n  f()\n", 5, "before", "s = 1\ntry:\n  a\nexcept E:\n  s.wait()\n  f()\n"),
         ]

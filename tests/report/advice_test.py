@@ -22,6 +22,13 @@ SOURCE = [
     "requests = dist.batch_isend_irecv(ops)",
     "pairs.append((dist.all_reduce(x, async_op=True), x))",
     "y = h(x)",
+    "futures = [",
+    "    dist.all_reduce(x, async_op=True)",
+    "self.works[name] = dist.all_reduce(x, async_op=True)",
+    "@torch.compile",
+    "with torch.cuda.stream(get_stream()):",
+    "with torch.cuda.stream(torch.cuda.Stream()):",
+    "z = h(x)",
 ]
 PIPELINE = [
     "schedules.py:460 in _batch_p2p",
@@ -194,6 +201,28 @@ class Advice(unittest.TestCase):
         self.assert_cure(dropped, "keep the work that train.py:9 returns, and call", ("before", 13, "work.wait()"))
         self.assertRegex(self.skew("check", dropped, "--json"), r'"place":\s*"assign"')
         self.assertNotIn("edits", self.skew("check", [*asynchronous("12 in main"), use], "--json"))
+
+    def test_a_work_may_be_kept_by_the_line_above_or_under_a_key(self):
+        use, loop, item = kernel(20, reads=["x"]), "for work in futures: work.wait()", "self.works[name].wait()"
+        self.assert_cure([*asynchronous("15 in main"), use], f"add `{loop}` before", ("before", 20, loop))
+        self.assert_cure([*asynchronous("16 in main"), use], f"call {item} after train.py:16", ("after", 16, item))
+
+    def test_compiled_code_is_told_at_its_call(self):
+        compiled = kernel(None, reads=["x"], at=["train.py:17 in f", "train.py:20 in main"])
+        code = "torch.cuda.current_stream().wait_stream(side)"
+        report = self.assert_cure(
+            [kernel(3, "side", writes=["x"]), compiled], f"call {code} before train.py:20", ("before", 20, code)
+        )
+        self.assertRegex(report, r"reads +train.py:20 +z = h\(x\)\n.*at train.py:17 in f")
+
+    def test_a_stream_may_come_from_a_function(self):
+        def race(line):
+            switch = op("host", line, name="set_stream")
+            return [switch, kernel(3, "stream7", writes=["x"]), switch, kernel(20, reads=["x"])]
+
+        code = "torch.cuda.current_stream().wait_stream(get_stream())"
+        self.assert_cure(race(18), f"call {code} before train.py:20", ("before", 20, code))
+        self.assertIn("fix: keep stream7 in a variable", self.skew("check", race(19)))
 
     def test_a_work_is_waited_for_where_it_has_its_name(self):
         start, code = asynchronous("1 in main"), "work.wait()"

@@ -11,7 +11,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
-SCOPES = (*FUNCTIONS, ast.ClassDef, ast.Lambda)
 LEAVERS = (ast.Return, ast.Raise, ast.Break, ast.Continue)
 
 
@@ -59,7 +58,9 @@ def _bindings(scope: ast.AST) -> Iterator[tuple[str, int]]:
             yield node.arg, 0
         elif isinstance(node, ast.Import | ast.ImportFrom):
             yield from (((alias.asname or alias.name).split(".")[0], node.lineno) for alias in node.names)
-        elif not isinstance(node, SCOPES):
+        elif isinstance(node, (*FUNCTIONS, ast.ClassDef)):
+            yield node.name, node.lineno
+        elif not isinstance(node, ast.Lambda):
             yield from _bindings(node)
 
 

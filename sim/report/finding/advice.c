@@ -2,6 +2,7 @@
 #include "sim/report/finding/cure.h"
 #include "sim/report/finding/draft.h"
 #include "sim/report/finding/location.h"
+#include "sim/report/finding/names.h"
 #include "sim/report/finding/work_holder.h"
 
 #include <string.h>
@@ -17,34 +18,6 @@ typedef struct {
     bool python;
 } Advice;
 
-static void *compile(void *pattern) {
-    return g_regex_new(pattern, 0, 0, NULL);
-}
-
-bool name_is_made_up(const char *name) {
-    static GOnce regex = G_ONCE_INIT;
-    static char pattern[] = "^((stream|device|pinned|pageable)\\d+(\\[.*)?|(rank\\d+\\..*)?default|)$";
-    return g_regex_match(g_once(&regex, compile, pattern), name, 0, NULL);
-}
-
-static SourceLocation where_made(const Program *program, uint32_t rank, Name stream) {
-    const Op *made = stream_declaration(program, rank, stream);
-    return made ? location_of_user(program, made) : (SourceLocation){0};
-}
-
-// The stream's variable, or NULL. `stream1` is one only if the line that made the stream has that word.
-static char *stream_variable(const Program *program, uint32_t rank, Name stream) {
-    const char *name = program_show(program, stream);
-    bool doubted = name_is_made_up(name);
-    g_auto(SourceLocation) made = doubted ? where_made(program, rank, stream) : (SourceLocation){0};
-    return !doubted || location_has(&made, name) ? g_strndup(name, strcspn(name, "#")) : NULL;
-}
-
-char *advice_tensor(const Finding *finding, const Program *program, int side) {
-    const char *name = program_show(program, finding->views[side]);
-    return name_is_made_up(name) ? NULL : g_strndup(name, strcspn(name, "#"));
-}
-
 static char *show_place(const Advice *advice, const Op *op, const SourceLocation *location) {
     GString *out = g_string_new(NULL);
     location_append(out, advice->program, op, location);
@@ -54,19 +27,6 @@ static char *show_place(const Advice *advice, const Op *op, const SourceLocation
 static char *place_of(const Advice *advice, const Op *op) {
     g_auto(SourceLocation) location = location_of_call(advice->program, op, advice->home);
     return show_place(advice, op, &location);
-}
-
-char *advice_queue(const Program *program, const Site *site) {
-    if (site->on_host)
-        return g_strdup_printf(site->op->thread == NAME_MAIN ? "the %s thread" : "thread %s",
-                               program_show(program, site->op->thread));
-    if (is_on_nccl_stream(program, site))
-        return g_strdup("NCCL's stream");
-    g_autofree char *variable = stream_variable(program, site->rank, site->op->stream);
-    if (variable)
-        return g_strdup_printf("stream '%s'", variable);
-    return g_strdup_printf(site->op->stream == NAME_DEFAULT ? "the %s stream" : "%s",
-                           program_show(program, site->op->stream));
 }
 
 // The op at which the program made the site's stream, or NULL.
@@ -112,7 +72,12 @@ static char *stream_call(const Advice *advice, const char *which) {
 // How Python code names a stream of the earlier op's GPU, or NULL.
 static char *stream_code(const Advice *advice, Name stream) {
     char *variable = stream_variable(advice->program, advice->before->rank, stream);
-    return variable || stream != NAME_DEFAULT ? variable : stream_call(advice, "default");
+    if (variable || stream == NAME_DEFAULT)
+        return variable ? variable : stream_call(advice, "default");
+    // Its `with` may get it from a function, as in `with torch.cuda.stream(get_stream())`, unless that makes a new one.
+    const Op *entry = stream == advice->before->op->stream ? switch_before(advice->program, advice->before) : NULL;
+    g_auto(SourceLocation) with = entry ? location_innermost(advice->program, entry) : (SourceLocation){0};
+    return location_match(&with, "^with [\\w.]*stream\\(([\\w.]+(?<!Stream)\\(\\))\\)");
 }
 
 // `fallback` may be NULL.
@@ -139,7 +104,7 @@ static bool can_name(const SourceLocation *place, const void *context) {
     const VariableScope *scope = context;
     const char *maker = scope->made.function;
     size_t length = g_str_has_prefix(scope->variable, "self.") ? strcspn(maker, ".") : strlen(maker);
-    return place->function && !place->backward && strcmp(place->file, scope->made.file) == 0 &&
+    return place->function && location_is_call(place) && strcmp(place->file, scope->made.file) == 0 &&
            (strcmp(maker, "<module>") == 0 ||
             (strncmp(place->function, maker, length) == 0 && strchr(".", place->function[length])));
 }
@@ -156,7 +121,7 @@ static bool advise_wait_elsewhere(const Advice *advice) {
     const Program *program = advice->program;
     const Cure *cure = &advice->cure;
     g_autofree char *variable = stream_variable(program, advice->before->rank, cure->stream);
-    g_auto(SourceLocation) made = where_made(program, advice->before->rank, cure->stream), place = {0};
+    g_auto(SourceLocation) made = stream_made_at(program, advice->before->rank, cure->stream), place = {0};
     VariableScope scope = {made, variable, program_text(program, program_stack(program, advice->before->op))};
     if (!variable || !made.path || !made.function || advice->after->op->stream != NAME_DEFAULT)
         return false;
@@ -222,21 +187,24 @@ static void advise_namesakes(const Advice *advice) {
 }
 
 // The later op's line or a caller's, if the work has its name there; or else no location.
-static SourceLocation where_work_is_named(const Advice *advice, const char *variable) {
+static SourceLocation where_work_is_named(const Advice *advice) {
     const Program *program = advice->program;
     const SourceLocation *kept = &advice->holder->location;
+    if (advice->holder->keeping == WORK_IN_ITEM) // its key may have changed
+        return (SourceLocation){0};
     if (!kept->path || !kept->function)
         return location_of_call(program, advice->after->op, advice->home);
-    VariableScope scope = {*kept, variable, program_text(program, program_stack(program, advice->before->op))};
+    VariableScope scope = {*kept, advice->holder->variable,
+                           program_text(program, program_stack(program, advice->before->op))};
     return location_where(program, advice->after->op, can_wait_before, &scope);
 }
 
 static void advise_wait_work(const Advice *advice) {
     const WorkHolder *holder = advice->holder;
     const SourceLocation *kept = &holder->location;
-    const char *variable = holder->variable ? holder->variable : holder->is_list ? "works" : "work";
+    const char *variable = holder->variable;
     g_autofree char *code = g_strdup_printf(holder->is_list ? "for work in %s: work.wait()" : "%s.wait()", variable);
-    g_auto(SourceLocation) named = where_work_is_named(advice, variable);
+    g_auto(SourceLocation) named = where_work_is_named(advice);
     // A wait before an op of the next iteration would find no work in the first, or would wait for newer work too.
     bool in_next_iteration =
         advice->cure.skips_iteration || (named.file && g_strcmp0(named.file, kept->file) == 0 &&
@@ -245,7 +213,7 @@ static void advise_wait_work(const Advice *advice) {
     g_autofree char *source = show_place(advice, advice->before->op, kept),
                     *place = show_place(advice, advice->after->op, named.file ? &named : &advice->later);
     GString *fix = advice->text->fix;
-    if (!holder->variable)
+    if (holder->keeping == WORK_UNKNOWN || holder->keeping == WORK_DROPPED)
         g_string_printf(fix, "keep the %s that %s returns, and ", variable, source);
     g_string_append_printf(fix, holder->is_list ? "add `%s`" : "call %s", code);
     g_string_append(fix, advice->after->on_host ? ", and then synchronize the current stream," : "");
@@ -255,9 +223,9 @@ static void advise_wait_work(const Advice *advice) {
         g_string_append_printf(fix, " after %s, or at the latest before %s", source, place);
     else
         g_string_append_printf(fix, " after %s, before the next iteration begins", source);
-    if (holder->variable || holder->is_dropped)
+    if (holder->keeping != WORK_UNKNOWN)
         add_edit(advice, where == EDIT_BEFORE ? &named : kept, where, code, NULL);
-    if (holder->is_dropped)
+    if (holder->keeping == WORK_DROPPED)
         add_edit(advice, kept, EDIT_ASSIGN, variable, NULL);
 }
 

@@ -60,6 +60,18 @@ static bool are_namesakes(const Program *program, Name a, Name b) {
     return a != b && length == strcspn(right, "#") && strncmp(left, right, length) == 0;
 }
 
+static bool switches_stream(const Program *program, const Op *op, const Site *caller) {
+    return op->kind == OP_HOST && op->thread == caller->op->thread && program_calls(program, op, caller->rank) &&
+           strcmp(program_text(program, op->name), "set_stream") == 0;
+}
+
+const Op *switch_before(const Program *program, const Site *site) {
+    for (const Op *op = site->op; op-- > program_op(program, 0) && site->op - op < MOST_LINES_SEARCHED;)
+        if (switches_stream(program, op, site))
+            return op;
+    return NULL;
+}
+
 static void look_between(Cure *cure, const Finding *finding, const Program *program) {
     const Site *before = &finding->missing.before, *after = &finding->missing.after;
     const Op *end = MIN(after->op, end_of_search(program, before->op));
@@ -73,8 +85,7 @@ static void look_between(Cure *cure, const Finding *finding, const Program *prog
             cure->freed = op;
         } else if (op->kind == OP_RECORD && !cure->event && !op->name && op->at && op->stream == before->op->stream) {
             cure->event = op;
-        } else if (op->kind == OP_HOST && op->thread == after->op->thread &&
-                   strcmp(program_text(program, op->name), "set_stream") == 0) {
+        } else if (switches_stream(program, op, after)) {
             cure->entry = op;
             cure->enters_from_earlier = !cure->enters_from_earlier; // each `with` in between makes two switches
         } else if (op->kind == OP_KERNEL || op->kind == OP_MEMCPY) {

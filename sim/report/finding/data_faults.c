@@ -1,6 +1,7 @@
 // Words for a race or a lifetime fault: the two ops, the order that is missing, and how to add it.
 #include "sim/report/finding/draft.h"
 #include "sim/report/finding/location.h"
+#include "sim/report/finding/names.h"
 
 static void write_headline(GString *out, const Finding *finding, const Plan *plan) {
     static const char *const hazards[] = {[HAZARD_RAW] = "read after write on ",

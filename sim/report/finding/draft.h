@@ -24,9 +24,5 @@ void describe_data_fault(TextDraft *text);
 void advise(TextDraft *text);
 // Replaces the fix of a recording's unsafe free.
 void advise_unsafe_free(TextDraft *text);
-// The variable by which the first (0) or the second (1) op of a race knows its tensor, or NULL.
-char *advice_tensor(const Finding *finding, const Program *program, int side);
-// Such as "stream 'side'" or "the main thread".
-char *advice_queue(const Program *program, const Site *site);
 // order_faults.c: all other findings.
 void describe_order_fault(TextDraft *text);

@@ -44,11 +44,25 @@ bool location_has(const SourceLocation *location, const char *word) {
     return line && strstr(line, word);
 }
 
-char *location_match(const SourceLocation *location, const char *pattern) {
-    g_autofree char *line = location_text(location);
+char *first_group(const char *pattern, const char *text) {
     g_autoptr(GRegex) regex = g_regex_new(pattern, 0, 0, NULL);
     g_autoptr(GMatchInfo) match = NULL;
-    return line && g_regex_match(regex, line, 0, &match) ? g_match_info_fetch(match, 1) : NULL;
+    return text && g_regex_match(regex, text, 0, &match) ? g_match_info_fetch(match, 1) : NULL;
+}
+
+char *location_match(const SourceLocation *location, const char *pattern) {
+    g_autofree char *line = location_text(location);
+    return first_group(pattern, line);
+}
+
+// Python gives all the work of a function that torch.compile has compiled to that function's first line.
+static bool begins_function(const SourceLocation *location) {
+    g_autofree char *line = location_text(location);
+    return line && (*line == '@' || g_str_has_prefix(line, "def "));
+}
+
+bool location_is_call(const SourceLocation *location) {
+    return !location->backward && !begins_function(location);
 }
 
 // `frame` is "file:line", with or without " in function".
@@ -80,7 +94,7 @@ SourceLocation location_where(const Program *program, const Op *op, LocationTest
 }
 
 static bool is_users(const SourceLocation *location, G_GNUC_UNUSED const void *nothing) {
-    return location->path;
+    return location->path && !begins_function(location);
 }
 
 SourceLocation location_of_user(const Program *program, const Op *op) {
@@ -96,7 +110,7 @@ static bool in_same_code(const SourceLocation *a, const SourceLocation *b) {
 }
 
 static bool calls_from(const SourceLocation *location, const void *home) {
-    return !location->backward && (!home || in_same_code(location, home));
+    return (!home || in_same_code(location, home)) && location_is_call(location);
 }
 
 SourceLocation location_of_call(const Program *program, const Op *op, const SourceLocation *home) {

@@ -24,8 +24,12 @@ SourceLocation location_of_call(const Program *program, const Op *op, const Sour
 // Reads the line from its file, without its indentation and safe to print; or gives NULL.
 char *location_text(const SourceLocation *location);
 bool location_has(const SourceLocation *location, const char *word);
-// The first group of `pattern` in the line's text, or NULL.
+// What the first group of `pattern` matches, or NULL. `text` may be NULL.
+char *first_group(const char *pattern, const char *text);
+// The same in the line's text.
 char *location_match(const SourceLocation *location, const char *pattern);
+// Whether the op was called from the statement on this line, so that a cure can stand beside that.
+bool location_is_call(const SourceLocation *location);
 bool location_same(const SourceLocation *a, const SourceLocation *b);
 void location_clear(SourceLocation *location);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(SourceLocation, location_clear)

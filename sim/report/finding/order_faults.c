@@ -1,5 +1,6 @@
 // Words for the findings that are not about data: capture faults, mismatches, deadlocks and warnings.
 #include "sim/report/finding/draft.h"
+#include "sim/report/finding/names.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -1,5 +1,6 @@
 #include "sim/report/finding/draft.h"
 #include "sim/report/finding/location.h"
+#include "sim/report/finding/names.h"
 #include "sim/trace/cursor.h"
 
 #include <string.h>

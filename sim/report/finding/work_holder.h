@@ -4,11 +4,13 @@
 
 #include "sim/report/finding/location.h"
 
+typedef enum { WORK_UNKNOWN, WORK_DROPPED, WORK_IN_VARIABLE, WORK_IN_LIST, WORK_IN_ITEM } WorkKeeping;
+
 typedef struct {
     SourceLocation location; // the innermost line that does not hand the work on with `return`
-    char *variable;          // or NULL if the line drops the work, or keeps it in a way that is not understood
-    bool is_list;            // it has several works
-    bool is_dropped;
+    WorkKeeping keeping;
+    char *variable; // such as "handles" or "works[name]"; a name to give it, if it is dropped or its keeping is unknown
+    bool is_list;   // that has several works
 } WorkHolder;
 
 // `call` is the collective's innermost line in the code that should wait for it.

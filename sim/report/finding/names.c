@@ -1,0 +1,47 @@
+#include "sim/report/finding/names.h"
+
+#include "sim/report/finding/cure.h"
+#include "sim/report/finding/text.h"
+
+#include <string.h>
+
+static void *compile(void *pattern) {
+    return g_regex_new(pattern, 0, 0, NULL);
+}
+
+bool name_is_made_up(const char *name) {
+    static GOnce regex = G_ONCE_INIT;
+    static char pattern[] = "^((stream|device|pinned|pageable)\\d+(\\[.*)?|(rank\\d+\\..*)?default|)$";
+    return g_regex_match(g_once(&regex, compile, pattern), name, 0, NULL);
+}
+
+SourceLocation stream_made_at(const Program *program, uint32_t rank, Name stream) {
+    const Op *made = stream_declaration(program, rank, stream);
+    return made ? location_of_user(program, made) : (SourceLocation){0};
+}
+
+// `stream1` is a variable only if the line that made the stream has that word.
+char *stream_variable(const Program *program, uint32_t rank, Name stream) {
+    const char *name = program_show(program, stream);
+    bool doubted = name_is_made_up(name);
+    g_auto(SourceLocation) made = doubted ? stream_made_at(program, rank, stream) : (SourceLocation){0};
+    return !doubted || location_has(&made, name) ? g_strndup(name, strcspn(name, "#")) : NULL;
+}
+
+char *advice_tensor(const Finding *finding, const Program *program, int side) {
+    const char *name = program_show(program, finding->views[side]);
+    return name_is_made_up(name) ? NULL : g_strndup(name, strcspn(name, "#"));
+}
+
+char *advice_queue(const Program *program, const Site *site) {
+    if (site->on_host)
+        return g_strdup_printf(site->op->thread == NAME_MAIN ? "the %s thread" : "thread %s",
+                               program_show(program, site->op->thread));
+    if (is_on_nccl_stream(program, site))
+        return g_strdup("NCCL's stream");
+    g_autofree char *variable = stream_variable(program, site->rank, site->op->stream);
+    if (variable)
+        return g_strdup_printf("stream '%s'", variable);
+    return g_strdup_printf(site->op->stream == NAME_DEFAULT ? "the %s stream" : "%s",
+                           program_show(program, site->op->stream));
+}
