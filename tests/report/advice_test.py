@@ -207,6 +207,13 @@ class Advice(unittest.TestCase):
         self.assert_cure([*asynchronous("15 in main"), use], f"add `{loop}` before", ("before", 20, loop))
         self.assert_cure([*asynchronous("16 in main"), use], f"call {item} after train.py:16", ("after", 16, item))
 
+    def test_a_kernel_that_may_touch_anything_is_one_cause(self):
+        opaque = kernel(3, "side", writes=[{"buf": name, "possible": True} for name in "xw"]) | {"name": "opaque"}
+        ops = [kernel(2, writes=["x"]), opaque, kernel(4, reads=["x"]), kernel(13, "third", reads=["w"])]
+        warnings = json.loads(self.skew("check", ops, "--json", status=3))["warnings"]
+        self.assertEqual((len(warnings), len({warning["cause"] for warning in warnings})), (3, 1))
+        self.assertIn("annotate or declare what 'opaque' touches", warnings[0]["message"])
+
     def test_compiled_code_is_told_at_its_call(self):
         compiled = kernel(None, reads=["x"], at=["train.py:17 in f", "train.py:20 in main"])
         code = "torch.cuda.current_stream().wait_stream(side)"

@@ -137,6 +137,14 @@ static CauseKey plain_cause(const Finding *finding) {
         .kind = PLAIN | (uint32_t)id_hash(id_pair(first->at, finding->reason * FINDING_KIND_COUNT + finding->kind))};
 }
 
+// A recorded kernel whose extent is a guess may seem to race with everything around it. All of that has one cause.
+static void blame_guess(TextDraft *text) {
+    const Finding *finding = text->finding;
+    const Op *kernel = finding->second.op->has_guess ? finding->second.op : finding->first.op;
+    text_line(text, "To find out, annotate or declare what '%s' touches.", program_label(text->program, kernel));
+    text->cause = (CauseKey){kernel->name, .kind = UINT32_MAX};
+}
+
 FindingText *finding_text_new(const Finding *finding, const Plan *plan, bool firm) {
     g_autoptr(GString) details = g_string_new(NULL);
     TextDraft draft = {finding,
@@ -156,6 +164,8 @@ FindingText *finding_text_new(const Finding *finding, const Plan *plan, bool fir
         text_line(&draft, finding->guessed
                               ? "Not certain: it rests on a guessed extent."
                               : "Not certain: the trace is incomplete, and may lack what would prevent it.");
+    if (finding->guessed && kind_is_about_data(finding->kind) && program_has_source(plan->program))
+        blame_guess(&draft);
     g_autoptr(GString) aligned = align(g_strchomp(details->str));
     FindingText text = {g_string_free(draft.headline, false),
                         g_strsplit(aligned->str, "\n", -1),
