@@ -12,6 +12,12 @@ from suite import BUILD, TRACES, expected_of, name_of, picked_rows
 LONGEST_FINDING = 20
 # These have several faults by design, or one whose cure differs between a rank and its peers.
 SEVERAL = ("host_operands.", "symmetric_memory.two_shot.")
+# What the advice must say where it is no statement to add.
+ADVICE = {
+    "graph_loses_workspace": "keep the memory that torch/graph_loses_workspace.py",
+    "pinned_slice_untracked": "copy from the pinned tensor or from a view of it",
+    "saver_with_quick_disk": "give each one of its own",
+}
 # What a patch must add, for the programs whose fixed form adds a wait or a record_stream.
 CURES = {
     "async_all_reduce": "work.wait()",
@@ -41,10 +47,15 @@ def skew(*arguments):
 def fault_of(trace):
     """What is wrong with the advice for a trace, or None."""
     done = skew("check", trace)
-    findings = done.stdout.split("\n\n")[:-1] + re.findall(r"(?ms)^warning: unsafe-free.*?\n\n", done.stderr)
+    findings = done.stdout.split("\n\n")[:-1] + re.findall(
+        r"(?ms)^warning: (?:unsafe-free|thread-order).*?\n\n", done.stderr
+    )
     several = len(findings) > 1 and not trace.name.startswith(SEVERAL)
     if several or any(len(finding.splitlines()) > LONGEST_FINDING for finding in findings):
         return f"it is not one short finding:\n{done.stdout}{done.stderr}"
+    words = ADVICE.get(trace.name.partition(".")[0], "")
+    if words not in done.stdout or re.search(r"fix: .*\bline \d", done.stdout):
+        return f"it lacks `{words}`, or speaks of the trace's lines:\n{done.stdout}"
     cure = next((cure for name, cure in CURES.items() if trace.name.startswith(f"{name}.")), None)
     if not cure:
         return None

@@ -12,6 +12,15 @@ from support.support import BUILD, SOURCE, main, run
 PROGRAMS = SOURCE / "tests/programs"
 # The broken programs that lack more than one wait.
 CAUSES = {"peer_ring": 2}
+# Parts of the cures of broken programs, whose sources lie in the current folder.
+CURES = {
+    "batch_copy_reads_early": "cudaMemcpySrcAccessOrderStream",
+    "graph_use_after_free": r"keep the memory that graph_use_after_free.cu:\d+ frees until after graph_use",
+    "nccl_finalize_flushes": r"cudaEventRecord\(event, stream\[g\]\) .* cudaStreamWaitEvent\(0, event\)",
+    "pdl_read": "in 'reads_early', read it only after cudaGridDependencySynchronize",
+    "peer_ring": "cudaEventRecord on the stream of peer_ring.cu",
+    "struct_arguments": r"cudaEventRecord\(event, first\) .* cudaStreamWaitEvent\(second, event\)",
+}
 
 
 class CudaPrograms(unittest.TestCase):
@@ -34,7 +43,10 @@ class CudaPrograms(unittest.TestCase):
             kinds = {finding["kind"] for finding in report["findings"]} or {report["verdict"]}
             self.assertEqual(kinds, {row["verdict"]})
             if "broken" in arguments[:1] and report["findings"]:
-                self.assert_short_findings(run(BUILD / "skew", "check", trace, status=1), CAUSES.get(program.name, 1))
+                text = run(BUILD / "skew", "check", trace, status=1, cwd=(PROGRAMS / row["program"]).parent)
+                self.assert_short_findings(text, CAUSES.get(program.name, 1))
+                self.assertRegex(text, f"fix: .*{CURES.get(program.name, '')}")
+                self.assertNotRegex(text, r"work.wait|\bline \d")
             if row["trace_has"] != "-":
                 self.assertIn(row["trace_has"], trace.read_text())
             if row["verdict"] == "clean":

@@ -144,9 +144,31 @@ static bool advise_wait_elsewhere(const Advice *advice) {
     return true;
 }
 
+// How CUDA C++ names the site's stream: as its line does, or else by skew's number.
+static char *native_stream(const Advice *advice, const Site *site, const SourceLocation *location) {
+    char *variable = site->op->stream == NAME_DEFAULT ? g_strdup("0") : stream_in_line(location);
+    return variable ? variable : g_strdup(program_show(advice->program, site->op->stream));
+}
+
+static void advise_wait_event(const Advice *advice) {
+    g_autofree char *source = place_of(advice, advice->before->op), *place = place_of(advice, advice->after->op),
+                    *awaited = native_stream(advice, advice->before, &advice->earlier),
+                    *waiter = native_stream(advice, advice->after, &advice->later);
+    if (strcmp(awaited, waiter) == 0 &&
+        advice->before->op->stream != advice->after->op->stream) // as `streams[i]` may be
+        g_string_printf(
+            advice->text->fix,
+            "call cudaEventRecord on the stream of %s after it, and cudaStreamWaitEvent on that of %s before it",
+            source, place);
+    else
+        g_string_printf(advice->text->fix,
+                        "call cudaEventRecord(event, %s) after %s, and cudaStreamWaitEvent(%s, event) before %s",
+                        awaited, source, waiter, place);
+}
+
 static void advise_wait_stream(const Advice *advice) {
     static const char current[] = "torch.cuda.current_stream()";
-    if (advice->python && advise_wait_elsewhere(advice))
+    if (advise_wait_elsewhere(advice))
         return;
     Name waiter = advice->after->op->stream, awaited = advice->cure.stream;
     g_autofree char *waiter_name = stream_variable(advice->program, advice->after->rank, waiter),
@@ -154,17 +176,9 @@ static void advise_wait_stream(const Advice *advice) {
     // Where the program leaves the default stream, or one that has no variable, it would write the wait just before
     // that.
     bool leaves = awaited == NAME_DEFAULT || (!awaited_name && advice->cure.enters_from_earlier);
-    const Op *entry = advice->python && waiter_name && leaves ? advice->cure.entry : NULL;
+    const Op *entry = waiter_name && leaves ? advice->cure.entry : NULL;
     g_autofree char *place = place_of(advice, entry ? entry : advice->after->op);
     const char *shown = awaited_name ? awaited_name : program_show(advice->program, awaited);
-    if (!advice->python) {
-        g_autofree char *source = place_of(advice, advice->before->op);
-        g_string_printf(advice->text->fix,
-                        "call cudaEventRecord(event, %s) after %s, and cudaStreamWaitEvent(%s, event) before %s",
-                        awaited == NAME_DEFAULT ? "0" : shown, source,
-                        waiter == NAME_DEFAULT ? "0" : program_show(advice->program, waiter), place);
-        return;
-    }
     g_autofree char *left = stream_call(advice, "current"),
                     *code = g_strdup_printf("%s.wait_stream(%s)", waiter_name ? waiter_name : current,
                                             entry ? left : shown);
@@ -270,6 +284,11 @@ static void advise_processes(const Advice *advice) {
         g_string_printf(advice->text->fix,
                         "have the other process wait for a message or a barrier that follows %s, before %s", source,
                         place);
+    else if (advice->before->rank == advice->after->rank)
+        g_string_printf(
+            advice->text->fix,
+            "call %s after %s, before telling the other process; or have that wait for an interprocess event before %s",
+            advice->python ? "torch.cuda.current_stream().synchronize()" : "cudaStreamSynchronize", source, place);
     else
         g_string_printf(
             advice->text->fix,
@@ -338,7 +357,9 @@ void advise(TextDraft *text) {
     if (advice.cure.freed)
         tell_reuse(&advice);
     bool namesakes = advice.cure.kind == CURE_WAIT_STREAM && strcmp(from, to) == 0;
-    if (advice.cure.kind == CURE_ORDER_PROCESSES)
+    if (advice.cure.kind == CURE_ORDER_PROCESSES && advice.before->rank == advice.after->rank)
+        text_line(text, "Nothing makes the other process wait for %s after %s.", from, source);
+    else if (advice.cure.kind == CURE_ORDER_PROCESSES)
         text_line(text, "Nothing makes %s of rank %u wait for %s of rank %u after %s.", to, advice.after->rank, from,
                   advice.before->rank, source);
     else
@@ -350,7 +371,7 @@ void advise(TextDraft *text) {
     set_cause(&advice);
     switch (advice.cure.kind) {
     case CURE_WAIT_STREAM:
-        (namesakes ? advise_namesakes : advise_wait_stream)(&advice);
+        (namesakes ? advise_namesakes : advice.python ? advise_wait_stream : advise_wait_event)(&advice);
         break;
     case CURE_WAIT_WORK:
         advise_wait_work(&advice);
@@ -363,6 +384,9 @@ void advise(TextDraft *text) {
                         "at %s, copy from the pinned tensor or from a view of it, so that its allocator sees the copy; "
                         "or keep the tensor until an event after the copy is done",
                         source);
+        break;
+    case CURE_COPY_IN_ORDER:
+        g_string_printf(text->fix, "at %s, set srcAccessOrder to cudaMemcpySrcAccessOrderStream", place);
         break;
     case CURE_SYNC_EVENT:
         advise_sync_event(&advice);

@@ -20,9 +20,10 @@ const Op *stream_declaration(const Program *program, uint32_t rank, Name stream)
 }
 
 // PyTorch makes its own stream wait for the caller's as a part of the collective, so that wait has the collective's
-// name.
+// name. A native program gives NCCL a stream of its own.
 bool is_on_nccl_stream(const Program *program, const Site *site) {
-    if (!op_is_nccl(site->op->kind) || site->op->stream == NAME_DEFAULT)
+    if (!op_is_nccl(site->op->kind) || site->op->stream == NAME_DEFAULT ||
+        !strstr(program_text(program, site->op->at), ".py:"))
         return false;
     const Op *first = program_op(program, 0);
     for (const Op *op = site->op; op-- > first && site->op - op < MOST_LINES_SEARCHED;)
@@ -115,7 +116,11 @@ Cure cure_of(const Finding *finding, const Program *program) {
         cure.kind = waiter ? CURE_RECORD_STREAM : CURE_WAIT_WORK;
         cure.stream = waiter ? waiter : cure.stream;
     } else if (after->on_host) {
-        cure.kind = cure.freed ? CURE_KEEP_PINNED : CURE_SYNC_EVENT;
+        // Tensor.pin_memory fills only a block that it has just been given.
+        bool reused = cure.freed || strcmp(program_text(program, after->op->name), "_pin_memory") == 0;
+        cure.kind = reused ? CURE_KEEP_PINNED : CURE_SYNC_EVENT;
+    } else if (strcmp(program_text(program, after->op->stream), "out of stream order") == 0) { // see device/batches.c
+        cure.kind = CURE_COPY_IN_ORDER;
     } else if (cure.freed && cure.freed->stream != before->op->stream) {
         cure.kind = CURE_RECORD_STREAM;
     }

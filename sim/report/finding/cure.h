@@ -10,6 +10,7 @@ typedef enum {
     CURE_RECORD_STREAM, // the allocator is told of the stream that uses a block
     CURE_KEEP_PINNED,   // a pinned block was handed out again while a copy may still use it
     CURE_SYNC_EVENT,    // the host waits for the earlier op
+    CURE_COPY_IN_ORDER, // a batched copy reads its source in its stream's order
     CURE_ORDER_THREADS,
     CURE_ORDER_PROCESSES,
 } CureKind;

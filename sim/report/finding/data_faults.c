@@ -58,27 +58,46 @@ static void write_fix(GString *fix, const Program *program, const Site *before, 
                         from, place, to, second);
 }
 
+static void write_early_access(TextDraft *text, const Op *before, const Op *after) {
+    const char *verb = text->finding->hazard == HAZARD_RAW ? "read" : "write";
+    g_autofree char *source = advice_place(text->program, before), *place = advice_place(text->program, after);
+    if (program_has_source(text->program)) {
+        text_line(text, "The launch at %s is a dependent one, so its kernel may begin while that of %s still runs.",
+                  place, source);
+        g_string_printf(text->fix, "in '%s', %s it only after cudaGridDependencySynchronize()",
+                        program_label(text->program, after), verb);
+        return;
+    }
+    text_line(text, "The early_%ss of %s may begin while %s still runs.", verb, place, source);
+    g_string_printf(text->fix, "%s it after the kernel's grid-dependency sync: move it from early_%ss to %ss", verb,
+                    verb, verb);
+}
+
+static void write_early_free(TextDraft *text, const Op *use, const Op *freeing) {
+    g_autofree char *source = advice_place(text->program, use), *place = advice_place(text->program, freeing);
+    bool replays = use->kind == OP_GRAPH_LAUNCH;
+    text_line(text, "The buffer is freed before %s is issued.", replays ? "the launch of the graph" : "the access");
+    if (!program_has_source(text->program))
+        g_string_printf(text->fix, "move the free on %s after the buffer's last use", place);
+    else
+        g_string_printf(text->fix, "keep the memory that %s frees until after %s%s", place, source,
+                        replays ? ", or capture the graph again, since it holds the old address" : "");
+}
+
 static void write_cause(TextDraft *text, bool whose) {
     const Site *before = &text->finding->missing.before, *after = &text->finding->missing.after;
     g_autofree char *from = queue_of(text->program, before, whose), *to = queue_of(text->program, after, whose);
     bool later_iteration = after->op->line <= before->op->line && after->position > before->position;
     switch (text->finding->reason) {
     case REASON_EARLY_READ:
-        text_line(text, "The early_%s of line %u may begin while line %u still runs.",
-                  text->finding->hazard == HAZARD_RAW ? "reads" : "writes", after->op->line, before->op->line);
-        g_string_assign(text->fix,
-                        text->finding->hazard == HAZARD_RAW
-                            ? "read it after the kernel's grid-dependency sync: move it from early_reads to reads"
-                            : "write it after the kernel's grid-dependency sync: move it from early_writes to writes");
+        write_early_access(text, before->op, after->op);
         break;
     case REASON_ONE_GROUP:
         text_line(text, "The ops of one NCCL group run in no order among themselves.");
         g_string_assign(text->fix, "give them separate buffers, or separate groups");
         break;
     case REASON_FREED_FIRST:
-        text_line(text, "The buffer is freed before %s is issued.",
-                  before->op->kind == OP_GRAPH_LAUNCH ? "the launch of the graph" : "the access");
-        g_string_printf(text->fix, "move the free on line %u after the buffer's last use", after->op->line);
+        write_early_free(text, before->op, after->op);
         break;
     default:
         text_line(text, "Nothing makes %s%s wait for %s after line %u.", to,

@@ -45,3 +45,18 @@ char *advice_queue(const Program *program, const Site *site) {
     return g_strdup_printf(site->op->stream == NAME_DEFAULT ? "the %s stream" : "%s",
                            program_show(program, site->op->stream));
 }
+
+char *advice_place(const Program *program, const Op *op) {
+    g_auto(SourceLocation) location = program_has_source(program) ? location_of_user(program, op) : (SourceLocation){0};
+    return location.file ? g_strdup_printf("%s:%u", location.file, location.line)
+                         : g_strdup_printf("line %u", op->line);
+}
+
+char *stream_in_line(const SourceLocation *location) {
+#define VARIABLE "([A-Za-z_](?:[\\w.\\[\\]]|->)*)"
+    char *launched = location_match(location, "<<<(?:[^,()]+, *){3}" VARIABLE ">>>");
+    return launched ? launched
+                    : location_match(location,
+                                     "\\b(?:cuda(?:Mem\\w+Async|FreeAsync|GraphLaunch)|nccl[A-Z]\\w+)\\(.*, *" VARIABLE
+                                     "\\)+;");
+}

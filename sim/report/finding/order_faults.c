@@ -140,6 +140,8 @@ static void describe_mismatch(TextDraft *text) {
     append_match(text, g_string_append(text->headline, "the partners of "));
     g_string_append_printf(text->headline, " differ in %s", differences[text->finding->partners.difference]);
     describe_partners(text, true);
+    if (text->finding->second.op && text->finding->first.op->thread != text->finding->second.op->thread)
+        g_string_append(text->fix, "; if two threads use the communicator, give each one of its own");
 }
 
 static void describe_absence(TextDraft *text) {
@@ -223,15 +225,21 @@ static void describe_unsafe_free(TextDraft *text) {
                     owner);
 }
 
+static void advise_join(TextDraft *text) {
+    const Op *captured = text->finding->first.op, *end = text->finding->second.op;
+    g_autofree char *source = advice_place(text->program, captured), *place = advice_place(text->program, end);
+    g_string_printf(text->fix, "record an event on %s after %s, and wait for it on %s before %s",
+                    program_show(text->program, captured->stream), source, program_show(text->program, end->stream),
+                    place);
+}
+
 static void describe_particulars(TextDraft *text) {
     const Finding *finding = text->finding;
     const Program *program = text->program;
     const Site *first = &finding->first, *second = &finding->second;
     switch (finding->reason) {
     case REASON_UNJOINED_CAPTURE:
-        g_string_printf(text->fix, "record an event on %s after line %u, and wait for it on %s before line %u",
-                        program_show(program, first->op->stream), first->op->line,
-                        program_show(program, second->op->stream), second->op->line);
+        advise_join(text);
         break;
     case REASON_DEFAULT_IN_CAPTURE:
         text_row(text, "runs", &op_of(text, 0)->site, false);

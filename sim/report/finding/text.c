@@ -132,6 +132,10 @@ static CauseKey plain_cause(const Finding *finding) {
         return (CauseKey){0};
     if (kind_is_about_data(finding->kind) && finding->reason == REASON_MISSING_EDGE)
         return (CauseKey){second->at, PLAIN | finding->kind, .reach = finding->missing.after.position};
+    // Which of two calls comes first may differ between ranks, and two threads that share a communicator are the cause
+    // of a mismatch between their calls.
+    if (finding->reason == REASON_THREADS_SHARE_COMM || finding->reason == REASON_PARTNERS_DIFFER)
+        return (CauseKey){MIN(first->at, second->at), .kind = PLAIN | (uint32_t)id_hash(MAX(first->at, second->at))};
     return (CauseKey){
         second->at,
         .kind = PLAIN | (uint32_t)id_hash(id_pair(first->at, finding->reason * FINDING_KIND_COUNT + finding->kind))};

@@ -129,6 +129,7 @@ def attach(device: Device, torch: Any) -> None:
     for owner, name in located:
         around(owner, name)(functools.partial(_locate, device))
         around(owner, name)(_count)
+    around(*_private.EMPTY_CACHE)(functools.partial(_locate, device))
     _value_hooks.attach(device)
     _symm.attach(device)
     _host_calls.attach(device)
