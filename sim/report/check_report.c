@@ -48,7 +48,7 @@ static void add_edits(cJSON *finding, const GArray *edits) {
     cJSON *list = cJSON_AddArrayToObject(finding, "edits");
     for (uint32_t i = 0; i < edits->len; i++) {
         const SourceEdit *edit = &g_array_index(edits, SourceEdit, i);
-        if (!edit->path || !g_str_has_suffix(edit->path, ".py"))
+        if (!edit_is_writable(edit))
             continue;
         cJSON *json = json_append_object(list);
         add_text(json, "path", edit->path);

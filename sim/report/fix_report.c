@@ -338,8 +338,21 @@ static void print_removals(const SkewFix *fix, FILE *out) {
 }
 
 // A recording's author changes the source, and so is told of each cause once, however many lines the trace gains.
+static bool is_told_by_cause(const SkewFix *fix) {
+    return program_has_source(fix->original->program) && fix->before->findings->len;
+}
+
+static bool has_source_edits(const SkewCheck *check) {
+    for (uint32_t i = 0; i < check->findings->len; i++) {
+        const GArray *edits = g_array_index(check->findings, Reported, i).text->edits;
+        if (edits->len && edit_is_writable(&g_array_index(edits, SourceEdit, 0)))
+            return true;
+    }
+    return false;
+}
+
 static void print_changes(const SkewFix *fix, FILE *out) {
-    if (program_has_source(fix->original->program) && fix->before->findings->len)
+    if (is_told_by_cause(fix))
         report_findings(fix->before, NULL, out);
     else
         print_patches(fix, out);
@@ -372,12 +385,13 @@ static void print_summary(const SkewFix *fix, FILE *out) {
                 text_count(fix->unexamined).text);
     if (fix->pruned)
         fputs("  " RECORDED_PATH_ONLY "\n", out);
+    if (has_source_edits(fix->before))
+        fputs("  The program itself is unchanged; `skew fix --patch` writes a diff of it.\n", out);
     report_verdict(fix->after, out);
 }
 
 static void print_failure(const SkewFix *fix, FILE *out) {
-    bool by_cause = program_has_source(fix->original->program) && fix->before->findings->len;
-    uint32_t stuck = by_cause ? 0 : fix->stuck->len;
+    uint32_t stuck = is_told_by_cause(fix) ? 0 : fix->stuck->len;
     if (!stuck)
         report_findings(fix->before, NULL, out);
     for (uint32_t i = 0; i < MIN(stuck, MOST_PRINTED); i++) {
@@ -404,6 +418,6 @@ void skew_fix_write(const SkewFix *fix, SkewFormat format, FILE *out) {
 }
 
 void skew_fix_write_warnings(const SkewFix *fix, FILE *out) {
-    skew_check_write_warnings(fix->after ? fix->after : fix->before, out);
+    skew_check_write_warnings(fix->after && !is_told_by_cause(fix) ? fix->after : fix->before, out);
     report_print_texts(fix->warnings, "warning", out);
 }

@@ -98,6 +98,7 @@ class Advice(unittest.TestCase):
         report = self.assert_cure(ops, f"call {code} before train.py:4", ("before", 4, code))
         self.assertRegex(report, r"writes +train.py:3 +y = f\(x\)\n")
         self.assertIn("Stream 'side' was made at train.py:2.", report)
+        self.assertIn("`skew fix --patch` writes a diff", self.skew("fix", ops, status=0))
         self.assertIn("The same cause gives 59 more, on 2 buffers and 2 ranks", report)
         for command, status in [(["fix"], 0), (["explore", "--runs", "0"], 1)]:
             self.assertEqual(self.skew(command[0], ops, *command[1:], status=status).count("race: "), 1)

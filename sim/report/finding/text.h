@@ -21,6 +21,10 @@ typedef struct {
     char *fallback; // for a place where the variables of `code` are out of scope; or NULL
 } SourceEdit;
 
+static inline bool edit_is_writable(const SourceEdit *edit) {
+    return edit->path && g_str_has_suffix(edit->path, ".py");
+}
+
 // Findings with equal `at` and `kind` have one cure. See sim/check/causes.h.
 typedef struct {
     uint32_t at; // a number for the source line where the cure belongs, or 0 if the trace does not say
