@@ -37,24 +37,30 @@ static uint64_t queues_key(const MissingEdge *edge) {
     return id_hash(queue_key(&edge->before)) ^ queue_key(&edge->after);
 }
 
-static uint64_t line_wait_key(const GArray *findings, uint32_t index) {
+// Stands for a wait between the finding's two streams, before a source line or after one.
+static uint64_t line_wait_key(const GArray *findings, uint32_t index, bool after) {
     MissingEdge edge = edge_of(findings, index);
-    return id_hash(queues_key(&edge)) + reported_at(findings, index)->text->cause.wait_at;
+    const CauseKey *key = &reported_at(findings, index)->text->cause;
+    return id_hash(queues_key(&edge)) + id_pair(after, after ? key->wait_after : key->wait_at);
 }
 
-// A wait is made each time that its line runs. So a finding that would need a `record_stream` needs none if another
-// asks for a wait between the same streams at its later op's line. Returns, by finding, the one whose cure it takes.
+// A wait is made each time that its line runs. So it also cures the findings between the same streams whose earlier op
+// is on the line that it follows, or whose later op is on the line that it precedes, even those that would need a
+// `record_stream`. Returns, by finding, the one whose cure it takes.
 static uint32_t *find_curers(const GArray *findings) {
     uint32_t *curers = forest_new(findings->len);
     IdMap waits = {0};
-    for (uint32_t i = findings->len; i--;)
-        if (reported_at(findings, i)->text->cause.is_wait)
-            idmap_put(&waits, line_wait_key(findings, i), GUINT_TO_POINTER(i + 1));
+    for (uint32_t i = findings->len; i--;) {
+        const CauseKey *key = &reported_at(findings, i)->text->cause;
+        if (key->is_wait)
+            idmap_put(&waits, line_wait_key(findings, i, key->waits_after), GUINT_TO_POINTER(i + 1));
+    }
     for (uint32_t i = 0; i < findings->len; i++) {
         const CauseKey *key = &reported_at(findings, i)->text->cause;
-        uint32_t wait =
-            key->wait_at && !key->is_wait ? GPOINTER_TO_UINT(idmap_get(&waits, line_wait_key(findings, i))) : 0;
-        curers[i] = wait ? wait - 1 : i;
+        const void *wait = key->wait_after ? idmap_get(&waits, line_wait_key(findings, i, true)) : NULL;
+        if (!wait && key->wait_at && !key->is_wait)
+            wait = idmap_get(&waits, line_wait_key(findings, i, false));
+        curers[i] = wait ? GPOINTER_TO_UINT(wait) - 1 : i;
     }
     idmap_clear(&waits, NULL);
     return curers;

@@ -20,6 +20,8 @@ ADVICE = {
 }
 # What a patch must add, for the programs whose fixed form adds a wait or a record_stream.
 CURES = {
+    "aliases.backward": "torch.cuda.default_stream().wait_stream(side)",
+    "aliases.nested": "torch.cuda.current_stream().wait_stream(state.outer)",
     "async_all_reduce": "work.wait()",
     "compiled_output": "side.wait_stream(torch.cuda.current_stream())",
     "early_download_read": ".synchronize()",

@@ -29,7 +29,12 @@ SOURCE = [
     "with torch.cuda.stream(get_stream()):",
     "with torch.cuda.stream(torch.cuda.Stream()):",
     "z = h(x)",
+    "with torch.cuda.stream(stream):",
+    "return f(x)",
+    "y = upload(x, stream)",
+    "with torch.cuda.stream(streams[i]):",
 ]
+LEAVES = {"name": "restore_stream"}
 PIPELINE = [
     "schedules.py:460 in _batch_p2p",
     "torch/distributed/pipelining/schedules.py:1526 in PipelineScheduleMulti._initialize_stages",
@@ -226,11 +231,32 @@ class Advice(unittest.TestCase):
     def test_a_stream_may_come_from_a_function(self):
         def race(line):
             switch = op("host", line, name="set_stream")
-            return [switch, kernel(3, "stream7", writes=["x"]), switch, kernel(20, reads=["x"])]
+            return [switch, kernel(3, "stream7", writes=["x"]), switch | LEAVES, kernel(20, reads=["x"])]
 
         code = "torch.cuda.current_stream().wait_stream(get_stream())"
         self.assert_cure(race(18), f"call {code} before train.py:20", ("before", 20, code))
         self.assertIn("fix: keep stream7 in a variable", self.skew("check", race(19)))
+
+    def test_a_stream_is_called_what_its_with_calls_it(self):
+        def at(*frames):
+            return [f"train.py:{frame}" for frame in (*frames, "4 in main")]
+
+        def passed_on(made_in):
+            enter = op("host", name="set_stream", at=at("21 in upload", "23 in train"))
+            write = kernel(None, "side", writes=["x"], at=at("22 in upload", "23 in train"))
+            made = op("stream", stream="side", at=f"train.py:6 in {made_in}")
+            return [made, enter, write, enter | LEAVES, kernel(None, reads=["x"], at=at("20 in train"))]
+
+        for made_in, name in [("main", "stream"), ("<module>", "side")]:
+            code = f"torch.cuda.current_stream().wait_stream({name})"
+            self.assert_cure(passed_on(made_in), f"call {code} before train.py:20", ("before", 20, code))
+
+        enter = op("host", 24, name="set_stream")
+        loop = [step for i in (0, 1) for step in (enter, kernel(3, f"streams[{i}]", reads=["x"]), enter | LEAVES)]
+        code = "streams[i].wait_stream(torch.cuda.current_stream())"
+        self.assert_cure([kernel(2, writes=["x"]), *loop], f"call {code} before train.py:24", ("before", 24, code))
+        code = "torch.cuda.default_stream().wait_stream(streams[i])"
+        self.assert_cure([*loop, kernel(20, writes=["x"])], f"call {code} after train.py:3", ("after", 3, code))
 
     def test_a_work_is_waited_for_where_it_has_its_name(self):
         start, code = asynchronous("1 in main"), "work.wait()"

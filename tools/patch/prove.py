@@ -37,6 +37,10 @@ class Report:
     advised: dict[Path, list[edits.Edit]]
 
 
+def kind_of(edit: dict[str, Any]) -> tuple[object, ...]:
+    return edit["path"], edit["line"], edit["place"], ".record_stream(" in edit["code"]
+
+
 def read_report(done: subprocess.CompletedProcess[str], mirror: Mirror | None = None) -> Report:
     if not done.stdout:
         sys.stderr.write(done.stderr)
@@ -46,9 +50,9 @@ def read_report(done: subprocess.CompletedProcess[str], mirror: Mirror | None = 
     advised = defaultdict(list)
     for entries in (findings, report["warnings"]):
         for finding in (entry for entry in entries if "edits" in entry and "cured_with" not in entry):
-            # A cause can need one edit for each of several tensors, all at its own place.
-            places = {(edit["path"], edit["line"]) for edit in entries[finding["cause"]].get("edits", [])}
-            for edit in (edit for edit in finding["edits"] if (edit["path"], edit["line"]) in places):
+            # A cause can need one edit for each of several tensors, all of its own kind and at its own place.
+            kinds = {kind_of(edit) for edit in entries[finding["cause"]].get("edits", [])}
+            for edit in (edit for edit in finding["edits"] if kind_of(edit) in kinds):
                 path = mirror.original(Path(edit["path"])) if mirror else Path(edit["path"])
                 advised[path].append(edits.Edit(edit["line"], edit["place"], edit["code"], edit["fallback"]))
     causes = [finding for index, finding in enumerate(findings) if finding["cause"] == index]

@@ -1,30 +1,15 @@
 // A race in a recording, told in the program's own code: its source lines, its variables, and the call that is missing.
-#include "sim/report/finding/cure.h"
-#include "sim/report/finding/draft.h"
-#include "sim/report/finding/location.h"
-#include "sim/report/finding/names.h"
-#include "sim/report/finding/work_holder.h"
+#include "sim/report/finding/advice.h"
 
 #include <string.h>
 
-typedef struct {
-    TextDraft *text;
-    const Program *program;
-    const Site *before, *after;
-    const SourceLocation *home;    // in the code that the cure belongs to; no location stands for each op's innermost
-    SourceLocation earlier, later; // of the two ops, in that code
-    Cure cure;
-    const WorkHolder *holder; // for CURE_WAIT_WORK
-    bool python;
-} Advice;
-
-static char *show_place(const Advice *advice, const Op *op, const SourceLocation *location) {
+char *show_place(const Advice *advice, const Op *op, const SourceLocation *location) {
     GString *out = g_string_new(NULL);
     location_append(out, advice->program, op, location);
     return g_string_free(out, false);
 }
 
-static char *place_of(const Advice *advice, const Op *op) {
+char *place_of(const Advice *advice, const Op *op) {
     g_auto(SourceLocation) location = location_of_call(advice->program, op, advice->home);
     return show_place(advice, op, &location);
 }
@@ -60,29 +45,26 @@ static void tell_origin(const Advice *advice, const Site *site) {
     text_line(advice->text, "%s was made at %s.", queue, place);
 }
 
-// A call of torch.cuda.current_stream or default_stream for the earlier op's GPU. A process that drives several GPUs
-// must say which.
-static char *stream_call(const Advice *advice, const char *which) {
+char *stream_call(const Advice *advice, const char *which) {
     uint32_t gpu = advice->before->gpu;
     return gpu == advice->before->rank && gpu == advice->after->gpu
                ? g_strdup_printf("torch.cuda.%s_stream()", which)
                : g_strdup_printf("torch.cuda.%s_stream(%u)", which, gpu);
 }
 
-// How Python code names a stream of the earlier op's GPU, or NULL.
-static char *stream_code(const Advice *advice, Name stream) {
+char *stream_code(const Advice *advice, Name stream, const SourceLocation *place) {
+    if (stream == NAME_DEFAULT)
+        return stream_call(advice, "default");
+    g_auto(StreamAlias) alias =
+        stream == advice->before->op->stream ? stream_alias(advice->program, advice->before) : (StreamAlias){0};
+    if (alias_holds_at(&alias, place) && (!strchr(alias.code, '[') || place == &advice->earlier))
+        return g_strdup(alias.code);
     char *variable = stream_variable(advice->program, advice->before->rank, stream);
-    if (variable || stream == NAME_DEFAULT)
-        return variable ? variable : stream_call(advice, "default");
-    // Its `with` may get it from a function, as in `with torch.cuda.stream(get_stream())`, unless that makes a new one.
-    const Op *entry = stream == advice->before->op->stream ? switch_before(advice->program, advice->before) : NULL;
-    g_auto(SourceLocation) with = entry ? location_innermost(advice->program, entry) : (SourceLocation){0};
-    return location_match(&with, "^with [\\w.]*stream\\(([\\w.]+(?<!Stream)\\(\\))\\)");
+    return variable || !alias.code || !g_str_has_suffix(alias.code, "()") ? variable : g_strdup(alias.code);
 }
 
-// `fallback` may be NULL.
-static void add_edit(const Advice *advice, const SourceLocation *location, EditPlace place, const char *code,
-                     const char *fallback) {
+void add_edit(const Advice *advice, const SourceLocation *location, EditPlace place, const char *code,
+              const char *fallback) {
     SourceEdit edit = {g_strdup(location->path), location->line, place, g_strdup(code), g_strdup(fallback)};
     g_array_append_val(advice->text->edits, edit);
 }
@@ -91,113 +73,6 @@ static void add_edit(const Advice *advice, const SourceLocation *location, EditP
 static void add_call(const Advice *advice, const char *object, const char *method) {
     g_autofree char *code = g_strdup_printf("%s.%s()", object, method);
     add_edit(advice, &advice->later, EDIT_BEFORE, code, NULL);
-}
-
-// The code that can name a stream or a work: the module or the function that made it, or for `self.stream` that class.
-typedef struct {
-    SourceLocation made;
-    const char *variable;
-    const char *earlier_stack; // a wait before one of these lines would come before the earlier op too
-} VariableScope;
-
-static bool can_name(const SourceLocation *place, const void *context) {
-    const VariableScope *scope = context;
-    const char *maker = scope->made.function;
-    size_t length = g_str_has_prefix(scope->variable, "self.") ? strcspn(maker, ".") : strlen(maker);
-    return place->function && location_is_call(place) && strcmp(place->file, scope->made.file) == 0 &&
-           (strcmp(maker, "<module>") == 0 ||
-            (strncmp(place->function, maker, length) == 0 && strchr(".", place->function[length])));
-}
-
-static bool can_wait_before(const SourceLocation *place, const void *scope) {
-    g_autofree char *frame = g_strdup_printf("%s:%u ", place->file, place->line);
-    return can_name(place, scope) && !strstr(((const VariableScope *)scope)->earlier_stack, frame);
-}
-
-// Makes the default stream wait at a line that can name the awaited stream, if the later op's own line cannot. That is
-// a caller of the later op; or else the `with` that next gives the stream work, which keeps a prefetch overlapped; or
-// else the earlier op. Returns false, and advises nothing, where the later op's line will do or no other would.
-static bool advise_wait_elsewhere(const Advice *advice) {
-    const Program *program = advice->program;
-    const Cure *cure = &advice->cure;
-    g_autofree char *variable = stream_variable(program, advice->before->rank, cure->stream);
-    g_auto(SourceLocation) made = stream_made_at(program, advice->before->rank, cure->stream), place = {0};
-    VariableScope scope = {made, variable, program_text(program, program_stack(program, advice->before->op))};
-    if (!variable || !made.path || !made.function || advice->after->op->stream != NAME_DEFAULT)
-        return false;
-    if (!cure->rebound) {
-        if (can_name(&advice->later, &scope) || !location_has(&made, variable))
-            return false;
-        place = location_where(program, advice->after->op, can_wait_before, &scope);
-        if (!place.file && cure->reentry)
-            place = location_where(program, cure->reentry, can_name, &scope);
-    }
-    bool after = !place.file;
-    if (after)
-        place = location_where(program, advice->before->op, can_name, &scope);
-    if (!place.file)
-        return false;
-    g_autofree char *code =
-        g_strdup_printf("torch.cuda.%s_stream().wait_stream(%s)", after ? "default" : "current", variable);
-    g_string_printf(advice->text->fix, "call %s %s %s:%u", code, after ? "after" : "before", place.file, place.line);
-    add_edit(advice, &place, after ? EDIT_AFTER : EDIT_BEFORE, code, NULL);
-    return true;
-}
-
-// How CUDA C++ names the site's stream: as its line does, or else by skew's number.
-static char *native_stream(const Advice *advice, const Site *site, const SourceLocation *location) {
-    char *variable = site->op->stream == NAME_DEFAULT ? g_strdup("0") : stream_in_line(location);
-    return variable ? variable : g_strdup(program_show(advice->program, site->op->stream));
-}
-
-static void advise_wait_event(const Advice *advice) {
-    g_autofree char *source = place_of(advice, advice->before->op), *place = place_of(advice, advice->after->op),
-                    *awaited = native_stream(advice, advice->before, &advice->earlier),
-                    *waiter = native_stream(advice, advice->after, &advice->later);
-    if (strcmp(awaited, waiter) == 0 &&
-        advice->before->op->stream != advice->after->op->stream) // as `streams[i]` may be
-        g_string_printf(
-            advice->text->fix,
-            "call cudaEventRecord on the stream of %s after it, and cudaStreamWaitEvent on that of %s before it",
-            source, place);
-    else
-        g_string_printf(advice->text->fix,
-                        "call cudaEventRecord(event, %s) after %s, and cudaStreamWaitEvent(%s, event) before %s",
-                        awaited, source, waiter, place);
-}
-
-static void advise_wait_stream(const Advice *advice) {
-    static const char current[] = "torch.cuda.current_stream()";
-    if (advise_wait_elsewhere(advice))
-        return;
-    Name waiter = advice->after->op->stream, awaited = advice->cure.stream;
-    g_autofree char *waiter_name = stream_variable(advice->program, advice->after->rank, waiter),
-                    *awaited_name = stream_code(advice, awaited);
-    // Where the program leaves the default stream, or one that has no variable, it would write the wait just before
-    // that.
-    bool leaves = awaited == NAME_DEFAULT || (!awaited_name && advice->cure.enters_from_earlier);
-    const Op *entry = waiter_name && leaves ? advice->cure.entry : NULL;
-    g_autofree char *place = place_of(advice, entry ? entry : advice->after->op);
-    const char *shown = awaited_name ? awaited_name : program_show(advice->program, awaited);
-    g_autofree char *left = stream_call(advice, "current"),
-                    *code = g_strdup_printf("%s.wait_stream(%s)", waiter_name ? waiter_name : current,
-                                            entry ? left : shown);
-    if (!awaited_name && !entry)
-        g_string_printf(advice->text->fix, "keep %s in a variable, and ", shown);
-    g_string_append_printf(advice->text->fix, "call %s before %s", code, place);
-    g_auto(SourceLocation) location =
-        location_of_call(advice->program, entry ? entry : advice->after->op, advice->home);
-    g_autofree char *fallback = entry ? NULL : g_strdup_printf("%s.wait_stream(%s)", current, shown);
-    if (awaited_name || entry)
-        add_edit(advice, &location, EDIT_BEFORE, code, fallback);
-}
-
-// One variable held both streams, as in a loop, so no statement can name the two of them.
-static void advise_namesakes(const Advice *advice) {
-    g_autofree char *place = place_of(advice, advice->after->op);
-    g_string_printf(advice->text->fix,
-                    "let the two streams touch separate bytes, or have the later one call %s on the earlier before %s",
-                    advice->python ? "wait_stream" : "cudaStreamWaitEvent", place);
 }
 
 // The later op's line or a caller's, if the work has its name there; or else no location.
@@ -248,7 +123,7 @@ static void advise_record_stream(const Advice *advice) {
     // Where the default stream is the current one, its author would call it that.
     bool is_current = advice->cure.stream == NAME_DEFAULT && advice->before->op->stream == NAME_DEFAULT;
     g_autofree char *tensor = advice_tensor(finding, advice->program, 0),
-                    *stream = is_current ? NULL : stream_code(advice, advice->cure.stream),
+                    *stream = is_current ? NULL : stream_code(advice, advice->cure.stream, &advice->earlier),
                     *current = stream_call(advice, "current"), *place = place_of(advice, advice->before->op);
     g_autofree char *code =
         g_strdup_printf("%s.record_stream(%s)", tensor ? tensor : "tensor", stream ? stream : current);
@@ -273,7 +148,7 @@ static void advise_sync_event(const Advice *advice) {
                     advice->python ? "record an event after %s, and call event.synchronize() before %s"
                                    : "call cudaEventRecord after %s, and cudaEventSynchronize before %s",
                     source, place);
-    g_autofree char *stream = stream_code(advice, advice->cure.stream);
+    g_autofree char *stream = stream_code(advice, advice->cure.stream, &advice->later);
     if (stream)
         add_call(advice, stream, "synchronize");
 }
@@ -332,8 +207,10 @@ static void set_cause(const Advice *advice) {
         cause->reach = advice->before->position + 1;
     if (kind == CURE_RECORD_STREAM)
         cause->freed = advice->cure.freed;
-    if (kind == CURE_WAIT_STREAM || kind == CURE_RECORD_STREAM)
+    if (kind == CURE_WAIT_STREAM || kind == CURE_RECORD_STREAM) {
         cause->wait_at = number_of(&advice->later);
+        cause->wait_after = number_of(&advice->earlier);
+    }
 }
 
 void advise(TextDraft *text) {

@@ -61,15 +61,26 @@ static bool are_namesakes(const Program *program, Name a, Name b) {
     return a != b && length == strcspn(right, "#") && strncmp(left, right, length) == 0;
 }
 
-static bool switches_stream(const Program *program, const Op *op, const Site *caller) {
-    return op->kind == OP_HOST && op->thread == caller->op->thread && program_calls(program, op, caller->rank) &&
-           strcmp(program_text(program, op->name), "set_stream") == 0;
+static bool is_call_of(const Program *program, const Op *op, const Site *caller) {
+    return op->thread == caller->op->thread && program_calls(program, op, caller->rank);
 }
 
-const Op *switch_before(const Program *program, const Site *site) {
-    for (const Op *op = site->op; op-- > program_op(program, 0) && site->op - op < MOST_LINES_SEARCHED;)
-        if (switches_stream(program, op, site))
+// 1 where a `with` makes a stream current, -1 where one ends, and otherwise 0.
+static int stream_switch(const Program *program, const Op *op, const Site *caller) {
+    if (op->kind != OP_HOST || !is_call_of(program, op, caller))
+        return 0;
+    const char *name = program_text(program, op->name);
+    return (strcmp(name, "set_stream") == 0) - (strcmp(name, "restore_stream") == 0);
+}
+
+const Op *stream_entry(const Program *program, const Site *site) {
+    int depth = 0;
+    for (const Op *op = site->op; op-- > program_op(program, 0) && site->op - op < MOST_LINES_SEARCHED;) {
+        if ((depth += stream_switch(program, op, site)) > 0)
             return op;
+        if (!depth && op->kind == OP_KERNEL && op->stream != site->op->stream && is_call_of(program, op, site))
+            break; // autograd, or a torch.Stream, has switched streams unseen
+    }
     return NULL;
 }
 
@@ -86,7 +97,7 @@ static void look_between(Cure *cure, const Finding *finding, const Program *prog
             cure->freed = op;
         } else if (op->kind == OP_RECORD && !cure->event && !op->name && op->at && op->stream == before->op->stream) {
             cure->event = op;
-        } else if (switches_stream(program, op, after)) {
+        } else if (stream_switch(program, op, after)) {
             cure->entry = op;
             cure->enters_from_earlier = !cure->enters_from_earlier; // each `with` in between makes two switches
         } else if (op->kind == OP_KERNEL || op->kind == OP_MEMCPY) {

@@ -32,7 +32,7 @@ Cure cure_of(const Finding *finding, const Program *program);
 
 // The line that declares one of a rank's streams, or NULL.
 const Op *stream_declaration(const Program *program, uint32_t rank, Name stream);
-// Where the site's thread last made another stream current, or NULL.
-const Op *switch_before(const Program *program, const Site *site);
+// The switch that made the site's stream current, or NULL.
+const Op *stream_entry(const Program *program, const Site *site);
 // Whether the op is on a stream that PyTorch keeps for NCCL, and which the program cannot name.
 bool is_on_nccl_stream(const Program *program, const Site *site);

@@ -60,3 +60,36 @@ char *stream_in_line(const SourceLocation *location) {
                                      "\\b(?:cuda(?:Mem\\w+Async|FreeAsync|GraphLaunch)|nccl[A-Z]\\w+)\\(.*, *" VARIABLE
                                      "\\)+;");
 }
+
+StreamAlias stream_alias(const Program *program, const Site *site) {
+    const Op *entry = site->on_host || site->op->stream == NAME_DEFAULT ? NULL : stream_entry(program, site);
+    StreamAlias alias = {entry ? location_innermost(program, entry) : (SourceLocation){0}, NULL};
+    // A path, or a call with no arguments that does not make a new stream.
+    alias.code = location_match(&alias.with,
+                                "^with (?:.*, )?[\\w.]*stream\\(((?:[\\w.]|\\[[^][()]+\\])+(?<!Stream)(?:\\(\\))?)\\)");
+    return alias;
+}
+
+bool alias_holds_at(const StreamAlias *alias, const SourceLocation *location) {
+    return alias->code && alias->with.function && g_strcmp0(alias->with.file, location->file) == 0 &&
+           g_strcmp0(alias->with.function, location->function) == 0;
+}
+
+void alias_clear(StreamAlias *alias) {
+    location_clear(&alias->with);
+    g_free(alias->code);
+}
+
+bool can_name(const SourceLocation *place, const void *context) {
+    const VariableScope *scope = context;
+    const char *maker = scope->made.function;
+    size_t length = g_str_has_prefix(scope->variable, "self.") ? strcspn(maker, ".") : strlen(maker);
+    return place->function && location_is_call(place) && strcmp(place->file, scope->made.file) == 0 &&
+           (strcmp(maker, "<module>") == 0 ||
+            (strncmp(place->function, maker, length) == 0 && strchr(".", place->function[length])));
+}
+
+bool can_wait_before(const SourceLocation *place, const void *scope) {
+    g_autofree char *frame = g_strdup_printf("%s:%u ", place->file, place->line);
+    return can_name(place, scope) && !strstr(((const VariableScope *)scope)->earlier_stack, frame);
+}

@@ -35,6 +35,9 @@ typedef struct {
     // `is_wait` says that it is the one advised.
     uint32_t wait_at;
     bool is_wait;
+    // Likewise for the earlier op's line, and whether the advised wait follows that.
+    uint32_t wait_after;
+    bool waits_after;
 } CauseKey;
 
 typedef struct {

@@ -229,7 +229,7 @@ class Stack:
         ident = get_ident()
         if thread:
             _waiting[ident] = thread
-        if not self.own and (waiting := _waiting.get(ident, ident)) != ident:
+        if (waiting := _waiting.get(ident, ident)) != ident:
             self._add(sys._current_frames().get(waiting), places)
         if not self.own and _started_at.get(ident):
             self.own = _started_at[ident]
@@ -237,7 +237,8 @@ class Stack:
         self.at = "\n".join(places)
 
     def _add(self, frame: FrameType | None, places: list[str]) -> None:
-        own, libraries = 0, len(places)
+        own = sum(_codes[id(seen.f_code)].is_own for seen in self.frames)
+        libraries = len(places) - own
         while frame and own < _FRAMES_OF_EACH_KIND:
             code = _codes.get(id(frame.f_code)) or _codes.setdefault(id(frame.f_code), _Code(frame))
             if code.file and (code.is_own or libraries < _FRAMES_OF_EACH_KIND or _is_wanted(code.file, places)):

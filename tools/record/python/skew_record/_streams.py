@@ -59,6 +59,16 @@ def note_current(device: Device, gpu: int, stack: _frames.Stack | None) -> None:
             _look_for_name(device, gpu, stack)
 
 
+def _is_leaving_with() -> bool:
+    """Whether PyTorch switches streams because a `with` ends."""
+    frame: FrameType | None = sys._getframe()
+    while frame and not _frames.is_program(frame):
+        if frame.f_code.co_name == "__exit__":
+            return True
+        frame = frame.f_back
+    return False
+
+
 def attach(device: Device) -> None:
     make = torch.cuda.Stream.__new__
 
@@ -87,4 +97,4 @@ def attach(device: Device) -> None:
         if changes:
             stack = _frames.Stack()
             note_current(device, key[0], stack)
-            device.host("set_stream", stack.at)
+            device.host("restore_stream" if _is_leaving_with() else "set_stream", stack.at)
