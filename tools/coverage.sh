@@ -14,5 +14,6 @@ SKEW_PACKAGES=gcovr SKEW_TARGET=all tools/setup.sh "$folder" -DCMAKE_BUILD_TYPE=
     -DCMAKE_C_FLAGS="--coverage -O1" -DCMAKE_CXX_FLAGS="--coverage -O1" \
     -DCMAKE_EXE_LINKER_FLAGS="--coverage -Wl,--wrap=_exit $PWD/$folder/dump.o"
 find "$folder" -name '*.gcda' -delete
-(cd "$folder" && ctest --parallel "$(nproc)" --output-on-failure --exclude-regex 'install|limits')
+# Two of the tests left out link the library into programs that count no lines.
+(cd "$folder" && ctest --parallel "$(nproc)" --output-on-failure --exclude-regex 'install|promises|limits')
 gcovr --root . --filter sim/ --filter models/ --gcov-ignore-parse-errors --fail-under-line 90 "$folder"/CMakeFiles/{core,adapter}.dir
