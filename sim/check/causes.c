@@ -131,15 +131,19 @@ static void set_cured_with(const SkewCheck *check, const Causes *causes) {
     g_autoptr(GArray) both =
         g_array_append_vals(g_array_copy(check->findings), check->warnings->data, check->warnings->len);
     g_autofree uint32_t *leaders = find_leaders(both), *first_findings = g_new(uint32_t, both->len);
+    g_autofree bool *stays = g_new0(bool, causes->all->len); // one of the cause's warnings needs a cure of its own
     for (uint32_t i = 0; i < both->len; i++)
         first_findings[i] = NO_FINDING;
-    for (uint32_t i = count; i--;)
-        first_findings[leaders[i]] = i;
-    for (SourceCause *cause = (SourceCause *)causes->all->data, *end = cause + causes->all->len; cause < end; cause++)
-        cause->cured_with = first_findings[leaders[count + cause->leader]];
-    for (uint32_t i = 0; i < check->warnings->len; i++)
-        if (first_findings[leaders[count + i]] == NO_FINDING)
-            g_array_index(causes->all, SourceCause, causes->of[i]).cured_with = NO_FINDING;
+    for (uint32_t i = 0; i < both->len; i++) {
+        uint32_t *first = &first_findings[leaders[i]];
+        if (i < count) {
+            *first = MIN(*first, i);
+            continue;
+        }
+        uint32_t number = causes->of[i - count];
+        stays[number] |= *first == NO_FINDING;
+        g_array_index(causes->all, SourceCause, number).cured_with = stays[number] ? NO_FINDING : *first;
+    }
 }
 
 Causes causes_find(const SkewCheck *check, const GArray *findings) {

@@ -251,6 +251,10 @@ class Advice(unittest.TestCase):
             code = f"torch.cuda.current_stream().wait_stream({name})"
             self.assert_cure(passed_on(made_in), f"call {code} before train.py:20", ("before", 20, code))
 
+        enter = op("host", 21, name="set_stream")
+        twice = [step for name in ("a", "b") for step in (enter, kernel(3, name, writes=["x"]), enter | LEAVES)]
+        self.assert_cure(twice, "call stream.wait_stream(a) before", ("before", 3, "stream.wait_stream(a)"))
+
         enter = op("host", 24, name="set_stream")
         loop = [step for i in (0, 1) for step in (enter, kernel(3, f"streams[{i}]", reads=["x"]), enter | LEAVES)]
         code = "streams[i].wait_stream(torch.cuda.current_stream())"

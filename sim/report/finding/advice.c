@@ -57,7 +57,7 @@ char *stream_code(const Advice *advice, Name stream, const SourceLocation *place
         return stream_call(advice, "default");
     g_auto(StreamAlias) alias =
         stream == advice->before->op->stream ? stream_alias(advice->program, advice->before) : (StreamAlias){0};
-    if (alias_holds_at(&alias, place) && (!strchr(alias.code, '[') || place == &advice->earlier))
+    if (alias.code && alias_holds_at(&alias, place) && (!strchr(alias.code, '[') || place == &advice->earlier))
         return g_strdup(alias.code);
     char *variable = stream_variable(advice->program, advice->before->rank, stream);
     return variable || !alias.code || !g_str_has_suffix(alias.code, "()") ? variable : g_strdup(alias.code);

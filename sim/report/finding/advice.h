@@ -17,6 +17,7 @@ typedef struct {
     bool python;
 } Advice;
 
+// Such as "train.py:41": of that location, or of the op's line in the code that the cure belongs to.
 char *show_place(const Advice *advice, const Op *op, const SourceLocation *location);
 char *place_of(const Advice *advice, const Op *op);
 // A call of torch.cuda.current_stream or default_stream for the earlier op's GPU. A process that drives several GPUs

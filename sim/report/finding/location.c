@@ -4,6 +4,7 @@
 #include "sim/base/text.h"
 
 #include <string.h>
+#include <sys/stat.h>
 
 enum { LONGEST_QUOTE = 100, MOST_FRAMES = 64 };
 
@@ -28,8 +29,8 @@ static char *find_file(const Program *program, const char *file) {
     return is_source(file) ? g_canonicalize_filename(file, NULL) : NULL;
 }
 
-char *location_text(const SourceLocation *location) {
-    g_autoptr(Input) input = location->path ? input_open(location->path, NULL) : NULL;
+static char *read_line(const SourceLocation *location) {
+    g_autoptr(Input) input = input_open(location->path, NULL);
     for (char *text = NULL; input && input_next(input, &text, NULL) && text;) {
         if (input_line(input) == location->line) {
             g_autofree char *safe = text_printable(g_strstrip(g_strdelimit(text, "\t", ' ')));
@@ -37,6 +38,23 @@ char *location_text(const SourceLocation *location) {
         }
     }
     return NULL;
+}
+
+// Thousands of findings ask for the same few lines, so each is kept for as long as its file stays as it is.
+char *location_text(const SourceLocation *location) {
+    static GHashTable *lines;
+    static GMutex mutex;
+    struct stat file;
+    if (!location->path || stat(location->path, &file) != 0)
+        return NULL;
+    g_autofree char *key = g_strdup_printf("%u %ld %ld.%ld %s", location->line, (long)file.st_size,
+                                           (long)file.st_mtim.tv_sec, file.st_mtim.tv_nsec, location->path);
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&mutex);
+    if (!lines)
+        lines = g_hash_table_new(g_str_hash, g_str_equal);
+    if (!g_hash_table_contains(lines, key))
+        g_hash_table_insert(lines, g_strdup(key), read_line(location));
+    return g_strdup(g_hash_table_lookup(lines, key));
 }
 
 bool location_has(const SourceLocation *location, const char *word) {

@@ -10,7 +10,7 @@ char *advice_tensor(const Finding *finding, const Program *program, int side);
 char *advice_queue(const Program *program, const Site *site);
 // Such as "train.py:41", or "line 7" of the trace where the source is not known.
 char *advice_place(const Program *program, const Op *op);
-// Or NULL.
+// The variable that the stream was made for, or NULL.
 char *stream_variable(const Program *program, uint32_t rank, Name stream);
 
 // The code that can name a stream or a work: the module or the function that made it, or for `self.stream` that class.

@@ -11,8 +11,7 @@ static void advise_default_wait(const Advice *advice, const char *stream, EditPl
         g_strdup_printf("torch.cuda.%s_stream().wait_stream(%s)", after ? "default" : "current", stream);
     g_string_printf(advice->text->fix, "call %s %s %s:%u", code, after ? "after" : "before", place->file, place->line);
     add_edit(advice, place, where, code, NULL);
-    if (after)
-        advice->text->cause.waits_after = true;
+    advice->text->cause.waits_after = after;
 }
 
 // Makes the default stream wait at a line that can name the awaited stream, if the later op's own line cannot, or leads
@@ -90,8 +89,8 @@ void advise_wait_event(const Advice *advice) {
     g_autofree char *source = place_of(advice, advice->before->op), *place = place_of(advice, advice->after->op),
                     *awaited = native_stream(advice, advice->before, &advice->earlier),
                     *waiter = native_stream(advice, advice->after, &advice->later);
-    if (strcmp(awaited, waiter) == 0 &&
-        advice->before->op->stream != advice->after->op->stream) // as `streams[i]` may be
+    // Two lines may call different streams `streams[i]`.
+    if (strcmp(awaited, waiter) == 0)
         g_string_printf(
             advice->text->fix,
             "call cudaEventRecord on the stream of %s after it, and cudaStreamWaitEvent on that of %s before it",
@@ -110,6 +109,10 @@ void advise_wait_stream(const Advice *advice) {
     g_auto(StreamAlias) alias = stream_alias(advice->program, advice->after);
     g_autofree char *variable = stream_variable(advice->program, advice->after->rank, waiter),
                     *awaited_name = stream_code(advice, awaited, &advice->later);
+    if (alias.code && g_strcmp0(alias.code, awaited_name) == 0) { // one `with` has served both streams
+        g_free(awaited_name);
+        awaited_name = stream_variable(advice->program, advice->before->rank, awaited);
+    }
     // Where the program leaves the default stream, or one that has no variable, it would write the wait just before
     // that.
     bool leaves = awaited == NAME_DEFAULT || (!awaited_name && advice->cure.enters_from_earlier);

@@ -12,7 +12,7 @@ FIXED = sys.argv[2] == "fixed"
 def listed(grads):
     handles = []
     for grad in grads:
-        handles.append(dist.all_reduce(grad, async_op=True))  # noqa: PERF401
+        handles.append(dist.all_reduce(grad, async_op=True))
     for handle in handles if FIXED else []:
         handle.wait()
     torch._foreach_mul_(grads, 0.5)
