@@ -25,6 +25,7 @@ RELEASES = Path(os.environ.get("SKEW_RELEASES", BUILD / "releases")).resolve()
 REQUIREMENTS = {
     # This release asks for the jaxlib before its own, with which it aborts, and cannot import a later nvcc.
     "jax-0.4.35": [["jax[cuda12]==0.4.35", "nvidia-cuda-nvcc-cu12==12.6.85"], ["jaxlib==0.4.35"]],
+    "jax-0.8.1": [["jax[cuda13]==0.8.1"]],
     "jax-0.10.2": [["jax[cuda13]==0.10.2"]],
     "jax-0.12.1": [["jax[cuda13]==0.12.1"]],
     "vllm-0.20.2": [["vllm==0.20.2"]],

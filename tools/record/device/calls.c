@@ -113,10 +113,10 @@ static void submit(Call made) {
         release(call);
         return;
     }
+    xla_before_call(call->op, call->has_place ? &call->place : NULL);
     if (call_is_sync(call->op) && trace_thread_is_bystander())
         session_assume("A thread that Python does not know waited for the GPU, and the main thread is taken to follow "
                        "that wait.");
-    xla_before_call(call->op, call->has_place ? &call->place : NULL);
     int trace_thread = trace_thread_begin_call(&call->head);
     xla_after_call(call->op);
     text_add(&call->head, "{\"thread\":%d", trace_thread);

@@ -70,6 +70,14 @@ API int cuMemRelease(Physical *handle) {
     return SUCCESS;
 }
 
+// XLA asks this of all that it frees, to tell mapped memory from that of cuMemAlloc.
+API int cuMemRetainAllocationHandle(Physical **handle, void *address) {
+    LOCKED;
+    const Allocation *range = memory_find(address);
+    *handle = NULL;
+    return range && range->reserved ? session_refuse("cuMemRetainAllocationHandle for mapped memory") : INVALID_VALUE;
+}
+
 static void open_window(Allocation *range, const Physical *physical, uint64_t start) {
     range->id = physical->buffer;
     range->gpu = physical->gpu;

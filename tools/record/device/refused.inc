@@ -47,7 +47,7 @@ REFUSED(cuMemPoolExportPointer) REFUSED(cuMemPoolExportToShareableHandle) REFUSE
 REFUSED(cuMemPoolGetAttribute) REFUSED(cuMemPoolImportFromShareableHandle) REFUSED(cuMemPoolImportPointer)
 REFUSED(cuMemPoolSetAccess) REFUSED(cuMemPoolSetAttribute) REFUSED(cuMemPoolTrimTo) REFUSED(cuMemPrefetchAsync_v2)
 REFUSED(cuMemPrefetchBatchAsync) REFUSED(cuMemRangeGetAttribute) REFUSED(cuMemRangeGetAttributes)
-REFUSED(cuMemRetainAllocationHandle) REFUSED(cuMemSetMemPool)
+REFUSED(cuMemSetMemPool)
 REFUSED(cuMemcpy3DPeer) REFUSED(cuMemcpy3DPeerAsync) REFUSED(cuMemcpyAtoA_v2)
 REFUSED(cuMemcpyAtoD_v2) REFUSED(cuMemcpyAtoHAsync_v2) REFUSED(cuMemcpyAtoH_v2) REFUSED(cuMemcpyDtoA_v2)
 REFUSED(cuMemcpyHtoAAsync_v2) REFUSED(cuMemcpyHtoA_v2)
