@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import ctypes
 import functools
@@ -9,6 +10,7 @@ import getpass
 import os
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -30,6 +32,8 @@ from . import (
 from ._device import Device
 from ._hooks import WRAPPER_CODE, Function, around
 from ._world import attach as attach_world
+
+_MOST_PAUSES_AT_EXIT = 2000
 
 # PyTorch frees a mode that nothing else holds whenever it takes it off the stack, even for a moment.
 _recorders: set[_ops.Recorder] = set()
@@ -90,6 +94,30 @@ def _stay_on(device: Device) -> None:
     setattr(*_private.DISABLE_MODES, disable_for_caller)
 
 
+def _autograd_is_running() -> bool:
+    for thread in os.listdir("/proc/self/task"):
+        # A thread may end at any moment.
+        with (
+            contextlib.suppress(FileNotFoundError, ProcessLookupError),
+            open(f"/proc/self/task/{thread}/stat", "rb") as file,
+        ):
+            name, _, state = file.read().rpartition(b") ")
+            if b"(pt_autograd" in name and not state.startswith(b"S"):
+                return True
+    return False
+
+
+def _let_autograd_finish() -> None:
+    """Autograd's thread lets go of the recorder only after `backward` has returned, and needs Python's lock for that.
+
+    If it asks for the lock once Python is shutting down, the process aborts.
+    """
+    for _ in range(_MOST_PAUSES_AT_EXIT):
+        time.sleep(0.001)
+        if not _autograd_is_running():
+            return
+
+
 def _enter(device: Device) -> Callable[[], None]:
     """Starts to record this thread's ops, and returns what stops that."""
     recorder = _ops.Recorder(device)
@@ -112,6 +140,7 @@ def attach(device: Device, torch: Any) -> None:
     device.start()
     attach_world(device)
     _enter(device)
+    atexit.register(_let_autograd_finish)
     _threads.attach(device, lambda: _enter(device))
     _stay_on(device)
     _pinned.attach(device)
