@@ -195,6 +195,8 @@ class Advice(unittest.TestCase):
     def test_an_asynchronous_collective_needs_its_wait(self):
         ops = [*asynchronous("1 in main"), kernel(3, reads=["x"])]
         self.assert_cure(ops, "call work.wait() before train.py:3", ("before", 3, "work.wait()"))
+        del ops[1]["name"]  # as in a batch of sends under PyTorch 2.16
+        self.assert_cure(ops, "call work.wait() before train.py:3", ("before", 3, "work.wait()"))
 
     def test_a_work_is_called_as_the_program_keeps_it(self):
         use = kernel(13, reads=["x"])

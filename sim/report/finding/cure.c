@@ -1,5 +1,7 @@
 #include "sim/report/finding/cure.h"
 
+#include "sim/report/finding/location.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -20,7 +22,7 @@ const Op *stream_declaration(const Program *program, uint32_t rank, Name stream)
 }
 
 // PyTorch makes its own stream wait for the caller's as a part of the collective, so that wait has the collective's
-// name. A native program gives NCCL a stream of its own.
+// name or its source line. A native program gives NCCL a stream of its own.
 bool is_on_nccl_stream(const Program *program, const Site *site) {
     if (!op_is_nccl(site->op->kind) || site->op->stream == NAME_DEFAULT ||
         !strstr(program_text(program, site->op->at), ".py:"))
@@ -29,7 +31,8 @@ bool is_on_nccl_stream(const Program *program, const Site *site) {
     for (const Op *op = site->op; op-- > first && site->op - op < MOST_LINES_SEARCHED;)
         if (op->stream == site->op->stream && program_calls(program, op, site->rank) &&
             (op->kind == OP_WAIT || op->kind == OP_KERNEL))
-            return op->kind == OP_WAIT && (op->name || !op->at);
+            return op->kind == OP_WAIT &&
+                   (op->name || !op->at || program_stack(program, op) == program_stack(program, site->op));
     return site->grouped; // a group's wait is made at its end
 }
 
@@ -71,6 +74,14 @@ static int stream_switch(const Program *program, const Op *op, const Site *calle
         return 0;
     const char *name = program_text(program, op->name);
     return (strcmp(name, "set_stream") == 0) - (strcmp(name, "restore_stream") == 0);
+}
+
+const Op *op_in_source(const Program *program, const Site *site) {
+    bool is_bare = site->op && site->op->kind == OP_GROUP_END && !site->op->at && program_has_source(program);
+    for (const Op *op = site->op; is_bare && op-- > program_op(program, 0) && site->op - op < MOST_LINES_SEARCHED;)
+        if (op_is_nccl(op->kind) && is_call_of(program, op, site))
+            return op;
+    return site->op;
 }
 
 const Op *stream_entry(const Program *program, const Site *site) {

@@ -32,6 +32,8 @@ Cure cure_of(const Finding *finding, const Program *program);
 
 // The line that declares one of a rank's streams, or NULL.
 const Op *stream_declaration(const Program *program, uint32_t rank, Name stream);
+// The site's op, which may be NULL. A recording's group_end has no source line, so its last NCCL op stands for it.
+const Op *op_in_source(const Program *program, const Site *site);
 // The switch that made the site's stream current, or NULL.
 const Op *stream_entry(const Program *program, const Site *site);
 // Whether the op is on a stream that PyTorch keeps for NCCL, and which the program cannot name.

@@ -1,3 +1,4 @@
+#include "sim/report/finding/cure.h"
 #include "sim/report/finding/draft.h"
 #include "sim/report/finding/location.h"
 #include "sim/report/finding/names.h"
@@ -61,8 +62,10 @@ static void source_row(TextDraft *text, const char *role, const Site *site, bool
 
 void text_row(TextDraft *text, const char *role, const Site *site, bool whose) {
     const Program *program = text->program;
-    if (program_has_source(program) && site->op->at) {
-        source_row(text, role, site, whose);
+    Site shown = *site;
+    shown.op = op_in_source(program, site);
+    if (program_has_source(program) && shown.op->at) {
+        source_row(text, role, &shown, whose);
         return;
     }
     g_string_append_printf(text->details, "%s\t%s:%u\t%s\t", role, program->shown_file, site->op->line,
@@ -125,9 +128,10 @@ static void clear_edit(void *data) {
 
 // Without a cure to go by, the same fault between the same source lines is one cause. A missing edge is a wait before
 // the later op.
-static CauseKey plain_cause(const Finding *finding) {
+static CauseKey plain_cause(const Finding *finding, const Program *program) {
     const uint32_t PLAIN = 1U << 31; // apart from the kinds of cure
-    const Op *first = finding->first.op, *second = finding->second.op ? finding->second.op : first;
+    const Op *first = op_in_source(program, &finding->first),
+             *second = finding->second.op ? op_in_source(program, &finding->second) : first;
     if (!first || !first->at || !second->at)
         return (CauseKey){0};
     if (kind_is_about_data(finding->kind) && finding->reason == REASON_MISSING_EDGE)
@@ -157,7 +161,7 @@ FindingText *finding_text_new(const Finding *finding, const Plan *plan, bool fir
                        g_string_new(NULL),
                        g_string_new(NULL),
                        details,
-                       plain_cause(finding),
+                       plain_cause(finding, plan->program),
                        g_array_new(false, false, sizeof(SourceEdit))};
     g_array_set_clear_func(draft.edits, clear_edit);
     (kind_is_about_data(finding->kind) ? describe_data_fault : describe_order_fault)(&draft);
