@@ -33,7 +33,7 @@ class Call:
         return _schemas.by_name(self.schema, self.args, self.kwargs)
 
 
-def _parts(tensor: Any) -> Sequence[Any]:
+def parts_of(tensor: Any) -> Sequence[Any]:
     """The strided tensors that hold a nested or a sparse one's data."""
     if tensor.is_nested:
         return (tensor.values(),)
@@ -57,7 +57,7 @@ def _scan(value: Any, kinds: tuple[int, ...], used: list[Use]) -> Any:
         if value.layout is _STRIDED and not value.is_nested and has_data(value):
             used.append((value, kinds))
             return _TENSOR
-        used += [(part, kinds) for part in _parts(value)]
+        used += [(part, kinds) for part in parts_of(value)]
         return object()  # which equals no other
     if isinstance(value, (list, tuple)):
         return tuple([_scan(item, kinds, used) for item in value])

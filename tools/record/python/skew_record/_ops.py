@@ -232,7 +232,12 @@ class Recorder(_private.DispatchMode):
             return _operands.resize(self.device, args[0], functools.partial(op, *args, **kwargs))
         if schema.picks and _stand_ins.puts_by_mask(call):
             return _stand_ins.run_put_by_mask(self.device, call)
-        return _stand_ins.run_from_shapes(self.device, call) if schema.needs_library else op(*args, **kwargs)
+        if schema.needs_library:
+            return _stand_ins.run_from_shapes(self.device, call)
+        result = op(*args, **kwargs)
+        if type(result) is torch.Tensor and result.layout is not torch.strided:
+            _stand_ins.note_lost_entries(self.device, call, result)
+        return result
 
     def _open(self, call: Call) -> Any:
         backend = "CPU" if call.where is None else "CUDA"

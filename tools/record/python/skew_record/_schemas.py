@@ -35,6 +35,9 @@ _CONDITIONAL = (
     _NORMS | _FUSED_OPTIMIZERS | _SCALED_SUMS | {"rrelu_with_noise", "rrelu_with_noise_", "convolution_backward"}
 )
 
+# Ops that count the entries of their sparse result, and have no tag that says so.
+_COUNT_NONZEROS = {"_coalesce", "_to_sparse", "_to_sparse_csr", "_to_sparse_csc", "_to_sparse_bsr", "_to_sparse_bsc"}
+
 # Ops that touch only the part of their first argument that the others pick.
 _PICKERS = {"embedding", "index", "index_select", "gather", "take", "index_put_", "_index_put_impl_", "index_copy_"}
 _PICKERS |= {"index_add_", "index_fill_", "scatter_", "scatter_add_", "scatter_reduce_", "_embedding_bag", "put_"}
@@ -117,6 +120,7 @@ def _read(op: Any) -> Schema:
     known = name if own else ""  # an extension's op may have any name, and only its schema says what it does
     kinds = [_kinds(known, index, argument) for index, argument in enumerate(declared.arguments)]
     tags, functional = {tag.name for tag in op.tags}, own and not declared.is_mutable
+    is_dynamic = "dynamic_output_shape" in tags and "ctc" not in name and not _needs_library(name)
     unseen = space in ("prim", "profiler")
     composite = not unseen and known not in _IDLE and _private.is_dispatched(op)
     return Schema(
@@ -131,7 +135,7 @@ def _read(op: Any) -> Schema:
         picks=known in _PICKERS,
         plain=own,
         random="nondeterministic_seeded" in tags and "attention" not in name,
-        counts=functional and "dynamic_output_shape" in tags and "ctc" not in name and not _needs_library(name),
+        counts=functional and (is_dynamic or name in _COUNT_NONZEROS),
         needs_library=functional and _needs_library(name),
         copies=known not in ("mm", "bmm") and ("pointwise" not in tags or name == "clone"),
         collective=space == "c10d" and "process_group" in names,

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 from . import _decisions, _private, _values
-from ._calls import Call
+from ._calls import Call, parts_of
 from ._contents import Recipe
 from ._device import Device
 from ._operands import Operand
@@ -39,6 +40,19 @@ def _selected_shape(call: Call, views: dict[int, Any]) -> Any:
     return call.op(source, indices).shape
 
 
+def _sparse_like(model: Any, parts: list[Any]) -> Any:
+    """A sparse tensor of other indices and values, which it does not copy."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # that the invariants are not checked
+        if model.layout is torch.sparse_coo:
+            return torch.sparse_coo_tensor(
+                *parts, model.shape, is_coalesced=model.is_coalesced(), check_invariants=False
+            )
+        return torch.sparse_compressed_tensor(
+            *parts, model.shape, layout=model.layout, device=parts[0].device, check_invariants=False
+        )
+
+
 def _shaped_by_values(device: Device, call: Call) -> Any:
     """The op runs on the CPU. Of a large tensor that a mask selects from, only the mask is looked at."""
     selects = call.schema.name in ("index", "masked_select")
@@ -61,9 +75,14 @@ def _shaped_by_values(device: Device, call: Call) -> Any:
         target.note_written(any(operand.is_made_up() for operand in operands))
         return target.tensor
 
-    return _map(
-        upload, _values.run_on_host(call, {id(operand.tensor): operand.on_host(device) for operand in operands})
-    )
+    views = {id(operand.tensor): operand.on_host(device) for operand in operands}
+    if call.args[0].layout is torch.strided:
+        result = _values.run_on_host(call, views)
+    else:
+        result = call.op(_sparse_like(call.args[0], list(views.values())), *call.args[1:], **call.kwargs)
+    if isinstance(result, torch.Tensor) and result.layout is not torch.strided:
+        return _sparse_like(result, [upload(part) for part in parts_of(result)])
+    return _map(upload, result)
 
 
 def is_shaped_by_values(call: Call) -> bool:
@@ -85,6 +104,13 @@ def run_shaped_by_values(device: Device, call: Call) -> Any:
     result = _shaped_by_values(device, call)
     _log_count(device, call)
     return result
+
+
+def note_lost_entries(device: Device, call: Call, result: Any) -> None:
+    """Kernels that do not run count no entries, and later ops would then touch nothing."""
+    is_empty = not any(part.numel() for part in parts_of(result)[-1:])
+    if is_empty and device.launches() and all(tensor.numel() for tensor, _ in call.used):
+        device.gap(f"`{call.schema.name}` counts the entries of a sparse tensor in a kernel, which does not run")
 
 
 def puts_by_mask(call: Call) -> bool:
