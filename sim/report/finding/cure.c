@@ -22,17 +22,22 @@ const Op *stream_declaration(const Program *program, uint32_t rank, Name stream)
 }
 
 // PyTorch makes its own stream wait for the caller's as a part of the collective, so that wait has the collective's
-// name or its source line. A native program gives NCCL a stream of its own.
+// name or its source line. The same call may then copy the result out on that stream. A native program gives NCCL a
+// stream of its own.
 bool is_on_nccl_stream(const Program *program, const Site *site) {
-    if (!op_is_nccl(site->op->kind) || site->op->stream == NAME_DEFAULT ||
-        !strstr(program_text(program, site->op->at), ".py:"))
+    if (site->on_host || site->op->stream == NAME_DEFAULT || !strstr(program_text(program, site->op->at), ".py:"))
         return false;
-    const Op *first = program_op(program, 0);
-    for (const Op *op = site->op; op-- > first && site->op - op < MOST_LINES_SEARCHED;)
-        if (op->stream == site->op->stream && program_calls(program, op, site->rank) &&
-            (op->kind == OP_WAIT || op->kind == OP_KERNEL))
-            return op->kind == OP_WAIT &&
-                   (op->name || !op->at || program_stack(program, op) == program_stack(program, site->op));
+    bool communicates = op_is_nccl(site->op->kind);
+    for (const Op *op = site->op; op-- > program_op(program, 0) && site->op - op < MOST_LINES_SEARCHED;) {
+        if (op->stream != site->op->stream || !program_calls(program, op, site->rank))
+            continue;
+        bool same_call = program_stack(program, op) == program_stack(program, site->op);
+        if (op->kind == OP_WAIT)
+            return communicates && (op->name || !op->at || same_call);
+        if (op->at && !same_call && (op->kind == OP_KERNEL || !communicates))
+            return false;
+        communicates |= op_is_nccl(op->kind);
+    }
     return site->grouped; // a group's wait is made at its end
 }
 

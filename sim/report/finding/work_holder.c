@@ -10,6 +10,7 @@ static const struct {
 } HOLDERS[] = {{ASSIGNED "(?:\\[|list\\()" NO_TUPLE, WORK_IN_LIST},
                {"^([\\w.]+)(?:\\.append\\(|\\.extend\\(\\[?| \\+= \\[?)" NO_TUPLE, WORK_IN_LIST},
                {ASSIGNED NO_TUPLE, WORK_IN_VARIABLE},
+               {"^with .* as (\\w+):", WORK_IN_VARIABLE},
                {"^([\\w.]+\\[[^=]+\\]) = " NO_TUPLE, WORK_IN_ITEM},
                {"^(?![\\w.]+\\.append\\()([\\w.]+)\\(" NO_TUPLE, WORK_DROPPED}};
 

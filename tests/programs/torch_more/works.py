@@ -38,6 +38,24 @@ def ring(grads):
         block, arriving = arriving, block
 
 
+def gathered(grads):
+    """PyTorch copies the parts out on NCCL's stream."""
+    parts = [torch.empty_like(grads[0]) for _ in range(2)]
+    gathering = dist.all_gather(parts, grads[0], async_op=True)
+    if FIXED:
+        gathering.wait()
+    parts[1].sum()
+
+
+def coalesced(grads):
+    with dist._coalescing_manager(async_ops=True) as manager:
+        for grad in grads:
+            dist.all_reduce(grad)
+    if FIXED:
+        manager.wait()
+    grads[1].sum()
+
+
 def start_reduce(tensor):
     return dist.all_reduce(tensor, async_op=True)
 
@@ -60,7 +78,7 @@ def wrapped(grads):
 
 dist.init_process_group("nccl")
 torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-for case in (listed, dropped, ring, wrapped):
+for case in (listed, dropped, ring, gathered, coalesced, wrapped):
     if sys.argv[1] in (case.__name__, "all"):
         case([torch.randn(1 << 20, device="cuda") for _ in range(2)])
 torch.cuda.synchronize()
