@@ -49,12 +49,14 @@ char *location_text(const SourceLocation *location) {
         return NULL;
     g_autofree char *key = g_strdup_printf("%u %ld %ld.%ld %s", location->line, (long)file.st_size,
                                            (long)file.st_mtim.tv_sec, file.st_mtim.tv_nsec, location->path);
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&mutex);
+    g_mutex_lock(&mutex);
     if (!lines)
         lines = g_hash_table_new(g_str_hash, g_str_equal);
     if (!g_hash_table_contains(lines, key))
         g_hash_table_insert(lines, g_strdup(key), read_line(location));
-    return g_strdup(g_hash_table_lookup(lines, key));
+    char *text = g_strdup(g_hash_table_lookup(lines, key));
+    g_mutex_unlock(&mutex);
+    return text;
 }
 
 bool location_has(const SourceLocation *location, const char *word) {
