@@ -224,20 +224,20 @@ class Stack:
         self.own = ""  # the innermost place in the program's own code
         self._own_frame: FrameType | None = None
         places: list[str] = []
-        self._add(frame or sys._getframe(1), places)
+        own = self._add(frame or sys._getframe(1), places, 0)
         self.is_direct = bool(places)  # whether this thread has frames to show
         ident = get_ident()
         if thread:
             _waiting[ident] = thread
         if (waiting := _waiting.get(ident, ident)) != ident:
-            self._add(sys._current_frames().get(waiting), places)
+            self._add(sys._current_frames().get(waiting), places, own)
         if not self.own and _started_at.get(ident):
             self.own = _started_at[ident]
             places.append(self.own)
         self.at = "\n".join(places)
 
-    def _add(self, frame: FrameType | None, places: list[str]) -> None:
-        own = sum(_codes[id(seen.f_code)].is_own for seen in self.frames)
+    def _add(self, frame: FrameType | None, places: list[str], own: int) -> int:
+        """Returns how many of the places are the program's own. `own` is how many were so before."""
         libraries = len(places) - own
         while frame and own < _FRAMES_OF_EACH_KIND:
             code = _codes.get(id(frame.f_code)) or _codes.setdefault(id(frame.f_code), _Code(frame))
@@ -252,6 +252,7 @@ class Stack:
                 places.append(place)
                 self.frames.append(frame)
             frame = frame.f_back
+        return own
 
     def summary(self) -> str:
         """The innermost place, and the program's own if that is another."""
