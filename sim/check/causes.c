@@ -41,7 +41,7 @@ static uint64_t queues_key(const MissingEdge *edge) {
 static uint64_t line_wait_key(const GArray *findings, uint32_t index, bool after) {
     MissingEdge edge = edge_of(findings, index);
     const CauseKey *key = &reported_at(findings, index)->text->cause;
-    return id_hash(queues_key(&edge)) + id_pair(after, after ? key->wait_after : key->wait_at);
+    return id_hash(queues_key(&edge)) + id_pair(after, after ? key->earlier_line : key->later_line);
 }
 
 // A wait is made each time that its line runs. So it also cures the findings between the same streams whose earlier op
@@ -53,12 +53,12 @@ static uint32_t *find_curers(const GArray *findings) {
     for (uint32_t i = findings->len; i--;) {
         const CauseKey *key = &reported_at(findings, i)->text->cause;
         if (key->is_wait)
-            idmap_put(&waits, line_wait_key(findings, i, key->waits_after), GUINT_TO_POINTER(i + 1));
+            idmap_put(&waits, line_wait_key(findings, i, key->follows_earlier), GUINT_TO_POINTER(i + 1));
     }
     for (uint32_t i = 0; i < findings->len; i++) {
         const CauseKey *key = &reported_at(findings, i)->text->cause;
-        const void *wait = key->wait_after ? idmap_get(&waits, line_wait_key(findings, i, true)) : NULL;
-        if (!wait && key->wait_at && !key->is_wait)
+        const void *wait = key->earlier_line ? idmap_get(&waits, line_wait_key(findings, i, true)) : NULL;
+        if (!wait && key->later_line && !key->is_wait)
             wait = idmap_get(&waits, line_wait_key(findings, i, false));
         curers[i] = wait ? GPOINTER_TO_UINT(wait) - 1 : i;
     }

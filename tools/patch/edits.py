@@ -77,7 +77,8 @@ def _names(tree: ast.AST, use: type[ast.expr_context]) -> set[str]:
 
 
 def _names_needed(code: str) -> set[str]:
-    return _names(ast.parse(code), ast.Load) - _names(ast.parse(code), ast.Store)
+    tree = ast.parse(code)
+    return _names(tree, ast.Load) - _names(tree, ast.Store)
 
 
 def _indentation(lines: list[str], statement: ast.stmt) -> str | None:
@@ -126,9 +127,8 @@ def _insertion(module: ast.Module, lines: list[str], edit: Edit) -> tuple[int, s
 
 def _with_new_names(source: str, edits: list[Edit]) -> list[Edit]:
     """Renames the variables that the edits bring in, where the source has a use for those words already."""
-    taken = _names(ast.parse(source), ast.expr_context) | {
-        node.arg for node in ast.walk(ast.parse(source)) if isinstance(node, ast.arg)
-    }
+    module = ast.parse(source)
+    taken = _names(module, ast.expr_context) | {node.arg for node in ast.walk(module) if isinstance(node, ast.arg)}
     brought = {name for edit in edits for name in _names(ast.parse(edit.code), ast.Store)}
     brought |= {edit.code for edit in edits if edit.place == "assign"}
     for name in brought & taken:

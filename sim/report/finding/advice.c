@@ -208,8 +208,8 @@ static void set_cause(const Advice *advice) {
     if (kind == CURE_RECORD_STREAM)
         cause->freed = advice->cure.freed;
     if (kind == CURE_WAIT_STREAM || kind == CURE_RECORD_STREAM) {
-        cause->wait_at = number_of(&advice->later);
-        cause->wait_after = number_of(&advice->earlier);
+        cause->later_line = number_of(&advice->later);
+        cause->earlier_line = number_of(&advice->earlier);
     }
 }
 

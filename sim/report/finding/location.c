@@ -65,9 +65,11 @@ bool location_has(const SourceLocation *location, const char *word) {
 }
 
 char *first_group(const char *pattern, const char *text) {
+    if (!text)
+        return NULL;
     g_autoptr(GRegex) regex = g_regex_new(pattern, 0, 0, NULL);
     g_autoptr(GMatchInfo) match = NULL;
-    return text && g_regex_match(regex, text, 0, &match) ? g_match_info_fetch(match, 1) : NULL;
+    return g_regex_match(regex, text, 0, &match) ? g_match_info_fetch(match, 1) : NULL;
 }
 
 char *location_match(const SourceLocation *location, const char *pattern) {

@@ -11,7 +11,7 @@ static void advise_default_wait(const Advice *advice, const char *stream, EditPl
         g_strdup_printf("torch.cuda.%s_stream().wait_stream(%s)", after ? "default" : "current", stream);
     g_string_printf(advice->text->fix, "call %s %s %s:%u", code, after ? "after" : "before", place->file, place->line);
     add_edit(advice, place, where, code, NULL);
-    advice->text->cause.waits_after = after;
+    advice->text->cause.follows_earlier = after;
 }
 
 // Makes the default stream wait at a line that can name the awaited stream, if the later op's own line cannot, or leads

@@ -31,13 +31,10 @@ typedef struct {
     uint32_t kind;
     uint64_t reach;  // if the cure is a wait: it orders all of the awaited stream's ops before this position
     const Op *freed; // if the cure is a `record_stream`: the free, before which one call covers all uses on a stream
-    // The same kind of number for the later op's line, if a stream's wait there would be a cure too.
-    // `is_wait` says that it is the one advised.
-    uint32_t wait_at;
-    bool is_wait;
-    // Likewise for the earlier op's line, and whether the advised wait follows that.
-    uint32_t wait_after;
-    bool waits_after;
+    // If one stream's wait for the other would be a cure too: numbers like `at` for the two ops' lines. Otherwise 0.
+    uint32_t earlier_line, later_line;
+    bool is_wait;         // such a wait is the advised cure
+    bool follows_earlier; // and it goes after the earlier op's line, not before the later op's
 } CauseKey;
 
 typedef struct {

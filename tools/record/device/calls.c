@@ -114,7 +114,7 @@ static void submit(Call made) {
         return;
     }
     xla_before_call(call->op, call->has_place ? &call->place : NULL);
-    if (call_is_sync(call->op) && trace_thread_is_bystander())
+    if (trace_thread_is_bystander() && call_is_sync(call->op))
         session_assume("A thread that Python does not know waited for the GPU, and the main thread is taken to follow "
                        "that wait.");
     int trace_thread = trace_thread_begin_call(&call->head);

@@ -70,7 +70,7 @@ API int cuMemRelease(Physical *handle) {
     return SUCCESS;
 }
 
-// XLA asks this of all that it frees, to tell mapped memory from that of cuMemAlloc.
+// JAX 0.8 asks this of memory that is not mapped, and goes on when it fails.
 API int cuMemRetainAllocationHandle(Physical **handle, void *address) {
     LOCKED;
     const Allocation *range = memory_find(address);

@@ -35,8 +35,7 @@ def attach_plugin(device: Device, plugin: ModuleType) -> None:
     # A graph's own loops and branches would need kernels to run, so the host carries them out.
     if release >= (0, 5) and "xla_gpu_enable_command_buffer" not in theirs:
         ours += " --xla_gpu_enable_command_buffer=-CONDITIONAL,-WHILE"
-    # XLA's own all-reduce has no PTX, and reaches its peers through a table. Later releases do not choose it for
-    # the virtual GPUs.
+    # XLA's own all-reduce has no PTX, so it could touch any memory. JAX 0.12 does not choose it for the virtual GPUs.
     if (0, 7) <= release < (0, 12) and _ONE_SHOT not in theirs:
         ours += f" --{_ONE_SHOT}=false"
     os.environ["XLA_FLAGS"] = f"{theirs} {ours}".strip()
